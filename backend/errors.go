@@ -1,0 +1,19 @@
+package backend
+
+import "errors"
+
+// The definite errors. Package anylock exports the same values. An adapter wraps
+// one to add the cause: fmt.Errorf("%w: %w", backend.ErrDenied, err).
+var (
+	// ErrBusy means that a claim with Try set would have had to wait. A failure of
+	// the store is never ErrBusy.
+	ErrBusy = errors.New("busy")
+	// ErrLost means that the claim has expired or is gone.
+	ErrLost = errors.New("lease lost")
+	// ErrDenied means that the store refused the credentials or a privilege, or
+	// that either side refused the other's certificate.
+	ErrDenied = errors.New("access denied")
+	// ErrInvalid means that the request or the set-up is wrong, or past a stated
+	// limit, so that trying again will not help.
+	ErrInvalid = errors.New("invalid")
+)

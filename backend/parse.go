@@ -1,0 +1,153 @@
+package backend
+
+import (
+	"net/url"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// What a URL means when it leaves out namespace and ttl.
+const (
+	DefaultNamespace = "anylock"
+	DefaultTTL       = 15 * time.Second
+)
+
+var (
+	urlShape  = regexp.MustCompile(`(?s)^([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#]*)(?:\?([^#]*))?(#.*)?$`)
+	hostShape = regexp.MustCompile(`^(\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w./-]*)(?::(\d*))?$`)
+
+	errUnescaped = invalidURL("escape the user name and password: write @ as %%40, / as %%2F, %% as %%25, ? as %%3F, # as %%23 and a space as %%20")
+)
+
+// ParseURL takes one store's URL apart and reads the parameters that every URL
+// has. Its errors match ErrInvalid, and quote nothing that could be a password.
+func ParseURL(raw string) (*URL, error) {
+	parts := urlShape.FindStringSubmatch(strings.TrimSpace(raw))
+	if parts == nil {
+		return nil, invalidURL("it must start with a scheme, as in redis://localhost:6379")
+	}
+	authority, path, query, fragment := parts[2], parts[3], parts[4], parts[5]
+
+	// A raw /, ? or # in a password ends the authority early, and leaves the rest
+	// of the password, with its @, in a part that later errors would quote.
+	if authority != "" && (strings.Contains(path+fragment, "@") || strayAt(authority, path, query)) {
+		return nil, errUnescaped
+	}
+	if fragment != "" {
+		return nil, invalidURL("write # as %%23")
+	}
+
+	u := &URL{Scheme: strings.ToLower(parts[1]), Namespace: DefaultNamespace, TTL: DefaultTTL}
+	if err := u.parseAuthority(authority); err != nil {
+		return nil, err
+	}
+	var err error
+	if u.Path, err = url.PathUnescape(strings.TrimRight(strings.TrimSpace(path), "/")); err != nil {
+		return nil, invalidURL("path %q: write %% as %%25", path)
+	}
+	if err := u.parseParams(query); err != nil {
+		return nil, err
+	}
+	return u, u.takeCommon()
+}
+
+// strayAt reports whether an @ in the query could be the end of a password. In
+// a value after a path, as in host:5432/db?user=me@corp, it is taken as meant.
+func strayAt(authority, path, query string) bool {
+	for pair := range strings.SplitSeq(query, "&") {
+		key, value, _ := strings.Cut(pair, "=")
+		if strings.Contains(key, "@") || strings.Contains(value, "@") && path == "" && strings.ContainsAny(authority, ":@") {
+			return true
+		}
+	}
+	return false
+}
+
+func (u *URL) parseAuthority(authority string) error {
+	hosts := authority
+	if userinfo, rest, ok := strings.Cut(authority, "@"); ok {
+		user, password, _ := strings.Cut(userinfo, ":")
+		var userErr, passwordErr error
+		u.User, userErr = url.PathUnescape(user)
+		u.Password, passwordErr = url.PathUnescape(password)
+		if userErr != nil || passwordErr != nil || strings.Contains(rest, "@") || strings.ContainsFunc(userinfo, unicode.IsSpace) {
+			return errUnescaped
+		}
+		hosts = rest
+	}
+	for written := range strings.SplitSeq(hosts, ",") {
+		if written = strings.TrimSpace(written); written == "" {
+			continue
+		}
+		host, err := url.PathUnescape(written)
+		parts := hostShape.FindStringSubmatch(host)
+		if err != nil || parts == nil {
+			// What follows a colon may be a password whose @ was forgotten.
+			before, _, _ := strings.Cut(written, ":")
+			return invalidURL("the host that starts with %q is not of the form host, host:port or [IPv6]:port", before)
+		}
+		if port, err := strconv.ParseUint(parts[2], 10, 16); parts[2] != "" && (err != nil || port == 0) {
+			return invalidURL("the port of %q is not between 1 and 65535", parts[1])
+		}
+		u.Hosts = append(u.Hosts, strings.TrimSuffix(host, ":"))
+	}
+	return nil
+}
+
+func (u *URL) parseParams(query string) error {
+	u.Params = map[string]string{}
+	for pair := range strings.SplitSeq(query, "&") {
+		if strings.TrimSpace(pair) == "" {
+			continue
+		}
+		key, written, _ := strings.Cut(pair, "=")
+		key = strings.ToLower(strings.TrimSpace(key))
+		// PathUnescape leaves a + alone, which is what a password or a file name needs.
+		value, err := url.PathUnescape(strings.TrimSpace(written))
+		if err != nil {
+			return invalidURL("parameter %q: escape its value, writing %% as %%25", key)
+		}
+		if earlier, ok := u.Params[key]; ok && earlier != value {
+			return invalidURL("parameter %q is given twice, with different values", key)
+		}
+		u.Params[key] = value
+	}
+	return nil
+}
+
+// takeCommon moves the parameters that every URL has from Params to their fields.
+func (u *URL) takeCommon() (err error) {
+	for key, value := range u.Params {
+		switch key {
+		case "namespace":
+			u.Namespace = value
+		case "ttl":
+			if u.TTL, err = time.ParseDuration(strings.ToLower(strings.TrimRight(value, "/"))); err != nil || u.TTL <= 0 {
+				return invalidURL("ttl=%q is not a positive duration with a unit, such as 15s", value)
+			}
+		case "epoch":
+			if u.Epoch, err = strconv.Atoi(strings.TrimRight(value, "/")); err != nil {
+				return invalidURL("epoch=%q is not a whole number", value)
+			}
+		case "password_file":
+			if u.Password != "" {
+				return invalidURL("it has both a password and a password_file")
+			}
+			content, err := os.ReadFile(value)
+			if err != nil {
+				return invalidURL("password_file: %w", err)
+			}
+			if u.Password = strings.TrimRight(string(content), "\r\n"); u.Password == "" {
+				return invalidURL("password_file %q is empty", value)
+			}
+		default:
+			continue
+		}
+		delete(u.Params, key)
+	}
+	return nil
+}
