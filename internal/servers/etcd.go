@@ -1,0 +1,126 @@
+package servers
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+// Etcd starts one etcd member. With a Password, the user root has it too.
+func Etcd(ctx context.Context, o Options) (*Deployment, error) { return startEtcd(ctx, o, 1) }
+
+func startEtcd(ctx context.Context, o Options, size int) (*Deployment, error) {
+	if o.Password != "" {
+		o.User = cmp.Or(o.User, "root")
+	}
+	return deploy(o, func(d *Deployment) error {
+		peers := make([]string, size)
+		for i := range size {
+			n, err := d.newNode("etcd", "etcd")
+			if err != nil {
+				return err
+			}
+			d.Nodes = append(d.Nodes, n)
+			if peers[i], err = d.reserve(); err != nil {
+				return err
+			}
+		}
+		for i, n := range d.Nodes {
+			n.configureEtcd(i, peers[i], peers)
+		}
+		d.leader = func(ctx context.Context) (*Node, error) {
+			return d.findNode(ctx, func(ctx context.Context, n *Node) error {
+				return n.etcdExpect(ctx, "\netcd_server_is_leader 1", "/metrics", nil)
+			})
+		}
+		d.setURL(url.URL{Scheme: d.ifTLS("etcds", "etcd")}, d.Nodes...)
+		if err := d.Start(ctx); err != nil || o.Password == "" {
+			return err
+		}
+		return d.Nodes[0].enableEtcdAuth(ctx)
+	})
+}
+
+// configureEtcd makes the node member i, which listens for its peers on listen and
+// knows every member by the address in peers.
+func (n *Node) configureEtcd(i int, listen string, peers []string) {
+	d := n.d
+	members := make([]string, len(peers))
+	for j, addr := range peers {
+		members[j] = fmt.Sprintf("m%d=http://%s", j, addr)
+	}
+	n.args = []string{
+		fmt.Sprintf("--name=m%d", i), "--data-dir=" + n.data(), "--logger=zap",
+		"--listen-client-urls=" + n.etcdURL(), "--advertise-client-urls=" + n.etcdURL(),
+		"--listen-peer-urls=http://" + listen, "--initial-advertise-peer-urls=http://" + peers[i],
+		"--initial-cluster=" + strings.Join(members, ","),
+		"--bcrypt-cost=4",
+	}
+	if d.opts.TLS {
+		n.args = append(n.args, "--cert-file="+d.path("server.crt"), "--key-file="+d.path("server.key"))
+	}
+	if d.opts.ClientCerts {
+		n.args = append(n.args, "--client-cert-auth", "--trusted-ca-file="+d.CAFile)
+	}
+	n.args = append(n.args, d.opts.Args...)
+	n.ready = func(ctx context.Context) error { return n.etcdExpect(ctx, `"health":"true"`, "/health", nil) }
+}
+
+func (n *Node) enableEtcdAuth(ctx context.Context) error {
+	type call struct {
+		path string
+		body map[string]string
+	}
+	o := n.d.opts
+	addUser := func(name string) []call {
+		return []call{
+			{"user/add", map[string]string{"name": name, "password": o.Password}},
+			{"user/grant", map[string]string{"user": name, "role": "root"}},
+		}
+	}
+	calls := append([]call{{"role/add", map[string]string{"name": "root"}}}, addUser("root")...)
+	if o.User != "root" {
+		calls = append(calls, addUser(o.User)...)
+	}
+	for _, c := range append(calls, call{"enable", map[string]string{}}) {
+		body, err := json.Marshal(c.body)
+		if err != nil {
+			return err
+		}
+		if err := n.etcdExpect(ctx, `"header"`, "/v3/auth/"+c.path, body); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *Node) etcdURL() string { return n.d.ifTLS("https://", "http://") + n.Addr }
+
+// etcdExpect gets the path, or posts a body to it, and fails unless the reply contains want.
+func (n *Node) etcdExpect(ctx context.Context, want, path string, body []byte) error {
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	request, err := http.NewRequestWithContext(ctx, method, n.etcdURL()+path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{TLSClientConfig: n.d.TLSConfig(), DisableKeepAlives: true}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(response.Body)
+	if err == nil && !bytes.Contains(reply, []byte(want)) {
+		return fmt.Errorf("no %q in the reply to %s: %.200s", want, path, reply)
+	}
+	return err
+}
