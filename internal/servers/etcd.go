@@ -10,10 +10,15 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/anylock/anylock/internal/faultnet"
 )
 
 // Etcd starts one etcd member. With a Password, the user root has it too.
 func Etcd(ctx context.Context, o Options) (*Deployment, error) { return startEtcd(ctx, o, 1) }
+
+// EtcdCluster starts three etcd members.
+func EtcdCluster(ctx context.Context, o Options) (*Deployment, error) { return startEtcd(ctx, o, 3) }
 
 func startEtcd(ctx context.Context, o Options, size int) (*Deployment, error) {
 	if o.Password != "" {
@@ -32,33 +37,47 @@ func startEtcd(ctx context.Context, o Options, size int) (*Deployment, error) {
 			}
 		}
 		for i, n := range d.Nodes {
-			n.configureEtcd(i, peers[i], peers)
+			n.configureEtcd(i, peers[i])
 		}
-		d.leader = func(ctx context.Context) (*Node, error) {
-			return d.findNode(ctx, func(ctx context.Context, n *Node) error {
-				return n.etcdExpect(ctx, "\netcd_server_is_leader 1", "/metrics", nil)
-			})
-		}
-		d.setURL(url.URL{Scheme: d.ifTLS("etcds", "etcd")}, d.Nodes...)
-		if err := d.Start(ctx); err != nil || o.Password == "" {
+		if err := d.linkEtcd(peers); err != nil {
 			return err
 		}
-		return d.Nodes[0].enableEtcdAuth(ctx)
+		if o.Password != "" {
+			d.Nodes[0].secure = d.Nodes[0].enableEtcdAuth
+		}
+		d.leader = d.electedLeader(func(ctx context.Context, n *Node) error {
+			return n.etcdExpect(ctx, "\netcd_server_is_leader 1", "/metrics", nil)
+		})
+		d.setURL(url.URL{Scheme: d.ifTLS("etcds", "etcd")}, d.Nodes...)
+		return d.Start(ctx)
 	})
 }
 
-// configureEtcd makes the node member i, which listens for its peers on listen and
-// knows every member by the address in peers.
-func (n *Node) configureEtcd(i int, listen string, peers []string) {
+// etcdSocket names the Unix socket by which the others know member i.
+//
+// All members must use the same address for a peer, so a TCP proxy could not tell who
+// is calling. But this name is relative, and leads elsewhere from each member's folder.
+func etcdSocket(i int) string { return fmt.Sprintf("m%d:0", i) }
+
+// linkEtcd leads each member's sockets to the addresses where its peers listen.
+func (d *Deployment) linkEtcd(peers []string) error {
+	return d.linkNodes(func(from, to int, link *faultnet.Link) error {
+		_, err := d.relay("unix", d.Nodes[from].path(etcdSocket(to)), link, peers[to], splice)
+		return err
+	})
+}
+
+// configureEtcd makes the node member i, which listens for its peers on listen.
+func (n *Node) configureEtcd(i int, listen string) {
 	d := n.d
-	members := make([]string, len(peers))
-	for j, addr := range peers {
-		members[j] = fmt.Sprintf("m%d=http://%s", j, addr)
+	members := make([]string, len(d.Nodes))
+	for j := range members {
+		members[j] = fmt.Sprintf("m%d=unix://%s", j, etcdSocket(j))
 	}
 	n.args = []string{
 		fmt.Sprintf("--name=m%d", i), "--data-dir=" + n.data(), "--logger=zap",
 		"--listen-client-urls=" + n.etcdURL(), "--advertise-client-urls=" + n.etcdURL(),
-		"--listen-peer-urls=http://" + listen, "--initial-advertise-peer-urls=http://" + peers[i],
+		"--listen-peer-urls=http://" + listen, "--initial-advertise-peer-urls=unix://" + etcdSocket(i),
 		"--initial-cluster=" + strings.Join(members, ","),
 		"--bcrypt-cost=4",
 	}

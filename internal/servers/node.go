@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 const loopback = "127.0.0.1"
@@ -30,13 +31,14 @@ type Node struct {
 	args    []string
 	setup   func(context.Context) error // fills an empty data folder; may be nil
 	ready   func(context.Context) error
-	isolate func(cut bool) error // nil for a node with no peers
+	secure  func(context.Context) error // turns on authentication in new data, once it serves; may be nil
 
-	mu       sync.Mutex
-	proc     Process // nil while down
-	filled   bool    // setup has run on the data folder
-	frozen   bool
-	isolated bool
+	isolated, replicationCut atomic.Bool
+
+	mu     sync.Mutex
+	proc   Process // nil while down
+	filled bool    // setup has run on the data folder
+	frozen bool
 }
 
 // newNode adds a node that is down, with a port and a folder.
@@ -66,7 +68,7 @@ func (n *Node) write(name string, lines ...string) error {
 // Start starts the node on its old port and data, and waits until it serves. A
 // member of a cluster serves only while a majority is up.
 func (n *Node) Start(ctx context.Context) error {
-	proc, err := n.boot(ctx)
+	proc, fresh, err := n.boot(ctx)
 	if err == nil {
 		err = poll(ctx, func(ctx context.Context) error {
 			select {
@@ -77,26 +79,31 @@ func (n *Node) Start(ctx context.Context) error {
 			}
 		})
 	}
+	if err == nil && fresh && n.secure != nil {
+		err = n.secure(ctx)
+	}
 	if err != nil {
 		return fmt.Errorf("start %s: %w", n, err)
 	}
 	return nil
 }
 
-func (n *Node) boot(ctx context.Context) (_ Process, err error) {
+// boot launches the node if it is down, and reports whether its data was empty.
+func (n *Node) boot(ctx context.Context) (_ Process, fresh bool, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.proc != nil {
-		return n.proc, nil
+		return n.proc, false, nil
 	}
-	if !n.filled && n.setup != nil {
+	fresh = !n.filled
+	if fresh && n.setup != nil {
 		if err := n.setup(ctx); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 	}
 	n.filled = true
 	n.proc, err = n.launch(ctx, n.program, n.args...)
-	return n.proc, err
+	return n.proc, fresh, err
 }
 
 func (n *Node) launch(ctx context.Context, program string, args ...string) (Process, error) {
@@ -164,7 +171,8 @@ func (n *Node) Kill() error {
 	return nil
 }
 
-// Wipe empties the data of a node that is down.
+// Wipe empties the data of a node that is down. A wiped member of an etcd or Redis
+// cluster has lost its identity too, and does not rejoin.
 func (n *Node) Wipe() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -178,30 +186,23 @@ func (n *Node) Wipe() error {
 	return os.Mkdir(n.data(), 0o700)
 }
 
-// Isolate cuts the node's links to its peers or its primary. Clients still reach it.
-func (n *Node) Isolate() error { return n.setIsolated(true) }
-
-// Rejoin restores the links that Isolate cut. It does not wait for the node to catch up.
-func (n *Node) Rejoin() error { return n.setIsolated(false) }
-
-func (n *Node) setIsolated(cut bool) error {
-	if n.isolate == nil {
-		return fmt.Errorf("%s has no links to cut", n)
-	}
-	n.mu.Lock()
-	n.isolated = cut
-	n.mu.Unlock()
-	return n.isolate(cut)
-}
-
-func (n *Node) inService() bool {
+// answers reports whether the node is up and thawed.
+func (n *Node) answers() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.proc != nil && !n.frozen && !n.isolated
+	return n.proc != nil && !n.frozen
 }
 
 // dial connects as a client would. The connection shares the context's deadline.
 func (n *Node) dial(ctx context.Context) (net.Conn, error) {
+	conn, err := n.dialPlain(ctx)
+	if err != nil || n.d.tls == nil {
+		return conn, err
+	}
+	return tls.Client(conn, n.d.tls), nil
+}
+
+func (n *Node) dialPlain(ctx context.Context) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", n.Addr)
 	if err != nil {
 		return nil, err
@@ -210,10 +211,15 @@ func (n *Node) dial(ctx context.Context) (net.Conn, error) {
 	if err := conn.SetDeadline(deadline); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	if n.d.tls != nil {
-		return tls.Client(conn, n.d.tls), nil
-	}
 	return conn, nil
+}
+
+func (n *Node) listens(ctx context.Context) error {
+	conn, err := n.dialPlain(ctx)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func (n *Node) logTail() string {

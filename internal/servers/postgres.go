@@ -22,6 +22,57 @@ func Postgres(ctx context.Context, o Options) (*Deployment, error) {
 	})
 }
 
+// PgBouncer starts PostgreSQL behind a PgBouncer in transaction mode.
+func PgBouncer(ctx context.Context, o Options) (*Deployment, error) {
+	o.User = postgresUser(o)
+	return deploy(o, func(d *Deployment) error {
+		server, err := d.addPostgres()
+		if err != nil {
+			return err
+		}
+		if d.Pooler, err = d.newNode("pgbouncer", "pgbouncer"); err != nil {
+			return err
+		}
+		if err := d.Pooler.configurePgBouncer(server); err != nil {
+			return err
+		}
+		d.setPostgresURL(server)
+		d.DirectURL = d.URL
+		d.setPostgresURL(d.Pooler)
+		return d.Start(ctx)
+	})
+}
+
+func (n *Node) configurePgBouncer(server *Node) error {
+	d, o := n.d, n.d.opts
+	user, auth := cmp.Or(o.User, "postgres"), "trust"
+	if o.Password != "" {
+		auth = "scram-sha-256"
+	}
+	conf := []string{
+		"[databases]", "* = host=" + loopback + " port=" + port(server.Addr),
+		"[pgbouncer]", "listen_addr = " + loopback, "listen_port = " + port(n.Addr), "unix_socket_dir =",
+		"pool_mode = transaction", "max_client_conn = 400",
+		"server_login_retry = 1", // or it ignores a restarted server for 15 s
+		"auth_type = " + auth, "auth_file = " + n.path("users"),
+		"auth_user = " + user, // looks up the roles that tests make
+	}
+	if o.TLS {
+		clients := "require"
+		if o.ClientCerts {
+			clients = "verify-ca"
+		}
+		conf = append(conf, "client_tls_sslmode = "+clients, "server_tls_sslmode = verify-ca")
+		for _, side := range []string{"client", "server"} {
+			conf = append(conf, side+"_tls_ca_file = "+d.CAFile,
+				side+"_tls_cert_file = "+d.path("server.crt"), side+"_tls_key_file = "+d.path("server.key"))
+		}
+	}
+	n.args, n.ready = []string{n.path("pgbouncer.ini")}, n.listens
+	quote := func(s string) string { return `"` + strings.ReplaceAll(s, `"`, `""`) + `"` }
+	return errors.Join(n.write("pgbouncer.ini", conf...), n.write("users", quote(user)+" "+quote(o.Password)))
+}
+
 func postgresUser(o Options) string {
 	if o.Password == "" {
 		return o.User
@@ -85,12 +136,4 @@ func (n *Node) postgresReady(ctx context.Context) error {
 		return errors.New("still starting")
 	}
 	return err
-}
-
-func (n *Node) listens(ctx context.Context) error {
-	conn, err := n.dial(ctx)
-	if err != nil {
-		return err
-	}
-	return conn.Close()
 }

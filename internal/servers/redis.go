@@ -2,11 +2,13 @@ package servers
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -28,26 +30,33 @@ func Redlock(ctx context.Context, o Options) (*Deployment, error) {
 		if err := d.addRedisNodes(5); err != nil {
 			return err
 		}
-		d.setURL(url.URL{Scheme: "redlock"}, d.Nodes...)
+		d.setURL(url.URL{Scheme: d.ifTLS("redlocks", "redlock")}, d.Nodes...)
 		return d.Start(ctx)
 	})
 }
 
-// addRedisNodes adds nodes that hold data, each with the extra lines in its configuration.
-func (d *Deployment) addRedisNodes(count int, extra ...string) error {
+// addRedisNodes adds nodes that hold data.
+func (d *Deployment) addRedisNodes(count int) error {
 	for range count {
 		n, err := d.newRedis()
 		if err != nil {
 			return err
 		}
-		conf := append(n.redisConf(), `save ""`)
+		conf := append(n.redisConf(), `save ""`, "repl-diskless-sync-delay 0",
+			fmt.Sprintf("masterauth %q", cmp.Or(d.redisAdminPassword(), "any")))
+		if password := d.redisAdminPassword(); password != "" {
+			conf = append(conf, fmt.Sprintf("requirepass %q", password))
+		}
+		if d.opts.User != "" {
+			conf = append(conf, fmt.Sprintf("user %q on %q ~* &* +@all", d.opts.User, ">"+d.opts.Password))
+		}
 		if !d.opts.Volatile {
 			conf = append(conf, "appendonly yes", "appendfsync always")
 		}
-		if err := n.write("redis.conf", append(conf, extra...)...); err != nil {
+		if err := n.write("redis.conf", conf...); err != nil {
 			return err
 		}
-		n.args = append(n.args, d.opts.Args...)
+		n.args = slices.Concat(n.args, []string{"--masteruser", "default"}, d.opts.Args)
 		d.Nodes = append(d.Nodes, n)
 	}
 	return nil
@@ -78,12 +87,6 @@ func (n *Node) redisConf() []string {
 		}
 	} else {
 		conf = append(conf, "port "+port(n.Addr))
-	}
-	if password := d.redisAdminPassword(); password != "" {
-		conf = append(conf, fmt.Sprintf("requirepass %q", password), fmt.Sprintf("masterauth %q", password))
-	}
-	if o.User != "" {
-		conf = append(conf, fmt.Sprintf("user %q on %q ~* &* +@all", o.User, ">"+o.Password))
 	}
 	return conf
 }
@@ -116,7 +119,7 @@ func (n *Node) redis(ctx context.Context, command ...string) (string, error) {
 		return readRedisReply(replies)
 	}
 	if password := n.d.redisAdminPassword(); password != "" {
-		if _, err := call("AUTH", password); err != nil {
+		if _, err := call("AUTH", "default", password); err != nil {
 			return "", err
 		}
 	}

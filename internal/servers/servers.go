@@ -51,18 +51,22 @@ type Deployment struct {
 	Sentinels []*Node
 	// Pooler stands in front of the node of a PgBouncer deployment.
 	Pooler *Node
+	// DirectURL opens that node without the Pooler.
+	DirectURL string
 	// CAFile, CertFile and KeyFile are the PEM files of the authority and of a
 	// client. They are set with Options.TLS.
 	CAFile, CertFile, KeyFile string
 
-	opts    Options
-	dir     string
-	tls     *tls.Config
-	all     []*Node
-	leader  func(context.Context) (*Node, error) // one attempt; nil if the store has no leader
-	settled func(context.Context) error          // what the nodes must agree on, once each serves
-	cleanup []func() error
-	closed  sync.Once
+	opts         Options
+	dir          string
+	tls          *tls.Config
+	all          []*Node
+	leader       func(context.Context) (*Node, error) // one attempt; nil if the store has no leader
+	settled      func(context.Context) error          // what the nodes must agree on, once each serves
+	partition    func() error                         // makes the links match the nodes' isolation; nil if there are none
+	partitioning sync.Mutex
+	cleanup      []func() error
+	closed       sync.Once
 }
 
 // deploy runs build on an empty deployment, and leaves nothing behind if it fails.
@@ -140,35 +144,6 @@ func (d *Deployment) Restart(ctx context.Context) error {
 		return err
 	}
 	return d.Start(ctx)
-}
-
-// Leader waits until a node that is running, thawed and not isolated leads an
-// etcd, ZooKeeper or Sentinel deployment, and returns it.
-func (d *Deployment) Leader(ctx context.Context) (leader *Node, err error) {
-	if d.leader == nil {
-		return nil, errors.New("servers: this deployment has no leader")
-	}
-	err = poll(ctx, func(ctx context.Context) (err error) {
-		leader, err = d.leader(ctx)
-		return err
-	})
-	return leader, err
-}
-
-// findNode returns the first node in service that passes the test.
-func (d *Deployment) findNode(ctx context.Context, test func(context.Context, *Node) error) (*Node, error) {
-	errs := []error{errors.New("no node leads")}
-	for _, n := range d.Nodes {
-		if !n.inService() {
-			continue
-		}
-		err := test(ctx, n)
-		if err == nil {
-			return n, nil
-		}
-		errs = append(errs, fmt.Errorf("%s: %w", n, err))
-	}
-	return nil, errors.Join(errs...)
 }
 
 // TLSConfig returns what a driver's client needs to connect, or nil without TLS.

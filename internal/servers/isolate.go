@@ -1,0 +1,111 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/anylock/anylock/internal/faultnet"
+)
+
+// Isolate cuts the node's links to its peers. Clients still reach it.
+//
+// On etcd and ZooKeeper the links fall silent, as in a partition. Redis passes real
+// addresses around, so no proxy would stay in the way. There Isolate ends replication
+// between the node and its present primary or replicas, by Redis's own means, and
+// sentinels and the cluster bus still reach the node.
+func (n *Node) Isolate() error { return n.setIsolated(true) }
+
+// Rejoin restores the links that Isolate cut. It does not wait for the node to catch up.
+func (n *Node) Rejoin() error { return n.setIsolated(false) }
+
+func (n *Node) setIsolated(isolated bool) error {
+	d := n.d
+	if d.partition == nil || !slices.Contains(d.Nodes, n) {
+		return fmt.Errorf("%s has no links to cut", n)
+	}
+	d.partitioning.Lock()
+	defer d.partitioning.Unlock()
+	n.isolated.Store(isolated)
+	return d.partition()
+}
+
+// linkNodes makes a link from each node to each other one, for route to send the
+// first's calls through.
+func (d *Deployment) linkNodes(route func(from, to int, link *faultnet.Link) error) error {
+	links := map[[2]*Node]*faultnet.Link{}
+	for i, from := range d.Nodes {
+		for j, to := range d.Nodes {
+			if i == j {
+				continue
+			}
+			link := faultnet.New()
+			links[[2]*Node{from, to}] = link
+			d.cleanup = append(d.cleanup, func() error { link.Close(); return nil })
+			if err := route(i, j, link); err != nil {
+				return err
+			}
+		}
+	}
+	if len(links) == 0 {
+		return nil
+	}
+	d.partition = func() error {
+		for ends, link := range links {
+			if ends[0].isolated.Load() || ends[1].isolated.Load() {
+				link.Blackhole()
+			} else {
+				link.Heal()
+			}
+		}
+		return nil
+	}
+	return nil
+}
+
+// relay listens until Close. For each caller it dials target through the link and
+// gives both connections to carry. It returns the address that it listens on.
+func (d *Deployment) relay(network, addr string, link *faultnet.Link, target string, carry func(client, server net.Conn)) (string, error) {
+	listener, err := net.Listen(network, addr)
+	if err != nil {
+		return "", err
+	}
+	var relays sync.WaitGroup
+	relays.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			relays.Go(func() {
+				defer client.Close()
+				if server, err := link.Dial(context.Background(), "tcp", target); err == nil {
+					defer server.Close()
+					carry(client, server)
+				}
+			})
+		}
+	})
+	d.cleanup = append(d.cleanup, func() error {
+		defer relays.Wait()
+		link.Cut()
+		return listener.Close()
+	})
+	return listener.Addr().String(), nil
+}
+
+// splice copies both ways until either end hangs up.
+func splice(a, b net.Conn) {
+	var both sync.WaitGroup
+	for _, ends := range [][2]net.Conn{{a, b}, {b, a}} {
+		both.Go(func() {
+			_, _ = io.Copy(ends[0], ends[1])
+			_ = errors.Join(a.Close(), b.Close())
+		})
+	}
+	both.Wait()
+}
