@@ -84,7 +84,8 @@ const MaxName = 512
 // Key identifies a queue. Distinct keys never interact, unless one namespace is
 // nested in the other.
 type Key struct {
-	// Namespace matches [A-Za-z0-9_./-]{0,128}. Between its slashes no part is
+	// Namespace matches [A-Za-z0-9_./-]{0,128}. It may start with a slash, or be
+	// just that, since etcd keys often do. After it no part between slashes is
 	// empty, "." or "..".
 	Namespace string
 	// Name is 1 to MaxName arbitrary bytes.
@@ -104,6 +105,9 @@ type Claim struct {
 	TTL time.Duration
 	// Try asks to hold at once or not at all.
 	Try bool
+	// Lost, if not nil, ends a holder's lease before its next renewal would. A
+	// backend that learns that the claim is gone may call it, holding no lock.
+	Lost func()
 }
 
 // Ticket is a claim's state after a call.

@@ -1,0 +1,81 @@
+package anylock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// Warning is something that makes a store unsafe for locks.
+type Warning struct {
+	Problem string // what is set, and what it can cost
+	Fix     string // what to change
+}
+
+// Check locks, renews and unlocks a name of its own, and then reports what would
+// make the store unsafe. It never raises the epoch mark. For a client of two
+// stores, the last warning says which stage the move is in and what comes next.
+func (c *Client) Check(ctx context.Context) (warnings []Warning, err error) {
+	if o := c.options(nil); o.err != nil {
+		return nil, c.failed("check", "", o.err)
+	}
+	err = c.call(ctx, func(ctx context.Context) (err error) {
+		warnings, err = c.store.check(ctx, c.defaults)
+		return err
+	})
+	return warnings, c.failed("check", "", err)
+}
+
+// probe takes a name through its life, and calls held while it holds.
+func (s *single) probe(ctx context.Context, name string, o options, held func() error) error {
+	p := s.seat(backend.Claim{
+		Key: backend.Key{Name: name}, ID: newID(), Owner: o.owner, Limit: backend.Exclusive, TTL: o.ttl, Try: true,
+	}, true)
+	_, err := p.acquire(ctx)
+	if err == nil {
+		_, err = p.renew(ctx, o.ttl)
+	}
+	if err == nil && held != nil {
+		err = held()
+	}
+	wasLive, releaseErr := p.release(ctx)
+	if err == nil && releaseErr == nil && !wasLive {
+		err = errRemoved
+	}
+	return cmp.Or(err, releaseErr)
+}
+
+func probeName() string { return "anylock-check-" + newID() }
+
+// check probes the store and returns its warnings.
+func (s *single) check(ctx context.Context, o options) ([]Warning, error) {
+	warnings, err := s.warnings(ctx, s.probe(ctx, probeName(), o, nil))
+	if err != nil {
+		return nil, err
+	}
+	mark, err := s.epochMark(ctx)
+	if mark > s.epoch {
+		warnings = append(warnings, Warning{
+			Problem: fmt.Sprintf("namespace %q has moved on to epoch %d, so it refuses this client's epoch %d", s.namespace, mark, s.epoch),
+			Fix:     fmt.Sprintf("add epoch=%d to the URL", mark),
+		})
+	}
+	return warnings, err
+}
+
+// warnings returns the backend's warnings. If the probe failed, they go into its
+// error, since they may be the reason.
+func (s *single) warnings(ctx context.Context, probeErr error) ([]Warning, error) {
+	found, err := s.backend.Check(ctx)
+	var warnings []Warning
+	for _, w := range found {
+		warnings = append(warnings, Warning(w))
+		if probeErr != nil && !errors.Is(probeErr, ErrDenied) {
+			probeErr = fmt.Errorf("%w; %s (%s)", probeErr, w.Problem, w.Fix)
+		}
+	}
+	return warnings, cmp.Or(probeErr, err)
+}

@@ -1,0 +1,220 @@
+package anylock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// claim is one request for a name, through its whole life: it waits (wait.go),
+// holds and is renewed (renew.go), ends (here) and leaves the store (release.go).
+// Callers see it through one lease, or more with re-entry.
+type claim struct {
+	client *Client
+	name   string
+	opts   options
+	trace  Trace
+
+	// ctx ends with the claim, which interrupts its wait or its renewal.
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// turn is held while place is in use, from the grant on.
+	turn  chan struct{}
+	place place
+
+	// Fixed at the grant.
+	id      string
+	token   Token
+	granted time.Time
+
+	waived atomic.Bool // the minimum hold no longer counts
+
+	mu         sync.Mutex
+	held       bool  // it was granted
+	cause      error // why it ended; set once
+	leases     []*lease
+	validUntil time.Time
+	asked      time.Time     // under ManualRenew, when the TTL that was asked for ends
+	span       time.Duration // how long the last renewal was good for
+	renewErr   error         // why the last renewal failed
+	renewal    *time.Timer
+	timer      *time.Timer // at validUntil; after the end, at the next step of leaving
+	leaving    bool
+	lingering  bool // it waits out a minimum hold
+	closing    bool // Close does not wait for that
+
+	gone     chan struct{} // closed when leaving has succeeded or been given up
+	leaveErr error         // read after gone
+}
+
+// lock is the one way to a lease.
+func (c *Client) lock(ctx context.Context, name string, o options) (*lease, error) {
+	l, err := c.grant(ctx, name, o)
+	return l, c.failed("lock", name, err)
+}
+
+func (c *Client) grant(ctx context.Context, name string, o options) (*lease, error) {
+	if err := errors.Join(checkName(name), o.err); err != nil {
+		return nil, err
+	}
+	if c.isClosed() {
+		return nil, ErrClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if l, err := c.reenter(ctx, name, o); l != nil || err != nil {
+		return l, err
+	}
+
+	cl := &claim{client: c, name: name, opts: o, turn: make(chan struct{}, 1), gone: make(chan struct{})}
+	cl.ctx, cl.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	if err := c.admit(cl); err != nil {
+		return nil, err
+	}
+	if c.config.trace != nil {
+		cl.trace = c.config.trace(ctx, Request{Name: name, Store: c.info.Store, Limit: o.limit})
+	}
+
+	got, sent, err := cl.wait(ctx)
+	if err != nil {
+		cl.cancel()
+		cl.abandon()
+		report(cl.trace.Refused, err)
+		return nil, err
+	}
+	if cl.trace.Granted != nil {
+		ctx = cl.trace.Granted(ctx, got.token)
+	}
+	return cl.hold(ctx, got, sent)
+}
+
+// hold turns a grant into the first lease.
+func (cl *claim) hold(ctx context.Context, got standing, sent time.Time) (*lease, error) {
+	cl.mu.Lock()
+	if cause := cl.cause; cause != nil {
+		cl.mu.Unlock()
+		cl.abandon()
+		report(cl.trace.Ended, cause)
+		return nil, cause
+	}
+	cl.held = true
+	cl.extend(got, sent, true)
+	l := cl.newLease(ctx)
+	cl.mu.Unlock()
+
+	cl.debug("lock granted")
+	return l, nil
+}
+
+// err returns why the claim ended, ending it first if its time is up.
+func (cl *claim) err() error {
+	cl.mu.Lock()
+	cause := cl.cause
+	if cause == nil && !cl.expired() {
+		cl.mu.Unlock()
+		return nil
+	}
+	cl.mu.Unlock()
+	return cl.end(cause)
+}
+
+// expired reads both clocks, since the monotonic one stops while a machine
+// sleeps. The caller holds mu.
+func (cl *claim) expired() bool {
+	now := time.Now()
+	return cl.held && (!now.Before(cl.validUntil) || !now.Round(0).Before(cl.validUntil.Round(0)))
+}
+
+// end ends the claim and its leases, and returns the cause. The first cause
+// stands, and a claim whose time is up was lost whatever ends it.
+func (cl *claim) end(cause error) error {
+	cl.mu.Lock()
+	if cl.cause != nil {
+		defer cl.mu.Unlock()
+		return cl.cause
+	}
+	return cl.endAndUnlock(cause)
+}
+
+// endAndUnlock is end for a caller that holds mu and has seen the claim live or
+// expired. Contexts and hooks run without mu, since they can call back.
+func (cl *claim) endAndUnlock(cause error) error {
+	if cause == nil || cl.expired() {
+		cause = cl.whyExpired()
+	}
+	cl.cause = cause
+	held, leases := cl.held, slices.Clone(cl.leases)
+	lost := errors.Is(cause, ErrLost)
+	if held {
+		cl.stopTimers()
+	}
+	if lost {
+		// The margin is the holder's time to notice, so the name stays taken for it.
+		cl.timer = time.AfterFunc(cl.margin(), cl.leaveBehind)
+	}
+	cl.mu.Unlock()
+
+	for _, l := range leases {
+		l.end(cause)
+	}
+	cl.cancel()
+	if lost {
+		cl.reportLost(cause)
+	}
+	if held {
+		report(cl.trace.Ended, cause)
+	}
+	return cause
+}
+
+func (cl *claim) whyExpired() error {
+	switch {
+	case cl.opts.maxHold > 0 && !cl.validUntil.Before(cl.granted.Add(cl.opts.maxHold-cl.margin())):
+		return fmt.Errorf("%w: its maximum hold of %v is over", ErrLost, cl.opts.maxHold)
+	case cl.renewErr != nil:
+		return fmt.Errorf("%w: it could not be renewed in time: %s", ErrLost, cl.renewErr.Error())
+	default:
+		return fmt.Errorf("%w: it was not renewed within its TTL of %v", ErrLost, cl.opts.ttl)
+	}
+}
+
+var errRemoved = fmt.Errorf("%w: the store no longer has its claim", ErrLost)
+
+// removed ends the claim if it holds under id. A waiter finds out by renewing.
+func (cl *claim) removed(id string) {
+	cl.mu.Lock()
+	holds := cl.held && cl.id == id
+	cl.mu.Unlock()
+	if holds {
+		_ = cl.end(errRemoved)
+	}
+}
+
+func (cl *claim) stopTimers() {
+	cl.timer.Stop()
+	if cl.renewal != nil {
+		cl.renewal.Stop()
+	}
+}
+
+func (cl *claim) reportLost(err error) {
+	cl.warn("lease lost", err)
+	report(cl.trace.Lost, err)
+}
+
+func (cl *claim) debug(msg string) {
+	if log := cl.client.log; log.Enabled(cl.ctx, slog.LevelDebug) {
+		log.DebugContext(cl.ctx, msg, "name", cl.name, "token", cl.token)
+	}
+}
+
+func (cl *claim) warn(msg string, err error) {
+	cl.client.log.WarnContext(cl.ctx, msg, "name", cl.name, "token", cl.token, "error", err)
+}

@@ -1,0 +1,72 @@
+package anylock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// The kinds of error, for [errors.Is].
+var (
+	// ErrBusy means that others hold the name or wait for it. A failure of the
+	// store is never ErrBusy.
+	ErrBusy = backend.ErrBusy
+	// ErrLost means that a lease ended before it was unlocked, so another may hold
+	// the name.
+	ErrLost = backend.ErrLost
+	// ErrReleased means that a lease ended because it was unlocked.
+	ErrReleased = errors.New("lease released")
+	// ErrUnavailable means that the store did not answer, or failed. The client
+	// removes whatever the call may have left there.
+	ErrUnavailable = errors.New("store unavailable")
+	// ErrDenied means that the store refused the credentials or a privilege.
+	ErrDenied = backend.ErrDenied
+	// ErrDeadlock means that the context belongs to a lease on the same name, so
+	// the call would wait for itself. See [Reentrant].
+	ErrDeadlock = errors.New("deadlock")
+	// ErrInvalid means that a name, option or URL is wrong, or past a stated limit.
+	ErrInvalid = backend.ErrInvalid
+	// ErrClosed means that the client has been closed.
+	ErrClosed = errors.New("client closed")
+)
+
+// permanent reports whether trying again cannot help.
+func permanent(err error) bool {
+	return errors.Is(err, ErrDenied) || errors.Is(err, ErrInvalid)
+}
+
+// classify makes every error from a store one of the kinds above.
+func classify(err error) error {
+	switch {
+	case err == nil || permanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost):
+		return err
+	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
+		// The deadline was the client's own. Callers must not take it for theirs.
+		return fmt.Errorf("%w: no answer in time (%s)", ErrUnavailable, err.Error())
+	default:
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+}
+
+// interrupted is the error of a call that ctx ended, after it last saw seen.
+func interrupted(ctx context.Context, seen error) error {
+	if seen == nil {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w: %w", ctx.Err(), seen)
+}
+
+// failed says what went wrong where. A name is quoted, so that its control
+// characters reach no terminal, and cut short.
+func (c *Client) failed(op, name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case name == "":
+		return fmt.Errorf("anylock: %s on %s: %w", op, c.info.Store, err)
+	default:
+		return fmt.Errorf("anylock: %s %.80q on %s: %w", op, name, c.info.Store, err)
+	}
+}

@@ -1,0 +1,111 @@
+package anylock
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// twoSeats is a claim's place during a move. It joins the new store's queue only
+// when it holds in the old one. Every client takes them in that order, so none
+// waits for another in a circle.
+type twoSeats struct {
+	pair     *pair
+	from, to *seat
+	stage    joining
+	token    Token // set once both hold
+}
+
+// joining is how far a claim has got into the new store.
+type joining int
+
+const (
+	notAsked joining = iota
+	unanswered
+	joined
+)
+
+func (p *pair) place(c backend.Claim) place {
+	return &twoSeats{pair: p, from: p.from.seat(c, true), to: p.to.seat(c, true)}
+}
+
+func (s *twoSeats) acquire(ctx context.Context) (standing, error) {
+	from, err := s.from.acquire(ctx)
+	if err != nil {
+		return standing{}, err
+	}
+	got, err := s.advance(ctx, from)
+	if errors.Is(err, ErrBusy) {
+		_, _ = s.from.release(ctx) // if this fails, the core tries again
+	}
+	return got, err
+}
+
+func (s *twoSeats) renew(ctx context.Context, ttl time.Duration) (standing, error) {
+	switch s.stage {
+	case notAsked:
+		from, err := s.from.renew(ctx, ttl)
+		if err != nil {
+			return standing{}, err
+		}
+		return s.advance(ctx, from)
+	case unanswered:
+		return standing{}, ErrLost // an ID gets one Acquire, so start again
+	default:
+		from, to, err := both(s.from, s.to, func(one *seat) (standing, error) { return one.renew(ctx, ttl) })
+		if err != nil {
+			return standing{}, err
+		}
+		return s.combine(ctx, from, to)
+	}
+}
+
+// advance goes on to the new store if the old one has been won.
+func (s *twoSeats) advance(ctx context.Context, from standing) (standing, error) {
+	if !from.held {
+		return from, nil
+	}
+	s.stage = unanswered
+	to, err := s.to.acquire(ctx)
+	if err != nil {
+		return standing{}, err
+	}
+	s.stage = joined
+	return s.combine(ctx, from, to)
+}
+
+// combine makes one standing of two, and draws the token when both first hold.
+func (s *twoSeats) combine(ctx context.Context, from, to standing) (standing, error) {
+	if to.held && s.token == 0 {
+		marks, err := s.pair.epochMarks(ctx)
+		if err != nil {
+			return standing{}, err
+		}
+		epoch, fromNew := marks.Lead(s.pair.from.epoch)
+		if s.token = newToken(epoch, from.token.number()); fromNew {
+			s.token = newToken(epoch, to.token.number())
+		}
+	}
+	got := standing{held: from.held && to.held, token: s.token, until: from.until}
+	if to.until.Before(got.until) {
+		got.until = to.until
+	}
+	return got, nil
+}
+
+func (s *twoSeats) wait(ctx context.Context) {
+	if s.stage == joined {
+		s.to.wait(ctx)
+	} else {
+		s.from.wait(ctx)
+	}
+}
+
+func (s *twoSeats) release(ctx context.Context) (bool, error) {
+	from, to, err := both(s.from, s.to, func(one *seat) (bool, error) { return one.release(ctx) })
+	return from && to, err
+}
+
+func (s *twoSeats) vacant() bool { return s.from.vacant() && s.to.vacant() }

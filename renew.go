@@ -1,0 +1,122 @@
+package anylock
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// margin is how long before the store's deadline a lease ends. It covers clocks
+// that run at different rates, and is the time that a holder has to notice. The
+// caller holds mu.
+func (cl *claim) margin() time.Duration {
+	span := cl.span
+	if cl.opts.maxHold > 0 {
+		span = min(span, cl.opts.maxHold)
+	}
+	return span/20 + time.Millisecond
+}
+
+// storeTTL is the TTL to ask of the store. It covers what is left of a minimum
+// hold, so that the hold outlives this process.
+func (cl *claim) storeTTL() time.Duration { return max(cl.opts.ttl, cl.minHoldLeft()) }
+
+func (cl *claim) minHoldLeft() time.Duration {
+	if cl.opts.minHold == 0 || cl.granted.IsZero() || cl.waived.Load() {
+		return 0
+	}
+	return (cl.opts.minHold - time.Since(cl.granted) + time.Millisecond - 1).Truncate(time.Millisecond)
+}
+
+// extend takes in a grant or a renewal whose request was sent at sent, and sets
+// the timers. asked says that the holder asked for it. The caller holds mu.
+func (cl *claim) extend(got standing, sent time.Time, asked bool) {
+	cl.span, cl.renewErr = min(got.until.Sub(sent), cl.opts.ttl), nil
+	end := sent.Add(cl.span)
+
+	renewAgain := true
+	if cl.opts.manual {
+		if asked {
+			cl.asked = sent.Add(cl.opts.ttl)
+		}
+		// The store may grant less than the TTL. The client makes up for that only.
+		if renewAgain = end.Before(cl.asked); !renewAgain {
+			end = cl.asked
+		}
+	}
+	if last := cl.granted.Add(cl.opts.maxHold); cl.opts.maxHold > 0 && last.Before(end) {
+		end = last
+	}
+	if end = end.Add(-cl.margin()); end.After(cl.validUntil) {
+		cl.validUntil = end
+	}
+
+	if cl.timer != nil {
+		cl.stopTimers()
+	}
+	cl.timer = time.AfterFunc(time.Until(cl.validUntil), func() { _ = cl.err() })
+	if renewAgain {
+		cl.renewal = time.AfterFunc(max(time.Until(sent.Add(cl.span/3)), time.Millisecond), cl.keepAlive)
+	}
+}
+
+// keepAlive renews the claim, trying until that works or the claim ends.
+func (cl *claim) keepAlive() {
+	var pause backoff
+	for cl.renew(cl.ctx, false) != nil && pause.sleep(cl.ctx, cl.lastSpan()/30) {
+	}
+}
+
+func (cl *claim) lastSpan() time.Duration {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.span
+}
+
+// renew tries once. ctx must end with the claim.
+func (cl *claim) renew(ctx context.Context, asked bool) error {
+	select {
+	case cl.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	got, sent, err := cl.sendRenewal(ctx)
+	<-cl.turn
+
+	switch {
+	case errors.Is(err, ErrLost) || err == nil && !got.held:
+		return cl.end(errRemoved)
+	case err != nil && ctx.Err() == nil:
+		cl.mu.Lock()
+		cl.renewErr = err
+		cl.mu.Unlock()
+		cl.warn("renewal failed", err)
+		report(cl.trace.RenewFailed, err)
+		return err
+	case err != nil:
+		return err
+	}
+
+	// Loss is final: an answer that comes after the lease's end does not undo it.
+	cl.mu.Lock()
+	if cl.cause == nil && !cl.expired() {
+		cl.extend(got, sent, asked)
+	}
+	cl.mu.Unlock()
+	return cl.err()
+}
+
+func (cl *claim) sendRenewal(ctx context.Context) (got standing, sent time.Time, err error) {
+	cl.mu.Lock()
+	ended, timeout := cl.cause != nil || cl.expired(), tryTimeout(cl.span)
+	cl.mu.Unlock()
+	if ended {
+		return got, sent, ErrLost
+	}
+	sent = time.Now()
+	err = try(ctx, timeout, func(ctx context.Context) (err error) {
+		got, err = cl.place.renew(ctx, cl.storeTTL())
+		return err
+	})
+	return got, sent, err
+}

@@ -1,0 +1,39 @@
+package anylock
+
+import "context"
+
+// Request describes a call that is about to ask the store for a name.
+type Request struct {
+	Name  string
+	Store string // the store's URL, without credentials or parameters
+	Limit int    // 1 exclusive, n permits, 0 shared
+}
+
+// Trace has the hooks for one request; any may be nil. They run on the
+// goroutines that keep the lease alive, so they must not block.
+type Trace struct {
+	// Refused is called if the request ends without a lease.
+	Refused func(err error)
+	// Granted is called otherwise. The lease's context has the values of the
+	// context that it returns, which must be derived from ctx.
+	Granted func(ctx context.Context, t Token) context.Context
+	// RenewFailed is called for each try at renewing the lease that fails.
+	RenewFailed func(err error)
+	// Ended is called once after Granted, with the lease's Err.
+	Ended func(cause error)
+	// Lost is called if the lease was lost. It comes after Ended when only Unlock
+	// finds that out.
+	Lost func(err error)
+}
+
+// WithTrace calls start for each request, re-entry aside, and then the hooks
+// that it returns. Package contrib/otellock builds spans and metrics on it.
+func WithTrace(start func(ctx context.Context, r Request) Trace) ClientOption {
+	return func(c *config) { c.trace = start }
+}
+
+func report(hook func(error), err error) {
+	if hook != nil {
+		hook(err)
+	}
+}

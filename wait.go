@@ -1,0 +1,174 @@
+package anylock
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
+const maxSleep = 5 * time.Second
+
+var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailable)
+
+// waiter takes a claim from its request to its grant.
+type waiter struct {
+	*claim
+	deadline time.Time // of WithMaxWait; zero for none
+	heard    time.Time // when the store last gave an answer of use
+	seen     error     // ErrBusy, or the store's last failure
+	queued   bool      // place is known to be in the queue
+	pause    backoff
+}
+
+// wait returns the grant, and when the request that brought it was sent. On an
+// error the claim may still be in the store.
+func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
+	ctx, cancel := context.WithCancel(cl.ctx)
+	defer cancel()
+	defer context.AfterFunc(caller, cancel)()
+
+	w := waiter{claim: cl, heard: time.Now()}
+	if cl.opts.maxWait >= 0 {
+		w.deadline = w.heard.Add(cl.opts.maxWait)
+	}
+	for {
+		sent, ttl := time.Now(), cl.storeTTL()
+		got, err := w.ask(ctx, ttl)
+		switch {
+		case err == nil && got.held && w.usable(got, sent, ttl):
+			return got, sent, nil
+		case ctx.Err() != nil:
+		case err == nil && got.held:
+			err = w.confirm(ttl)
+		case err == nil:
+			err = w.sleep(ctx, got)
+		case errors.Is(err, ErrBusy) || permanent(err):
+		default:
+			err = w.failure(ctx, err)
+		}
+		switch {
+		case cl.ctx.Err() != nil:
+			return standing{}, sent, ErrClosed
+		case caller.Err() != nil:
+			return standing{}, sent, interrupted(caller, w.seen)
+		case err != nil:
+			return standing{}, sent, err
+		}
+	}
+}
+
+// ask renews the claim if it is queued, and otherwise joins the queue.
+func (w *waiter) ask(ctx context.Context, ttl time.Duration) (got standing, err error) {
+	timeout := callTimeout
+	if w.opts.maxWait == 0 {
+		timeout = min(timeout, callLimit-time.Since(w.heard))
+	}
+	if w.queued {
+		timeout = min(timeout, tryTimeout(w.opts.ttl))
+		if w.granted.IsZero() && !w.deadline.IsZero() {
+			timeout = min(timeout, max(time.Until(w.deadline), minTry))
+		}
+	}
+	err = try(ctx, timeout, func(ctx context.Context) (err error) {
+		if w.queued {
+			got, err = w.place.renew(ctx, ttl)
+			w.queued = !errors.Is(err, ErrLost)
+		} else {
+			got, err = w.join(ctx)
+			w.queued = err == nil
+		}
+		return err
+	})
+	if !w.queued {
+		w.granted = time.Time{}
+	} else if got.held && w.granted.IsZero() {
+		w.token, w.granted = got.token, time.Now()
+	}
+	return got, err
+}
+
+// join enters the queue under a fresh ID. An earlier ID whose fate is unknown is
+// released first, so that the claim never waits behind itself and no request of
+// the old ID, however late, can touch the new one.
+func (w *waiter) join(ctx context.Context) (standing, error) {
+	if w.place != nil {
+		if _, err := w.place.release(ctx); err != nil {
+			return standing{}, err
+		}
+	}
+	cl, id := w.claim, newID()
+	w.id = id
+	w.place = w.client.store.place(backend.Claim{
+		Key: backend.Key{Name: w.name}, ID: id, Lost: func() { cl.removed(id) },
+		Owner: w.opts.owner, Limit: w.opts.limit, TTL: w.opts.ttl, Try: w.opts.maxWait == 0,
+	})
+	return w.place.acquire(ctx)
+}
+
+func newID() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
+}
+
+// usable reports whether a grant can be handed out: at least half its life is
+// left, and the store knows of a minimum hold that is longer than the TTL.
+func (w *waiter) usable(got standing, sent time.Time, ttl time.Duration) bool {
+	return time.Since(sent) < min(got.until.Sub(sent), w.opts.ttl)/2 && (ttl > w.opts.ttl || w.storeTTL() == w.opts.ttl)
+}
+
+// confirm decides whether to renew a grant that is not usable yet.
+func (w *waiter) confirm(ttl time.Duration) error {
+	if w.storeTTL() > ttl {
+		return nil
+	}
+	return w.failure(w.ctx, errSlow)
+}
+
+// sleep waits for a hint, or until the claim needs renewing.
+func (w *waiter) sleep(ctx context.Context, got standing) error {
+	w.heard, w.seen, w.pause = time.Now(), ErrBusy, backoff{}
+	d := min(time.Until(got.until)/3, w.opts.ttl/3, maxSleep)
+	if !w.deadline.IsZero() {
+		d = min(d, time.Until(w.deadline))
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(d, time.Millisecond))
+	defer cancel()
+	w.place.wait(ctx)
+	if w.late() {
+		return ErrBusy
+	}
+	return nil
+}
+
+// failure pauses after a request that failed, or returns the error to give up with.
+func (w *waiter) failure(ctx context.Context, err error) error {
+	if errors.Is(err, ErrLost) {
+		if errors.Is(w.seen, ErrBusy) {
+			// The place lapsed or was removed. Join again at the back.
+			w.heard = time.Now()
+			return nil
+		}
+		err = cmp.Or(w.seen, errSlow)
+	}
+	w.seen = err
+	limit := w.opts.ttl
+	if w.opts.maxWait == 0 {
+		limit = patience
+	}
+	// A short wait gets as long as TryLock to ride out a failure.
+	if silent := time.Since(w.heard); silent >= limit || w.late() && silent >= patience {
+		return err
+	}
+	w.pause.sleep(ctx, min(w.opts.ttl/10, minTry))
+	return nil
+}
+
+func (w *waiter) late() bool { return !w.deadline.IsZero() && !time.Now().Before(w.deadline) }
