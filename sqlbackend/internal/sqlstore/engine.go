@@ -1,0 +1,87 @@
+// Package sqlstore is what the SQL adapters share: batching, retries, waiting,
+// listing and sweeping. An [Engine] adds the SQL.
+//
+// Every claim is a row. Its turn is 0 once it holds, positive while it waits,
+// and -1 for a tombstone. Its ticket, drawn on arrival, orders the queue and
+// becomes its token. Whoever changes a queue also admits the waiters at its
+// front, so no request has to read a whole queue.
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// Engine is what one kind of database has to provide.
+type Engine interface {
+	// Apply carries out ops in order, in one transaction, and returns a result
+	// for each. If the stored format is newer than Format, it does nothing and
+	// returns ErrNewerFormat.
+	Apply(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error)
+	// Create makes whatever is missing of the schema. Many processes may call it at once.
+	Create(ctx context.Context, db *sql.DB) error
+	// Explain wraps a driver's error in ErrNoSchema, ErrConflict,
+	// backend.ErrDenied or backend.ErrInvalid, if one applies.
+	Explain(err error) error
+	// Check is backend.Backend's.
+	Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error)
+}
+
+// Notifier is an Engine whose database can announce admissions.
+type Notifier interface {
+	// Listen calls ready once it is subscribed, and then wake with the ID of each
+	// admitted waiter, until its connection fails or ctx ends. It returns nil if
+	// this database will never announce anything.
+	Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string)) error
+}
+
+// Config describes one store.
+type Config struct {
+	Engine Engine
+	// Statements has the queries "format", "list", "fronts" and "oldest".
+	Statements Statements
+	// DB serves everything but holders' renewals, which go through Renewals.
+	// They may be the same.
+	DB, Renewals *sql.DB
+	// Close, if set, closes what the adapter opened.
+	Close func() error
+	// Name is backend.Info's Store.
+	Name    string
+	Caveats []backend.Caveat
+	// MinPoll and MaxPoll bound the pause between two looks at the queues that
+	// this process waits in, while nothing is announced.
+	MinPoll, MaxPoll time.Duration
+}
+
+// Unnamed names a store that is known only by a user's handle, which does not
+// tell where it leads.
+func Unnamed(scheme string, db *sql.DB) string {
+	return fmt.Sprintf("%s (*sql.DB %p)", scheme, db)
+}
+
+// Statements is the content of an SQL file, by name.
+type Statements map[string]string
+
+// ParseStatements splits a file at its lines of the form "-- name: NAME".
+func ParseStatements(file string) Statements {
+	statements := Statements{}
+	for _, part := range strings.Split("\n"+file, "\n-- name: ")[1:] {
+		name, text, _ := strings.Cut(part, "\n")
+		statements[strings.TrimSpace(name)] = strings.TrimSpace(text)
+	}
+	return statements
+}
+
+// Pool opens nothing yet, but bounds db to n connections, which close when they
+// have been idle for a minute.
+func Pool(db *sql.DB, n int) *sql.DB {
+	db.SetMaxOpenConns(n)
+	db.SetMaxIdleConns(n)
+	db.SetConnMaxIdleTime(time.Minute)
+	return db
+}

@@ -1,0 +1,126 @@
+package sqlstore
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// These belong to the stored format, and the servers' routines repeat them.
+const (
+	// Format is the version of the stored format.
+	Format = 1
+	// Stripes is how many rows the queues share to serialise their changes.
+	Stripes = 1024
+	// Unbounded is the capacity of a shared claim.
+	Unbounded = math.MaxInt64
+	// MaxWaiters is the most waiters that one name can have.
+	MaxWaiters = 100_000
+	// Tombstone is how long a released ID that never arrived stays barred.
+	Tombstone = 8 * time.Second
+)
+
+var (
+	// ErrNoSchema means that a table or routine is missing.
+	ErrNoSchema = errors.New("anylock's tables are missing")
+	// ErrConflict means that a transaction met another and was undone, so that it
+	// is safe to send again.
+	ErrConflict = errors.New("another transaction is in the way")
+	// ErrNewerFormat means that a later version of anylock made the tables.
+	ErrNewerFormat = fmt.Errorf("%w: the tables have a format newer than version %d: upgrade anylock", backend.ErrInvalid, Format)
+)
+
+// Kind says what an Op does.
+type Kind string
+
+// The kinds. Try is an Acquire that does not wait, and Sweep removes a queue's
+// expired rows. The others are backend.Backend's methods.
+const (
+	Acquire Kind = "acquire"
+	Try     Kind = "try"
+	Renew   Kind = "renew"
+	Release Kind = "release"
+	Sweep   Kind = "sweep"
+	Mark    Kind = "mark"
+	Unmark  Kind = "unmark"
+)
+
+// Op is one change to one queue.
+type Op struct {
+	Kind     Kind   `json:"kind"`
+	Stripe   uint32 `json:"stripe"`
+	Queue    Bytes  `json:"queue"`
+	ID       string `json:"id,omitempty"`
+	Owner    Bytes  `json:"owner,omitempty"`
+	Capacity int64  `json:"capacity,omitempty"`
+	TTL      int64  `json:"ttl,omitempty"` // in microseconds
+	Mark     int64  `json:"mark,omitempty"`
+
+	// Urgent is set for a holder's renewal.
+	Urgent bool `json:"-"`
+}
+
+func newOp(kind Kind, queue Bytes) Op {
+	return Op{Kind: kind, Queue: queue, Stripe: crc32.ChecksumIEEE([]byte(queue)) % Stripes}
+}
+
+// queueOf is unambiguous because a namespace has no colon.
+func queueOf(k backend.Key) Bytes { return Bytes(k.Namespace + ":" + k.Name) }
+
+// Bytes is arbitrary bytes, which JSON carries as hex digits.
+type Bytes string
+
+// MarshalText implements encoding.TextMarshaler.
+func (b Bytes) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, []byte(b)), nil }
+
+// Outcome is how an Op ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Held    Outcome = "held"
+	Waiting Outcome = "waiting"
+	Busy    Outcome = "busy" // Try would have had to wait
+	Full    Outcome = "full" // the name has MaxWaiters
+	Gone    Outcome = "gone" // the claim had expired, was released or never came
+	Done    Outcome = "done"
+)
+
+// Result answers an Op.
+type Result struct {
+	Outcome Outcome `json:"outcome"`
+	// Value is the claim's ticket, or the mark.
+	Value int64 `json:"value"`
+	// Admitted is the ticket of the last waiter that the Op admitted, or zero.
+	Admitted int64 `json:"admitted"`
+}
+
+// Literal returns ops as an SQL string literal that holds a JSON array. Users'
+// text is in hex and IDs have been checked, so there is nothing to escape,
+// whatever the session's character set or quoting rules.
+func Literal(ops []Op) string {
+	text, _ := json.Marshal(ops) // no field can fail
+	return "'" + string(text) + "'"
+}
+
+// ParseResults reads the answer of a server's routine to n ops, which is NULL
+// if the format is newer.
+func ParseResults(answer []byte, n int) ([]Result, error) {
+	if answer == nil {
+		return nil, ErrNewerFormat
+	}
+	results := make([]Result, 0, n)
+	if err := json.Unmarshal(answer, &results); err != nil {
+		return nil, fmt.Errorf("reading the database's answer: %w", err)
+	}
+	if len(results) != n {
+		return nil, fmt.Errorf("the database gave %d results for %d requests", len(results), n)
+	}
+	return results, nil
+}

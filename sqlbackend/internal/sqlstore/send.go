@@ -1,0 +1,140 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+)
+
+// patience bounds a batch with its retries, and each query in the background.
+// It is below Tombstone, so that no retry outlives the bar on a released ID.
+const patience = 5 * time.Second
+
+func (s *store) newLane(db *sql.DB) *batch.Lane[Op, Result] {
+	return batch.New(batch.Config[Op, Result]{
+		Max:  maxBatch,
+		Send: func(ctx context.Context, ops []Op) ([]Result, error) { return s.send(ctx, db, ops) },
+	})
+}
+
+// send applies ops in the order of their stripes, so that two batches cannot
+// deadlock. Those of one queue keep their order.
+func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+
+	order := make([]int, len(ops))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(ops[a].Stripe, ops[b].Stripe) })
+	sorted := make([]Op, len(ops))
+	for i, from := range order {
+		sorted[i] = ops[from]
+	}
+
+	var answers []Result
+	err := s.withSchema(ctx, func() (err error) {
+		answers, err = s.Engine.Apply(ctx, db, sorted)
+		return err
+	})
+	// A commit that is cancelled while it waits for a standby reports success.
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+
+	s.written.raise()
+	results := make([]Result, len(ops))
+	for i, r := range answers {
+		results[order[i]] = r
+		if r.Admitted != 0 {
+			s.waiters.wakeThrough(sorted[i].Queue, r.Admitted)
+		}
+	}
+	return results, nil
+}
+
+// withSchema runs f, and if that finds the schema missing, creates it and runs
+// f again. So a role that may not create tables is never asked to, and tables
+// that vanish come back.
+func (s *store) withSchema(ctx context.Context, f func() error) error {
+	err := s.retry(ctx, f)
+	if !errors.Is(err, ErrNoSchema) {
+		return err
+	}
+	err = s.retry(ctx, func() error { return s.checkFormat(ctx) })
+	if err != nil && !errors.Is(err, ErrNoSchema) {
+		return err
+	}
+	err = s.retry(ctx, func() error { return s.Engine.Create(ctx, s.DB) })
+	if errors.Is(err, backend.ErrDenied) {
+		return fmt.Errorf("%w (anylock's tables are missing and this user may not create them: have an administrator run the adapter's Schema)", err)
+	}
+	if err != nil {
+		return fmt.Errorf("creating anylock's tables: %w", err)
+	}
+	if err = s.retry(ctx, f); errors.Is(err, ErrNoSchema) {
+		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
+	}
+	return err
+}
+
+func (s *store) checkFormat(ctx context.Context) error {
+	var version sql.NullInt64
+	if err := s.DB.QueryRowContext(ctx, s.Statements["format"]).Scan(&version); err != nil {
+		return err
+	}
+	if version.Int64 > Format {
+		return ErrNewerFormat
+	}
+	return nil
+}
+
+// retry runs f until it meets no other transaction, and explains its error.
+func (s *store) retry(ctx context.Context, f func() error) error {
+	for {
+		err := f()
+		if err == nil {
+			return nil
+		}
+		if err = s.Engine.Explain(err); !errors.Is(err, ErrConflict) {
+			return err
+		}
+		if !Sleep(ctx, time.Millisecond+rand.N(4*time.Millisecond)) {
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// query calls scan for each row of a named statement.
+func (s *store) query(ctx context.Context, name string, scan func(*sql.Rows) error, args ...any) error {
+	rows, err := s.DB.QueryContext(ctx, s.Statements[name], args...)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// Sleep reports whether d passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,169 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+)
+
+// maxBatch keeps a transaction short, since renewals may be waiting for its locks.
+const maxBatch = 128
+
+type store struct {
+	Config
+	requests, renewals *batch.Lane[Op, Result]
+	waiters            waiters
+
+	joined    signal // a waiter has joined
+	written   signal // there may be rows to sweep
+	contended signal // there is a reason to listen
+	listening atomic.Bool
+
+	ctx    context.Context // ends at Close
+	cancel context.CancelFunc
+	loops  sync.WaitGroup
+}
+
+// New returns a backend. It leaves the database alone until it is used.
+func New(config Config) backend.Backend {
+	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal()}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.requests, s.renewals = s.newLane(s.DB), s.newLane(s.Renewals)
+	s.loops.Go(s.poll)
+	s.loops.Go(s.sweep)
+	if n, ok := s.Engine.(Notifier); ok {
+		s.loops.Go(func() { s.listen(n) })
+	}
+	return s
+}
+
+func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, error) {
+	op, err := claimOp(Acquire, c)
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	op.Owner, op.Capacity = Bytes(c.Owner), int64(c.Limit)
+	if c.Limit == backend.Shared {
+		op.Capacity = Unbounded
+	}
+	if c.Try {
+		op.Kind = Try
+	}
+
+	s.waiters.Add(c.ID)
+	sent := time.Now()
+	r, err := s.requests.Do(ctx, op)
+	if err == nil && r.Outcome == Waiting {
+		s.waiters.join(op.Queue, c.ID, r.Value)
+		s.joined.raise()
+		s.contended.raise()
+	} else {
+		s.waiters.Remove(c.ID)
+	}
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	return ticket(c, r, sent)
+}
+
+func (s *store) Wait(ctx context.Context, t backend.Ticket) { s.waiters.Wait(ctx, t.ID) }
+
+func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	op, err := claimOp(Renew, t.Claim)
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	lane := s.requests
+	if t.Held {
+		lane, op.Urgent = s.renewals, true
+	}
+	sent := time.Now()
+	r, err := lane.Do(ctx, op)
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	if !t.Held && r.Outcome != Waiting {
+		s.waiters.leave(op.Queue, t.ID)
+	}
+	return ticket(t.Claim, r, sent)
+}
+
+func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
+	op, err := claimOp(Release, c)
+	if err != nil {
+		return false, err
+	}
+	defer s.waiters.leave(op.Queue, c.ID)
+	r, err := s.requests.Do(ctx, op)
+	return r.Outcome == Done, err
+}
+
+func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
+	op := newOp(Mark, queueOf(k))
+	op.Mark = n
+	r, err := s.requests.Do(ctx, op)
+	return r.Value, err
+}
+
+func (s *store) Unmark(ctx context.Context, k backend.Key) error {
+	_, err := s.requests.Do(ctx, newOp(Unmark, queueOf(k)))
+	return err
+}
+
+func (s *store) Check(ctx context.Context) (warnings []backend.Warning, err error) {
+	err = s.retry(ctx, func() error {
+		warnings, err = s.Engine.Check(ctx, s.DB)
+		return err
+	})
+	return warnings, err
+}
+
+func (s *store) Info() backend.Info {
+	return backend.Info{Store: s.Name, Slack: slack, Grace: Tombstone + sweepEvery, Caveats: slices.Clone(s.Caveats)}
+}
+
+func (s *store) Close() error {
+	s.cancel()
+	s.requests.Close()
+	s.renewals.Close()
+	s.loops.Wait()
+	if s.Config.Close == nil {
+		return nil
+	}
+	return s.Config.Close()
+}
+
+// claimOp checks the ID, which in a forced release is what a person typed.
+func claimOp(kind Kind, c backend.Claim) (Op, error) {
+	if len(c.ID) != 32 || strings.Trim(c.ID, "0123456789abcdef") != "" {
+		return Op{}, fmt.Errorf("%w: the ID %q is not 32 lower-case hex digits", backend.ErrInvalid, c.ID)
+	}
+	op := newOp(kind, queueOf(c.Key))
+	op.ID, op.TTL = c.ID, c.TTL.Microseconds()
+	return op, nil
+}
+
+func ticket(c backend.Claim, r Result, sent time.Time) (backend.Ticket, error) {
+	switch r.Outcome {
+	case Held:
+		return backend.Ticket{Claim: c, Held: true, Token: r.Value, Until: sent.Add(c.TTL)}, nil
+	case Waiting:
+		return backend.Ticket{Claim: c, Until: sent.Add(c.TTL)}, nil
+	case Busy:
+		return backend.Ticket{}, backend.ErrBusy
+	case Gone:
+		return backend.Ticket{}, backend.ErrLost
+	case Full:
+		return backend.Ticket{}, fmt.Errorf("%w: the name already has %d waiters, which is the limit", backend.ErrInvalid, MaxWaiters)
+	default:
+		return backend.Ticket{}, errors.New("the database answered " + string(r.Outcome))
+	}
+}

@@ -1,0 +1,172 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	// listeningPoll is the pause between polls while admissions are announced.
+	// Polls then serve only to see claims expire.
+	listeningPoll = 200 * time.Millisecond
+	// slack covers the longest pause between polls and the round trips after it.
+	slack = 500 * time.Millisecond
+
+	sweepEvery = 2 * time.Second
+	relisten   = time.Second
+	// page is how many queues one query asks about, and the LIMIT of "oldest".
+	page = 512
+)
+
+// signal is a flag that one goroutine waits for.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (s signal) await(ctx context.Context) bool {
+	select {
+	case <-s:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// poll watches the front of each queue that this backend waits in. It looks
+// often while the queues move, and less often the longer they stand still.
+func (s *store) poll() {
+	for s.joined.await(s.ctx) {
+		var fronts map[Bytes]int64
+		var took time.Duration
+		for moved := time.Now(); ; {
+			pause := min(max(time.Since(moved)/4, s.MinPoll), s.MaxPoll)
+			if s.listening.Load() {
+				pause = listeningPoll
+			}
+			// Resting as long as a look took leaves a slow database room for the rest.
+			pause = max(pause, min(took, listeningPoll))
+			if !Sleep(s.ctx, pause-rand.N(pause/4)) {
+				return
+			}
+			newest := s.waiters.newest()
+			if len(newest) == 0 {
+				break
+			}
+			start := time.Now()
+			if seen := s.look(newest); !maps.Equal(seen, fronts) {
+				fronts, moved = seen, time.Now()
+			}
+			took = time.Since(start)
+		}
+	}
+}
+
+// look wakes the waiters that are no longer behind the front of their queue,
+// sweeps the queues that an expired claim holds up, and returns the ticket at
+// each front. It leaves errors to the waiters' own renewals to report.
+func (s *store) look(newest map[Bytes]int64) map[Bytes]int64 {
+	fronts := make(map[Bytes]int64, len(newest))
+	for queues := range slices.Chunk(slices.Collect(maps.Keys(newest)), page) {
+		list, _ := json.Marshal(queues) // Bytes cannot fail
+		var stale []Op
+		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+		_ = s.query(ctx, "fronts", func(rows *sql.Rows) error {
+			var queue Bytes
+			var front sql.NullInt64
+			var expired bool
+			if err := rows.Scan(&queue, &front, &expired); err != nil {
+				return err
+			}
+			// A waiter that joined after this look began may be missing from the answer.
+			last := newest[queue]
+			if front.Valid {
+				last = min(last, front.Int64-1)
+			}
+			s.waiters.wakeThrough(queue, last)
+			fronts[queue] = front.Int64
+			if expired {
+				stale = append(stale, newOp(Sweep, queue))
+			}
+			return nil
+		}, string(list))
+		_ = s.sweepQueues(ctx, stale)
+		cancel()
+	}
+	return fronts
+}
+
+// listen keeps a subscription from the first wait on.
+func (s *store) listen(n Notifier) {
+	if !s.contended.await(s.ctx) {
+		return
+	}
+	for {
+		err := n.Listen(s.ctx, s.DB, func() {
+			s.listening.Store(true)
+			s.look(s.waiters.newest())
+		}, s.waiters.Wake)
+		s.listening.Store(false)
+		if err == nil || !Sleep(s.ctx, relisten) {
+			return
+		}
+	}
+}
+
+// sweep removes the expired rows of names that nobody asks for any more,
+// whoever left them. While the table is empty, it waits for this backend's next
+// write, so that an idle client sends nothing.
+func (s *store) sweep() {
+	for s.written.await(s.ctx) {
+		for empty := false; !empty; {
+			rows, expired, err := s.sweepOldest()
+			empty = err == nil && rows == 0
+			if more := err == nil && expired == page; !more && !Sleep(s.ctx, sweepEvery-rand.N(sweepEvery/4)) {
+				return
+			}
+		}
+	}
+}
+
+// sweepOldest counts the rows it saw, up to a page, and those that had expired.
+func (s *store) sweepOldest() (rows, expired int, err error) {
+	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	defer cancel()
+	stale := map[Bytes]Op{}
+	err = s.query(ctx, "oldest", func(r *sql.Rows) error {
+		var queue Bytes
+		var over bool
+		if err := r.Scan(&queue, &over); err != nil {
+			return err
+		}
+		if rows++; over {
+			expired++
+			stale[queue] = newOp(Sweep, queue)
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	return rows, expired, s.sweepQueues(ctx, slices.Collect(maps.Values(stale)))
+}
+
+func (s *store) sweepQueues(ctx context.Context, ops []Op) error {
+	for chunk := range slices.Chunk(ops, maxBatch) {
+		if _, err := s.send(ctx, s.DB, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}

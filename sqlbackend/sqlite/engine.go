@@ -1,0 +1,122 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
+)
+
+var (
+	//go:embed statements.sql
+	statementsFile string
+	statements     = sqlstore.ParseStatements(statementsFile)
+)
+
+type engine struct {
+	path  string // empty over a user's handle
+	pacer pacer
+}
+
+func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlstore.Result, error) {
+	results := make([]sqlstore.Result, len(ops))
+	err := e.write(ctx, db, ops[0].Urgent, func(conn *sql.Conn) error {
+		var version sql.NullInt64
+		err := conn.QueryRowContext(context.WithoutCancel(ctx), statements["format"]).Scan(&version)
+		if version.Int64 > sqlstore.Format {
+			return sqlstore.ErrNewerFormat
+		}
+		for i := 0; i < len(ops) && err == nil; i++ {
+			results[i], err = apply(conn, ops[i])
+		}
+		return err
+	})
+	return results, err
+}
+
+func (e *engine) Create(ctx context.Context, db *sql.DB) error {
+	return e.write(ctx, db, false, func(conn *sql.Conn) error {
+		_, err := conn.ExecContext(context.WithoutCancel(ctx), Schema)
+		return err
+	})
+}
+
+func (e *engine) Explain(err error) error {
+	if isBusy(err) {
+		return fmt.Errorf("%w: %w", sqlstore.ErrConflict, err)
+	}
+	switch code(err) {
+	case codes.SQLITE_ERROR:
+		// SQLite has no code of its own for this, and does not translate its messages.
+		if strings.Contains(err.Error(), "no such table") {
+			return fmt.Errorf("%w: %w", sqlstore.ErrNoSchema, err)
+		}
+		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
+	case codes.SQLITE_NOTADB, codes.SQLITE_CORRUPT:
+		return fmt.Errorf("%w: %w: give anylock a file of its own", backend.ErrInvalid, err)
+	case codes.SQLITE_CANTOPEN:
+		folder := filepath.Dir(e.path)
+		if _, err := os.Stat(folder); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("%w: the folder %q does not exist: create it", backend.ErrInvalid, folder)
+		}
+		if info, err := os.Stat(e.path); err == nil && info.IsDir() {
+			return fmt.Errorf("%w: %q is a folder: name a file in it", backend.ErrInvalid, e.path)
+		}
+		fallthrough
+	case codes.SQLITE_READONLY, codes.SQLITE_PERM, codes.SQLITE_AUTH:
+		return fmt.Errorf("%w: %w: this user must be able to write the file and its folder", backend.ErrDenied, err)
+	}
+	return err
+}
+
+func (e *engine) Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error) {
+	var file, journal string
+	var synchronous int
+	if err := db.QueryRowContext(ctx, statements["settings"]).Scan(&file, &journal, &synchronous); err != nil {
+		return nil, err
+	}
+	if file == "" {
+		return []backend.Warning{{
+			Problem: "the database is in memory, so no other process sees its locks",
+			Fix:     "open a file",
+		}}, nil
+	}
+	var warnings []backend.Warning
+	if journal != "wal" {
+		warnings = append(warnings, backend.Warning{
+			Problem: "journal_mode is " + journal + ", so a long read holds up renewals",
+			Fix:     "set PRAGMA journal_mode=WAL",
+		})
+	}
+	if full := 2; synchronous < full {
+		warnings = append(warnings, backend.Warning{
+			Problem: "synchronous is below FULL, so a power cut can forget a mark and let Once run a tick again",
+			Fix:     "set PRAGMA synchronous=FULL on every connection",
+		})
+	}
+	return warnings, nil
+}
+
+// code returns the primary result code of err, or zero.
+func code(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code() & 0xff
+	}
+	return 0
+}
+
+func isBusy(err error) bool {
+	c := code(err)
+	return c == codes.SQLITE_BUSY || c == codes.SQLITE_LOCKED || c == codes.SQLITE_PROTOCOL
+}

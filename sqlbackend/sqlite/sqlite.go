@@ -1,0 +1,73 @@
+// Package sqlite keeps locks in an SQLite file, for the processes of one host.
+// It needs no server and no cgo. Importing it registers sqlite:// URLs:
+//
+//	sqlite:///var/lib/myapp/locks.db
+package sqlite
+
+import (
+	"database/sql"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"modernc.org/sqlite"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
+)
+
+// Schema is the SQL that creates anylock's tables. A backend runs it when it
+// finds them missing, and it is safe to run again.
+//
+//go:embed schema.sql
+var Schema string
+
+func init() { backend.Register(open, "sqlite") }
+
+// New returns a backend over db, which must use the driver modernc.org/sqlite
+// and should be in WAL mode. The backend never closes db.
+func New(db *sql.DB) backend.Backend {
+	return sqlstore.New(config(sqlstore.Unnamed("sqlite", db), &engine{}, db, db))
+}
+
+func config(name string, e *engine, db, renewals *sql.DB) sqlstore.Config {
+	return sqlstore.Config{
+		Engine: e, Statements: statements, DB: db, Renewals: renewals, Name: name,
+		Caveats: []backend.Caveat{backend.StoppedWriterBlocks, backend.ServerClock},
+		MinPoll: 2 * time.Millisecond, MaxPoll: 50 * time.Millisecond,
+	}
+}
+
+func open(u *backend.URL) (backend.Backend, error) {
+	switch {
+	case len(u.Hosts) > 0 || u.User != "" || u.Password != "":
+		return nil, fmt.Errorf("%w URL: sqlite:// takes an absolute path, as in sqlite:///var/lib/myapp/locks.db, "+
+			"since with a relative one, processes in different folders would not exclude each other", backend.ErrInvalid)
+	case u.Path == "" || strings.ContainsRune(u.Path, 0):
+		return nil, fmt.Errorf("%w URL: sqlite:// needs a file, as in sqlite:///var/lib/myapp/locks.db", backend.ErrInvalid)
+	case u.Path == "/:memory:":
+		return nil, fmt.Errorf("%w URL: for locks within one process, use memory://", backend.ErrInvalid)
+	}
+	if err := u.Allow("_pragma", "vfs"); err != nil {
+		return nil, err
+	}
+	params := url.Values{"_journal_mode": {"WAL"}, "_synchronous": {"FULL"}, "_error_rc": {"true"}}
+	for key, value := range u.Params {
+		params.Set(key, value)
+	}
+	// Only a file: URI can carry a path with a question mark.
+	dsn := url.URL{Scheme: "file", Path: u.Path, RawQuery: params.Encode()}
+	connector, err := sqlite.NewConnector(dsn.String())
+	if err != nil {
+		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
+	}
+
+	db, renewals := sqlstore.Pool(sql.OpenDB(connector), 2), sqlstore.Pool(sql.OpenDB(connector), 1)
+	c := config("sqlite://"+path.Clean(u.Path), &engine{path: u.Path}, db, renewals)
+	c.Close = func() error { return errors.Join(db.Close(), renewals.Close()) }
+	return sqlstore.New(c), nil
+}
