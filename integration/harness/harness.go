@@ -2,6 +2,7 @@
 package harness
 
 import (
+	"cmp"
 	"context"
 	"testing"
 	"time"
@@ -12,12 +13,16 @@ import (
 // startTimeout is far above any real start, so that a loaded machine fails no test.
 const startTimeout = 3 * time.Minute
 
+// launcher runs the servers: in containers with the build tag docker, else nil.
+var launcher servers.Launcher
+
 // Start starts a deployment that lasts as long as the test. It fails the test if a
 // server is missing or does not start, and prints the servers' logs if the test fails.
 func Start(t testing.TB, start servers.Start, o servers.Options) *servers.Deployment {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), startTimeout)
 	defer cancel()
+	o.Launcher = cmp.Or(o.Launcher, launcher)
 	d, err := start(ctx, o)
 	if err != nil {
 		t.Fatal(err)

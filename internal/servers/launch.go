@@ -90,8 +90,10 @@ var debianPackages = map[string]string{
 	"pgbouncer": "pgbouncer",
 }
 
-// DebianClassPath holds ZooKeeper, whose jar names the libraries it needs, and a logger.
-const DebianClassPath = zooKeeperJar + ":/usr/share/java/slf4j-simple.jar"
+// DebianClassPath holds ZooKeeper, whose jar names most of the libraries it needs, a
+// logger, and the rest of what TLS takes.
+const DebianClassPath = zooKeeperJar + ":/usr/share/java/slf4j-simple.jar:/usr/share/java/netty-codec.jar" +
+	":/usr/share/java/netty-resolver.jar:/usr/share/java/netty-transport-native-unix-common.jar"
 
 const zooKeeperJar = "/usr/share/java/zookeeper.jar"
 

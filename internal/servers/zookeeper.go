@@ -3,6 +3,8 @@ package servers
 import (
 	"cmp"
 	"context"
+	"crypto/sha1"
+	"encoding/base64"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -104,7 +106,7 @@ func (n *Node) configureZooKeeper(members []string) error {
 	if d.opts.TLS {
 		conf = append(conf, "secureClientPortAddress="+loopback, "secureClientPort="+port(n.Addr),
 			"serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory",
-			"ssl.keyStore.location="+d.path("server.pem"), "ssl.trustStore.location="+d.CAFile,
+			"ssl.keyStore.location="+d.path("server.pem"), "ssl.trustStore.location="+d.CAFile, "ssl.trustStore.type=PEM",
 			// It would look for the client's host name in the client's certificate.
 			"ssl.hostnameVerification=false")
 		if !d.opts.ClientCerts {
@@ -165,10 +167,12 @@ func (n *Node) restrictZooKeeperRoot(ctx context.Context) error {
 		allRights, anyVersion              = 31, -1
 	)
 	login := n.d.opts.User + ":" + n.d.opts.Password
+	digest := sha1.Sum([]byte(login))
+	id := n.d.opts.User + ":" + base64.StdEncoding.EncodeToString(digest[:])
 	for i, request := range []jute{
 		jute{}.ints(0, 0, 0, 30_000, 0, 0).text(string(make([]byte, 16))), // a new session of 30 s
 		jute{}.ints(authXID, opAuth, 0).text("digest").text(login),
-		jute{}.ints(1, opSetACL).text("/").ints(1, allRights).text("auth").text("").ints(anyVersion),
+		jute{}.ints(1, opSetACL).text("/").ints(1, allRights).text("digest").text(id).ints(anyVersion),
 		jute{}.ints(2, opClose),
 	} {
 		if _, err := conn.Write(jute{}.text(string(request))); err != nil {

@@ -1,0 +1,92 @@
+package servers_test
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+// processesIn lists the processes that work in the folder.
+func processesIn(dir string) (found []string) {
+	procs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, proc := range procs {
+		cwd, _ := os.Readlink(proc + "/cwd")
+		command, _ := os.ReadFile(proc + "/cmdline")
+		if strings.HasPrefix(cwd, dir+"/") {
+			found = append(found, fmt.Sprintf("%s %q", proc, command))
+		}
+	}
+	return found
+}
+
+// A frozen PostgreSQL is the hard case: its children are in sessions of their own, and
+// cannot notice that their parent is gone.
+func TestServersDieWithTheTest(t *testing.T) {
+	const role = "ANYLOCK_TEST_VICTIM"
+	if os.Getenv(role) != "" {
+		d := harness.Start(t, servers.Postgres, servers.Options{TLS: true})
+		must(t, d.Freeze())
+		fmt.Println(filepath.Dir(d.CAFile))
+		_, _ = io.Copy(io.Discard, os.Stdin) // until killed
+		return
+	}
+	t.Parallel()
+
+	victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	victim.Env = append(os.Environ(), role+"=1")
+	_, err := victim.StdinPipe()
+	must(t, err)
+	output, err := victim.StdoutPipe()
+	must(t, err)
+	must(t, victim.Start())
+	lines := bufio.NewScanner(output)
+	var said []string
+	for lines.Scan() && !filepath.IsAbs(lines.Text()) {
+		said = append(said, lines.Text())
+	}
+	dir := lines.Text()
+	if dir == "" {
+		t.Fatalf("the victim started no server:\n%s", strings.Join(said, "\n"))
+	}
+	if running := processesIn(dir); len(running) < 2 {
+		t.Fatalf("want a server and its children, found %v", running)
+	}
+
+	must(t, victim.Process.Kill())
+	_ = victim.Wait()
+	eventually(t, func() error {
+		if left := processesIn(dir); left != nil {
+			return fmt.Errorf("still running: %v", left)
+		}
+		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s is still there", dir)
+		}
+		return nil
+	})
+}
+
+func TestMissingServerNamesItsPackage(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	_, err := servers.Redis(t.Context(), servers.Options{})
+	if want := "apt-get install redis-server"; err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want an error with %q", err, want)
+	}
+}
+
+func TestFailedStartShowsTheLog(t *testing.T) {
+	t.Parallel()
+	_, err := servers.Redis(within(t, patience), servers.Options{Args: []string{"--no-such-setting", "1"}})
+	if err == nil || !strings.Contains(err.Error(), "no-such-setting") || !strings.Contains(err.Error(), "exit status 1") {
+		t.Errorf("got %v, want the exit status and the server's complaint", err)
+	}
+}
