@@ -1,0 +1,144 @@
+package etcdbackend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// maxClaims is the most claims on one name.
+const maxClaims = 20_000
+
+var errReleased = errors.New("the claim was released before it was made")
+
+// claim is what this backend knows of a claim that it made.
+type claim struct {
+	id, prefix string
+	value      []byte
+
+	// turn is held throughout a Renew, and guards the two fields after it.
+	turn     sync.Mutex
+	modified int64 // the key's mod revision
+	moving   bool  // a move to another lease may yet arrive
+
+	// The rest is guarded by store.mu.
+	lease    lease
+	created  int64 // the key's create revision, or zero while the put may yet arrive
+	line     *line // nil unless it waits
+	released bool
+}
+
+func (c *claim) key() string { return c.prefix + c.id }
+
+func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
+	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now())}
+	s.mu.Lock()
+	s.claims[c.id] = c
+	s.mu.Unlock()
+
+	count, err := s.put(ctx, c, bc)
+	switch {
+	case err != nil:
+		return backend.Ticket{}, err
+	case count > maxClaims:
+		return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on etcd takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
+	case count > 1:
+		if err := s.rescan(ctx, s.enterLine(c)); err != nil {
+			return backend.Ticket{}, err
+		}
+	}
+	t, err := s.ticket(c, bc)
+	if err == nil && !t.Held && bc.Try {
+		return s.withdraw(ctx, bc, backend.ErrBusy)
+	}
+	return t, err
+}
+
+// put stores the claim, and returns how many its name then had.
+func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (count int64, err error) {
+	if spare, ok := s.leases.spare(bc.TTL); ok {
+		if count, err = s.putOn(ctx, spare, c, bc); !is(err, rpctypes.ErrLeaseNotFound) {
+			return count, err
+		}
+	}
+	fresh, err := s.leases.grant(ctx, bc.TTL)
+	if err != nil {
+		return 0, err
+	}
+	return s.putOn(ctx, fresh, c, bc)
+}
+
+func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (count int64, err error) {
+	s.mu.Lock()
+	released := c.released
+	if !released {
+		c.lease = l
+	}
+	s.mu.Unlock()
+	if released {
+		s.leases.discard(l)
+		return 0, errReleased
+	}
+
+	put := opPut(c.key(), c.value, l.id)
+	if bc.Try && bc.Limit == backend.Exclusive {
+		put = opIf(put, noKeyUnder(c.prefix))
+	}
+	queue := rangeOf(c.prefix)
+	queue.CountOnly = true
+	res, err := s.do(ctx, s.acquires, request{ops: []*pb.RequestOp{put, opGet(c.key()), opRange(queue)}, apart: c.prefix})
+	if err != nil {
+		return 0, err
+	}
+
+	own := res.replies[1].GetResponseRange().GetKvs()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case c.released:
+		return 0, errReleased
+	case len(own) == 0:
+		delete(s.claims, c.id)
+		s.leases.recycle(l)
+		return 0, backend.ErrBusy
+	}
+	c.created, c.modified = own[0].CreateRevision, own[0].ModRevision
+	return res.replies[2].GetResponseRange().GetCount(), nil
+}
+
+// withdraw takes back a claim that was stored, and fails with reason.
+func (s *store) withdraw(ctx context.Context, bc backend.Claim, reason error) (backend.Ticket, error) {
+	if _, err := s.Release(ctx, bc); err != nil {
+		return backend.Ticket{}, err
+	}
+	return backend.Ticket{}, reason
+}
+
+// ticket returns what is known of c. A waiter that is admitted leaves its line.
+func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.released {
+		return backend.Ticket{}, backend.ErrLost
+	}
+	t := backend.Ticket{Claim: bc, Until: c.lease.until()}
+	if c.line != nil {
+		at, found := c.line.find(c)
+		if !found {
+			return backend.Ticket{}, backend.ErrLost
+		}
+		if at >= backend.Admitted(c.line.limits) {
+			return t, nil
+		}
+		s.leaveLine(c)
+	}
+	t.Held, t.Token = true, c.created
+	return t, nil
+}

@@ -1,0 +1,125 @@
+// Package etcdbackend keeps anylock's claims in etcd. Importing it registers the
+// URL schemes etcd:// and etcds://.
+//
+// A claim is a key on an etcd lease of its own, and its create revision is both
+// its place in the queue and its token. The keys are laid out as those of
+// concurrency.Mutex and etcdctl lock are, so the three exclude each other.
+package etcdbackend
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/wake"
+)
+
+// New returns a backend on the cluster of client, which it never closes.
+//
+// It makes a connection of its own from the client's endpoints, credentials and
+// dial options, because the client's takes turns among members that may be
+// frozen. A wrapper set on client.KV, such as a namespace, does not apply.
+func New(client *clientv3.Client) backend.Backend {
+	return newStore(cluster{endpoints: client.Endpoints, dial: client.Dial})
+}
+
+type store struct {
+	name   string
+	route  *route
+	leases *leases
+	board  wake.Board
+
+	// Each kind of request has a lane, so that a flood of one delays no other.
+	acquires, releases, holders, waiters *batch.Lane[request, result]
+	scans                                *batch.Lane[*line, error]
+
+	mu     sync.Mutex
+	claims map[string]*claim // by ID
+	lines  map[string]*line  // by the prefix of their keys
+}
+
+func newStore(c cluster) *store {
+	s := &store{
+		name:   storeName(c.endpoints()),
+		route:  newRoute(c),
+		claims: map[string]*claim{},
+		lines:  map[string]*line{},
+	}
+	s.leases = newLeases(s.route)
+	s.acquires, s.releases = s.newLane(once), s.newLane(once)
+	s.holders, s.waiters = s.newLane(repeatable), s.newLane(repeatable)
+	s.scans = batch.New(batch.Config[*line, error]{Max: maxClaims, Send: s.scan})
+	return s
+}
+
+// storeName is the same however the members are spelled or ordered.
+func storeName(endpoints []string) string {
+	hosts := make([]string, len(endpoints))
+	for i, endpoint := range endpoints {
+		hosts[i] = strings.TrimPrefix(strings.TrimPrefix(endpoint, "http://"), "https://")
+	}
+	slices.Sort(hosts)
+	return "etcd://" + strings.Join(hosts, ",")
+}
+
+func (s *store) Info() backend.Info {
+	return backend.Info{
+		Store: s.name,
+		// A lease lasts whole seconds, by default two at least, and the server looks
+		// for expired ones every half second.
+		Slack: 2500 * time.Millisecond,
+		// Only empty leases outlast a claim: see leases.sweep.
+		Grace:   maxSpareAge + 2*sweepEvery,
+		MaxTTL:  clientv3.MaxLeaseTTL * time.Second,
+		Caveats: []backend.Caveat{backend.ElectionExtends},
+	}
+}
+
+func (s *store) Close() error {
+	if s.route.connected() {
+		ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
+		defer cancel()
+		s.leases.discardSpares(0)
+		s.leases.sweep(ctx)
+	}
+	s.route.close()
+	for _, lane := range []*batch.Lane[request, result]{s.acquires, s.releases, s.holders, s.waiters} {
+		lane.Close()
+	}
+	s.scans.Close()
+	s.board.WakeAll()
+	return nil
+}
+
+// inParallel calls f for each item, a bounded number at a time.
+func inParallel[T any](items []T, f func(T)) {
+	if len(items) == 1 {
+		f(items[0])
+		return
+	}
+	var calls sync.WaitGroup
+	slots := make(chan struct{}, 64)
+	for _, item := range items {
+		slots <- struct{}{}
+		calls.Go(func() {
+			f(item)
+			<-slots
+		})
+	}
+	calls.Wait()
+}
+
+// pause waits for d and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,75 @@
+package etcdbackend
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/escape"
+)
+
+// Every value starts with the family and the format's version.
+const (
+	family = "anylock/"
+	header = family + "1 "
+)
+
+func namespacePrefix(namespace string) string {
+	if namespace == "" || namespace == "/" {
+		return namespace
+	}
+	return namespace + "/"
+}
+
+// queuePrefix is what the keys of a name's claims start with. Their IDs follow.
+func queuePrefix(k backend.Key) string {
+	return namespacePrefix(k.Namespace) + escape.Key(k.Name) + "/"
+}
+
+func markKey(k backend.Key) string {
+	return namespacePrefix(k.Namespace) + escape.Mark + escape.Key(k.Name)
+}
+
+func encodeClaim(c backend.Claim, since time.Time) []byte {
+	return fmt.Appendf(nil, "%s%d %d %s", header, c.Limit, since.UnixMilli(), c.Owner)
+}
+
+// decodeClaim returns what a key's value says of its claim.
+func decodeClaim(kv *mvccpb.KeyValue) (backend.Entry, error) {
+	if !bytes.HasPrefix(kv.Value, []byte(family)) {
+		return backend.Entry{Limit: backend.Exclusive, Foreign: true}, nil
+	}
+	body, known := bytes.CutPrefix(kv.Value, []byte(header))
+	fields := bytes.SplitN(body, []byte(" "), 3)
+	if !known || len(fields) != 3 {
+		return backend.Entry{}, unknownFormat(kv)
+	}
+	limit, limitErr := strconv.Atoi(string(fields[0]))
+	since, sinceErr := strconv.ParseInt(string(fields[1]), 10, 64)
+	if limitErr != nil || sinceErr != nil || limit < 0 {
+		return backend.Entry{}, unknownFormat(kv)
+	}
+	return backend.Entry{Limit: limit, Since: time.UnixMilli(since), Owner: string(fields[2])}, nil
+}
+
+// encodeMark pads the number, so that the server orders marks by comparing bytes.
+func encodeMark(n int64) []byte {
+	return fmt.Appendf(nil, "%s%016d", header, n)
+}
+
+func decodeMark(kv *mvccpb.KeyValue) (int64, error) {
+	body, known := bytes.CutPrefix(kv.Value, []byte(header))
+	n, err := strconv.ParseInt(string(body), 10, 64)
+	if !known || err != nil {
+		return 0, unknownFormat(kv)
+	}
+	return n, nil
+}
+
+func unknownFormat(kv *mvccpb.KeyValue) error {
+	return fmt.Errorf("%w: the key %q is not in format 1; if a newer anylock wrote it, upgrade this one", backend.ErrInvalid, kv.Key)
+}

@@ -1,0 +1,145 @@
+package etcdbackend
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+)
+
+const (
+	maxSpareAge = 3 * time.Second
+	sweepEvery  = 500 * time.Millisecond
+)
+
+// lease is an etcd lease. It carries one claim at a time, so that a claim which is
+// no longer renewed expires whatever its client does with others.
+type lease struct {
+	id      int64
+	seconds int64         // as asked for
+	ttl     time.Duration // as granted
+	started time.Time     // no later than the last restart of the server's timer
+}
+
+func (l lease) until() time.Time { return l.started.Add(l.ttl) }
+
+// youngerThan also requires that most of the lease's life is ahead of it.
+func (l lease) youngerThan(age time.Duration) bool {
+	return time.Since(l.started) < min(age, l.ttl/5)
+}
+
+func wholeSeconds(ttl time.Duration) int64 { return int64((ttl + time.Second - 1) / time.Second) }
+
+// leases passes the lease of a released claim on to the next, which saves a
+// round trip and a write.
+type leases struct {
+	route    *route
+	granting chan struct{} // bounds the grants in flight, which cannot be batched
+
+	mu        sync.Mutex
+	spares    map[int64][]lease // by seconds
+	discarded []lease
+}
+
+func newLeases(r *route) *leases {
+	p := &leases{route: r, granting: make(chan struct{}, 128), spares: map[int64][]lease{}}
+	r.spawn(func() {
+		for pause(r.ctx, sweepEvery) {
+			p.discardSpares(maxSpareAge)
+			ctx, cancel := context.WithTimeout(r.ctx, searchFor)
+			p.sweep(ctx)
+			cancel()
+		}
+	})
+	return p
+}
+
+func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	seconds := wholeSeconds(ttl)
+	for spares := p.spares[seconds]; len(spares) > 0; {
+		l, spares = spares[len(spares)-1], spares[:len(spares)-1]
+		if p.spares[seconds] = spares; l.youngerThan(maxSpareAge) {
+			return l, true
+		}
+		p.discarded = append(p.discarded, l)
+	}
+	return lease{}, false
+}
+
+func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
+	select {
+	case p.granting <- struct{}{}:
+		defer func() { <-p.granting }()
+	case <-ctx.Done():
+		return lease{}, p.route.withFailure(ctx.Err())
+	}
+	granted := lease{seconds: wholeSeconds(ttl)}
+	err := p.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
+		granted.started = time.Now()
+		reply, err := l.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: granted.seconds})
+		granted.id, granted.ttl = reply.GetID(), time.Duration(reply.GetTTL())*time.Second
+		return err
+	})
+	return granted, err
+}
+
+// recycle takes a lease that is known to have no key, now or later.
+func (p *leases) recycle(l lease) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spares[l.seconds] = append(p.spares[l.seconds], l)
+}
+
+// discard has a lease revoked soon, along with any key on it.
+func (p *leases) discard(l lease) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.discarded = append(p.discarded, l)
+}
+
+func (p *leases) discardSpares(age time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for seconds, spares := range p.spares {
+		p.spares[seconds] = slices.DeleteFunc(spares, func(l lease) bool {
+			old := !l.youngerThan(age)
+			if old {
+				p.discarded = append(p.discarded, l)
+			}
+			return old
+		})
+		if len(p.spares[seconds]) == 0 {
+			delete(p.spares, seconds)
+		}
+	}
+}
+
+// sweep revokes the discarded leases. The server expires only about a thousand a
+// second, and a dead holder's would wait its turn behind them.
+func (p *leases) sweep(ctx context.Context) {
+	p.mu.Lock()
+	discarded := p.discarded
+	p.discarded = nil
+	p.mu.Unlock()
+	inParallel(discarded, func(l lease) {
+		if err := p.revoke(ctx, l); err != nil && !definite(err) && time.Now().Before(l.until()) {
+			p.discard(l)
+		}
+	})
+}
+
+func (p *leases) revoke(ctx context.Context, doomed lease) error {
+	err := p.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
+		_, err := l.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: doomed.id})
+		return err
+	})
+	if is(err, rpctypes.ErrLeaseNotFound) {
+		return nil
+	}
+	return err
+}

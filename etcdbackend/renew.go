@@ -1,0 +1,109 @@
+package etcdbackend
+
+import (
+	"context"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	s.mu.Lock()
+	c := s.claims[t.ID]
+	s.mu.Unlock()
+	if c == nil {
+		return backend.Ticket{}, backend.ErrLost
+	}
+	c.turn.Lock()
+	defer c.turn.Unlock()
+
+	s.mu.Lock()
+	seconds, released := c.lease.seconds, c.released
+	s.mu.Unlock()
+	if released {
+		return backend.Ticket{}, backend.ErrLost
+	}
+	// A lease that has expired, but is not yet revoked, is found out here too: a
+	// move alone would bring its claim back.
+	err := s.extend(ctx, c)
+	if c.moving || err == nil && seconds != wholeSeconds(t.TTL) {
+		err = s.move(ctx, c, t.TTL)
+	}
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	return s.ticket(c, t.Claim)
+}
+
+// extend restarts the claim's lease. For a waiter it also reads what is ahead.
+func (s *store) extend(ctx context.Context, c *claim) error {
+	s.mu.Lock()
+	id, line, lane := c.lease.id, c.line, s.holders
+	var ahead sample
+	if line != nil {
+		ahead, lane = line.sample(c), s.waiters
+	}
+	s.mu.Unlock()
+
+	ops := []*pb.RequestOp{opExists(c.key())}
+	for _, other := range ahead.ids {
+		ops = append(ops, opExists(c.prefix+other))
+	}
+	res, err := s.do(ctx, lane, request{ops: ops, keepAlive: id})
+	if err != nil {
+		return err
+	}
+	if res.replies[0].GetResponseRange().GetCount() == 0 {
+		return backend.ErrLost
+	}
+
+	s.mu.Lock()
+	c.lease.started = res.sent
+	unsure := ahead.partial
+	for i, other := range ahead.ids {
+		if res.replies[1+i].GetResponseRange().GetCount() == 0 {
+			s.strike(line, other)
+			unsure = !ahead.whole
+		}
+	}
+	s.mu.Unlock()
+	if unsure {
+		return s.rescan(ctx, line)
+	}
+	return nil
+}
+
+// move puts the claim's key on a new lease, since a lease's TTL cannot change. The
+// key keeps its create revision. Its mod revision stops a move that comes late.
+func (s *store) move(ctx context.Context, c *claim, ttl time.Duration) error {
+	fresh, err := s.leases.grant(ctx, ttl)
+	if err != nil {
+		return err
+	}
+	c.moving = true
+	for c.moving {
+		put := opIf(opPut(c.key(), c.value, fresh.id), modifiedAt(c.key(), c.modified))
+		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opGet(c.key())}, apart: c.key()})
+		if err != nil {
+			return err
+		}
+		own := res.replies[1].GetResponseRange().GetKvs()
+		if len(own) == 0 {
+			s.leases.discard(fresh)
+			return backend.ErrLost
+		}
+		c.modified, c.moving = own[0].ModRevision, own[0].Lease != fresh.id
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.released {
+		s.leases.discard(fresh)
+		return backend.ErrLost
+	}
+	s.leases.discard(c.lease)
+	c.lease = fresh
+	return nil
+}

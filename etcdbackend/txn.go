@@ -1,0 +1,172 @@
+package etcdbackend
+
+import (
+	"context"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+)
+
+// maxOps leaves room for nested operations under the server's default of 128.
+const maxOps = 120
+
+// request is one claim's share of a transaction.
+type request struct {
+	ops []*pb.RequestOp
+	// apart keeps requests out of one transaction. Keys that are created together
+	// have one revision, and so no order.
+	apart string
+	// keepAlive is a lease to restart before the transaction, or zero.
+	keepAlive int64
+}
+
+type result struct {
+	replies []*pb.ResponseOp
+	sent    time.Time
+	err     error
+}
+
+// job is a request with the place for its result.
+type job struct {
+	request
+	*result
+}
+
+func (s *store) newLane(mode resend) *batch.Lane[request, result] {
+	return batch.New(batch.Config[request, result]{
+		Max: 128,
+		Send: func(ctx context.Context, requests []request) ([]result, error) {
+			results := make([]result, len(requests))
+			inParallel(pack(requests, results), func(jobs []job) { s.commit(ctx, mode, jobs) })
+			return results, nil
+		},
+	})
+}
+
+func (s *store) do(ctx context.Context, lane *batch.Lane[request, result], r request) (result, error) {
+	res, err := lane.Do(ctx, r)
+	if err != nil {
+		return res, s.route.withFailure(err)
+	}
+	return res, res.err
+}
+
+// pack shares requests out among transactions.
+func pack(requests []request, results []result) (txns [][]job) {
+	var sizes []int
+	next := map[string]int{} // the first transaction that a request may join
+	for i, r := range requests {
+		at := next[r.apart]
+		for at < len(txns) && sizes[at]+len(r.ops) > maxOps {
+			at++
+		}
+		if at == len(txns) {
+			txns, sizes = append(txns, nil), append(sizes, 0)
+		}
+		txns[at] = append(txns[at], job{r, &results[i]})
+		sizes[at] += len(r.ops)
+		if r.apart != "" {
+			next[r.apart] = at + 1
+		}
+	}
+	return txns
+}
+
+// commit carries out jobs in one transaction, or one each if that is refused.
+func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
+	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return exchange(ctx, l, jobs) })
+	switch {
+	case refused(err) && len(jobs) > 1:
+		inParallel(jobs, func(j job) { s.commit(ctx, mode, []job{j}) })
+	case err != nil:
+		for _, j := range jobs {
+			j.err = err
+		}
+	}
+}
+
+func exchange(ctx context.Context, l *link, jobs []job) (err error) {
+	var txn pb.TxnRequest
+	var leases []int64
+	for _, j := range jobs {
+		txn.Success = append(txn.Success, j.ops...)
+		if j.keepAlive != 0 {
+			leases = append(leases, j.keepAlive)
+		}
+	}
+	for {
+		var gone map[int64]bool
+		var term uint64
+		sent := time.Now()
+		if leases != nil {
+			if gone, term, err = l.keepAlive(ctx, leases); err != nil {
+				return err
+			}
+		}
+		reply, err := l.kv.Txn(ctx, &txn)
+		if err != nil {
+			return err
+		}
+		// Keep-alives bypass Raft, so a deposed leader acknowledges them too. They
+		// count only if a majority then confirms the term in which they were taken.
+		if leases != nil && term != reply.GetHeader().GetRaftTerm() {
+			continue
+		}
+		replies := reply.Responses
+		for _, j := range jobs {
+			j.replies, replies, j.sent = replies[:len(j.ops)], replies[len(j.ops):], sent
+			if gone[j.keepAlive] {
+				j.err = backend.ErrLost
+			}
+		}
+		return nil
+	}
+}
+
+func rangeOf(prefix string) *pb.RangeRequest {
+	end := clientv3.GetPrefixRangeEnd(prefix)
+	if prefix == "" {
+		prefix = "\x00"
+	}
+	return &pb.RangeRequest{Key: []byte(prefix), RangeEnd: []byte(end)}
+}
+
+func opRange(r *pb.RangeRequest) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: r}}
+}
+
+func opGet(key string) *pb.RequestOp { return opRange(&pb.RangeRequest{Key: []byte(key)}) }
+
+func opExists(key string) *pb.RequestOp {
+	return opRange(&pb.RangeRequest{Key: []byte(key), CountOnly: true})
+}
+
+func opPut(key string, value []byte, lease int64) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value, Lease: lease}}}
+}
+
+func opDelete(key string) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: []byte(key)}}}
+}
+
+func opIf(then *pb.RequestOp, conditions ...*pb.Compare) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: &pb.TxnRequest{Compare: conditions, Success: []*pb.RequestOp{then}}}}
+}
+
+func noKeyUnder(prefix string) *pb.Compare {
+	keys := rangeOf(prefix)
+	return &pb.Compare{Key: keys.Key, RangeEnd: keys.RangeEnd, Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{}}
+}
+
+func modifiedAt(key string, revision int64) *pb.Compare {
+	return &pb.Compare{Key: []byte(key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}
+}
+
+// valueIs never holds for a key that does not exist.
+func valueIs(key string, relation pb.Compare_CompareResult, value []byte) *pb.Compare {
+	return &pb.Compare{Key: []byte(key), Result: relation, Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: value}}
+}
