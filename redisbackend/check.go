@@ -1,0 +1,112 @@
+package redisbackend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
+	clients, err := s.router.primaries(ctx)
+	if err != nil {
+		return nil, explain(err)
+	}
+	var warnings []backend.Warning
+	for _, client := range clients {
+		label := s.info.Store
+		if len(clients) > 1 {
+			label = client.Options().Addr
+		}
+		a, err := newAudit(ctx, client, label)
+		if err != nil {
+			return nil, err
+		}
+		a.eviction()
+		a.persistence()
+		a.replication(s.replicas)
+		warnings = append(warnings, a.warnings...)
+	}
+	return warnings, nil
+}
+
+// audit holds one server's settings and what is wrong with them. A setting that
+// could not be read is empty, and has its warning already.
+type audit struct {
+	label    string
+	settings map[string]string
+	warnings []backend.Warning
+}
+
+func newAudit(ctx context.Context, client *redis.Client, label string) (*audit, error) {
+	return promptly(ctx, func() (*audit, error) {
+		// With the credentials known to be good, a refusal below concerns that command alone.
+		if err := client.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
+			return nil, explain(err)
+		}
+		a := &audit{label: label, settings: map[string]string{}}
+		info, err := client.Info(ctx).Result()
+		if err := a.unreadable(err, "INFO", "eviction, persistence and replicas"); err != nil {
+			return nil, err
+		}
+		for line := range strings.Lines(info) {
+			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+			a.settings[name] = value
+		}
+		if a.settings["aof_enabled"] == "1" {
+			config, err := client.ConfigGet(ctx, "appendfsync").Result()
+			maps.Copy(a.settings, config)
+			return a, a.unreadable(err, "CONFIG GET", "appendfsync")
+		}
+		return a, nil
+	})
+}
+
+// unreadable turns the server's refusal of a command into a warning, and returns any other error.
+func (a *audit) unreadable(err error, command, what string) error {
+	if _, refused := errors.AsType[redis.Error](err); !refused {
+		return explain(err)
+	}
+	a.warn("allow this user "+command+", or check by other means", "refuses %s, so %s could not be checked", command, what)
+	return nil
+}
+
+func (a *audit) warn(fix, problem string, args ...any) {
+	a.warnings = append(a.warnings, backend.Warning{Problem: a.label + " " + fmt.Sprintf(problem, args...), Fix: fix})
+}
+
+func (a *audit) eviction() {
+	if policy := a.settings["maxmemory_policy"]; policy != "" && policy != "noeviction" && a.settings["maxmemory"] != "0" {
+		a.warn("set maxmemory-policy noeviction", "has maxmemory-policy %s, so it can evict a held lock when memory is full", policy)
+	}
+}
+
+func (a *audit) persistence() {
+	if a.settings["aof_enabled"] == "0" {
+		a.warn("set appendonly yes and appendfsync always", "has appendonly no, so a restart forgets held locks and marks")
+	}
+	if fsync := a.settings["appendfsync"]; fsync != "" && fsync != "always" {
+		a.warn("set appendfsync always", "has appendfsync %s, so a power cut forgets the latest locks and marks", fsync)
+	}
+}
+
+func (a *audit) replication(wanted int) {
+	replicas, err := strconv.Atoi(a.settings["connected_slaves"])
+	switch {
+	case err != nil:
+	case a.settings["role"] != "master":
+		a.warn("connect to its primary", "is a replica, so it cannot keep locks")
+	case replicas > wanted:
+		a.warn(fmt.Sprintf("set replicas=%d", replicas),
+			"has %d replicas and grants wait for %d, so a failover can forget a held lock", replicas, wanted)
+	case replicas < wanted:
+		a.warn("attach more replicas, or lower replicas=",
+			"has %d replicas and grants wait for %d, so every grant fails", replicas, wanted)
+	}
+}

@@ -1,0 +1,96 @@
+package redisbackend
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// serverError is an error that a script caught and returned as text.
+type serverError string
+
+func (e serverError) Error() string { return string(e) }
+
+// RedisError makes it a [redis.Error].
+func (serverError) RedisError() {}
+
+// refusals are the words of a server's errors that trying again will not mend.
+var refusals = []struct {
+	words string
+	is    error
+	fix   string
+}{
+	{"NOAUTH", backend.ErrDenied, "the server wants a password"},
+	{"WRONGPASS", backend.ErrDenied, "check the user name and password"},
+	{"ERR invalid password", backend.ErrDenied, "check the password"},
+	{"ERR AUTH", backend.ErrDenied, "leave out the password"},
+	{"DENIED", backend.ErrDenied, "the server is in protected mode"},
+	{"NOPERM", backend.ErrDenied, "grant it with ACL SETUSER"},
+	{"user executing the script", backend.ErrDenied, "grant it with ACL SETUSER"},
+	{"ACL failure in script", backend.ErrDenied, "grant it with ACL SETUSER"},
+	{"DB index is out of range", backend.ErrInvalid, "name a database that the server has"},
+	{"cluster support disabled", backend.ErrInvalid, "this is not a Cluster: use redis://"},
+	{"in cluster mode", backend.ErrInvalid, "this is a Cluster: use redis+cluster://"},
+	{"CROSSSLOT", backend.ErrInvalid, "this is a Cluster: use redis+cluster://"},
+	{"MOVED ", backend.ErrInvalid, "this is a Cluster: use redis+cluster://"},
+	{"unknown command 'sentinel'", backend.ErrInvalid, "this is not a Sentinel: list the sentinels, or use redis://"},
+	{"unknown command", backend.ErrInvalid, "if this is a Sentinel, use redis+sentinel://"},
+}
+
+// explain makes an error of the driver's definite, where it is.
+func explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, redis.Nil) {
+		// No command here has a nil reply but the driver's question to a Sentinel.
+		return fmt.Errorf("%w: the sentinels know no primary of that name: check master_name", backend.ErrInvalid)
+	}
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		// The arguments that a server quotes may include a password.
+		text, _, _ := strings.Cut(reply.Error(), ", with args beginning")
+		if problem, ok := strings.CutPrefix(text, "INVALID "); ok {
+			return fmt.Errorf("%w: %s", backend.ErrInvalid, problem)
+		}
+		for _, r := range refusals {
+			if strings.Contains(text, r.words) {
+				return fmt.Errorf("%w: %s (%s)", r.is, text, r.fix)
+			}
+		}
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
+	}
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		return fmt.Errorf("%w: %w (check the client certificate)", backend.ErrDenied, err)
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return fmt.Errorf("%w: %w (the server does not speak TLS)", backend.ErrInvalid, err)
+	}
+	return err
+}
+
+// promptly runs f, but returns when ctx ends: the driver's reads ignore cancellation.
+func promptly[T any](ctx context.Context, f func() (T, error)) (T, error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = f()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		var none T
+		return none, ctx.Err()
+	}
+}

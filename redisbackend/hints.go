@@ -1,0 +1,126 @@
+package redisbackend
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/wake"
+)
+
+const (
+	// probeEvery is how long a subscription may be silent before it is tested.
+	probeEvery = time.Second
+	// deafPoll is how often waiters ask while hints cannot reach them.
+	deafPoll = 250 * time.Millisecond
+)
+
+// hints wakes a backend's waiters when a script publishes their IDs. It
+// subscribes at the first wait, with one connection to each source.
+type hints struct {
+	wake.Board
+	// client names the backend's channel.
+	client  string
+	sources []redis.UniversalClient
+
+	ctx       context.Context
+	cancel    context.CancelFunc
+	start     sync.Once
+	listeners sync.WaitGroup
+	waiting   atomic.Int64
+	hearing   atomic.Int64 // sources with a confirmed subscription
+}
+
+func newHints(sources ...redis.UniversalClient) *hints {
+	var id [8]byte
+	rand.Read(id[:])
+	h := &hints{client: hex.EncodeToString(id[:]), sources: sources}
+	h.ctx, h.cancel = context.WithCancel(context.Background())
+	return h
+}
+
+func (h *hints) channel() string { return "anylock:" + h.client }
+
+func (h *hints) wait(ctx context.Context, t backend.Ticket) {
+	h.start.Do(func() {
+		for _, source := range h.sources {
+			h.listeners.Go(func() { h.listen(source) })
+		}
+	})
+	h.waiting.Add(1)
+	defer h.waiting.Add(-1)
+	h.Wait(ctx, t.ID)
+}
+
+func (h *hints) close() {
+	h.cancel()
+	h.start.Do(func() {})
+	h.WakeAll()
+	h.listeners.Wait()
+}
+
+func (h *hints) listen(source redis.UniversalClient) {
+	for {
+		h.subscribe(source)
+		// A release reaches a majority, so it is heard while a majority is.
+		if int(h.hearing.Load()) <= len(h.sources)/2 {
+			h.WakeAll()
+		}
+		select {
+		case <-time.After(deafPoll):
+		case <-h.ctx.Done():
+			return
+		}
+	}
+}
+
+// subscribe passes on hints until the subscription fails.
+func (h *hints) subscribe(source redis.UniversalClient) {
+	sub := source.Subscribe(h.ctx)
+	defer sub.Close()
+	defer context.AfterFunc(h.ctx, func() { _ = sub.Close() })()
+
+	ctx, cancel := context.WithTimeout(h.ctx, probeEvery)
+	defer cancel()
+	if sub.Subscribe(ctx, h.channel()) != nil {
+		return
+	}
+	if _, err := sub.ReceiveTimeout(ctx, probeEvery); err != nil {
+		return
+	}
+	h.hearing.Add(1)
+	defer h.hearing.Add(-1)
+	h.WakeAll() // for what was published before
+
+	for probed := false; ; {
+		received, err := sub.ReceiveTimeout(h.ctx, probeEvery)
+		message, isMessage := received.(*redis.Message)
+		switch {
+		case isMessage:
+			h.Wake(message.Payload)
+			probed = false
+		case !errors.Is(err, os.ErrDeadlineExceeded) || probed:
+			return
+		case h.waiting.Load() > 0:
+			if probed = true; h.probe(source) != nil {
+				return
+			}
+		}
+	}
+}
+
+// probe publishes on the backend's own channel. Unlike a ping, that also finds
+// out a subscription which a failover has left on the old primary.
+func (h *hints) probe(source redis.UniversalClient) error {
+	ctx, cancel := context.WithTimeout(h.ctx, probeEvery)
+	defer cancel()
+	return source.Publish(ctx, h.channel(), "").Err()
+}

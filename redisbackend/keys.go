@@ -1,0 +1,82 @@
+package redisbackend
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/anylock/anylock/backend"
+)
+
+const (
+	// reserved starts the name part of every side key.
+	reserved = "~anylock"
+	// escape goes before a name that starts with reserved.
+	escape = reserved + "~"
+
+	slots = 16384
+)
+
+func namespacePrefix(namespace string) string {
+	if namespace == "" {
+		return ""
+	}
+	return namespace + ":"
+}
+
+// lockKey is the key that other lock libraries would use for k.
+func lockKey(k backend.Key) string {
+	if strings.HasPrefix(k.Name, reserved) {
+		return namespacePrefix(k.Namespace) + escape + k.Name
+	}
+	return namespacePrefix(k.Namespace) + k.Name
+}
+
+// sideKey is a key of the given kind in the given Cluster slot. The name itself
+// cannot serve as the hash tag, since it may contain braces.
+func sideKey(k backend.Key, slot uint16, kind string) string {
+	return namespacePrefix(k.Namespace) + reserved + "{" + strconv.Itoa(int(slotTags()[slot])) + "}" + kind + ":" + k.Name
+}
+
+// nameOf returns the name for which key shows that there may be claims.
+func nameOf(namespace, key string) (name string, ok bool) {
+	name, ok = strings.CutPrefix(key, namespacePrefix(namespace))
+	switch {
+	case !ok:
+	case strings.HasPrefix(name, escape+reserved):
+		name = name[len(escape):]
+	case strings.HasPrefix(name, reserved):
+		// Waiters can outlast the lock key.
+		_, rest, _ := strings.Cut(name, "}")
+		name, ok = strings.CutPrefix(rest, "waiters:")
+	}
+	return name, ok && name != "" && len(name) <= backend.MaxName
+}
+
+// slotOf returns the Cluster slot of key.
+func slotOf(key string) uint16 {
+	if _, rest, ok := strings.Cut(key, "{"); ok {
+		if tag, _, ok := strings.Cut(rest, "}"); ok && tag != "" {
+			key = tag
+		}
+	}
+	var crc uint16 // CRC-16/XMODEM
+	for i := range len(key) {
+		x := crc>>8 ^ uint16(key[i])
+		x ^= x >> 4
+		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
+	}
+	return crc % slots
+}
+
+// slotTags has, for each slot, the least positive number whose digits hash to it.
+var slotTags = sync.OnceValue(func() *[slots]int32 {
+	var tags [slots]int32
+	for n, found := int32(1), 0; found < slots; n++ {
+		if slot := slotOf(strconv.Itoa(int(n))); tags[slot] == 0 {
+			tags[slot] = n
+			found++
+		}
+	}
+	return &tags
+})

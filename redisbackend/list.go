@@ -1,0 +1,129 @@
+package redisbackend
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+)
+
+const scanPage = 1000
+
+func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
+	names := func() (names []string, err error) {
+		clients, err := s.router.primaries(ctx)
+		if err != nil {
+			return nil, explain(err)
+		}
+		for _, client := range clients {
+			found, err := scan(ctx, client, f.Key)
+			if err != nil {
+				return nil, explain(err)
+			}
+			names = append(names, found...)
+		}
+		return names, nil
+	}
+	return list(f, names, func(k backend.Key) ([]backend.Entry, error) {
+		r := s.do(ctx, &request{op: opList, claim: backend.Claim{Key: k}})
+		if r.err != nil {
+			return nil, r.err
+		}
+		entries, err := decodeEntries(k.Name, r)
+		// Tokens are drawn in queue order, and the waiters come sorted.
+		slices.SortStableFunc(entries, func(a, b backend.Entry) int {
+			return cmp.Or(holdersFirst(a, b), cmp.Compare(a.Token, b.Token))
+		})
+		return entries, err
+	})
+}
+
+func holdersFirst(a, b backend.Entry) int {
+	switch {
+	case a.Held == b.Held:
+		return 0
+	case a.Held:
+		return -1
+	default:
+		return 1
+	}
+}
+
+// list yields the queue of each name that f selects. It reads a batch of them at a time.
+func list(f backend.Filter, find func() ([]string, error), read func(backend.Key) ([]backend.Entry, error)) iter.Seq2[backend.Entry, error] {
+	return func(yield func(backend.Entry, error) bool) {
+		names := []string{f.Name}
+		if f.Prefix {
+			var err error
+			if names, err = find(); err != nil {
+				yield(backend.Entry{}, err)
+				return
+			}
+			slices.Sort(names)
+		}
+		for chunk := range slices.Chunk(slices.Compact(names), maxBatch) {
+			queues, errs := make([][]backend.Entry, len(chunk)), make([]error, len(chunk))
+			var reads sync.WaitGroup
+			for i, name := range chunk {
+				reads.Go(func() { queues[i], errs[i] = read(backend.Key{Namespace: f.Namespace, Name: name}) })
+			}
+			reads.Wait()
+			if err := cmp.Or(errs...); err != nil {
+				yield(backend.Entry{}, err)
+				return
+			}
+			for _, entry := range slices.Concat(queues...) {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// scan returns the names on one server that start with prefix.Name, some of them twice.
+func scan(ctx context.Context, client *redis.Client, prefix backend.Key) ([]string, error) {
+	return promptly(ctx, func() (names []string, err error) {
+		// A namespace has no character that a pattern would read; a name may.
+		keys := client.Scan(ctx, 0, namespacePrefix(prefix.Namespace)+"*", scanPage).Iterator()
+		for keys.Next(ctx) {
+			if name, ok := nameOf(prefix.Namespace, keys.Val()); ok && strings.HasPrefix(name, prefix.Name) {
+				names = append(names, name)
+			}
+		}
+		return names, keys.Err()
+	})
+}
+
+// decodeEntries reads the rows of ops.list in queue.lua.
+func decodeEntries(name string, r reply) (entries []backend.Entry, err error) {
+	number := func(digits string) int64 {
+		n, parseErr := strconv.ParseInt(digits, 10, 64)
+		if parseErr != nil {
+			err = fmt.Errorf("%w: a claim on %q is damaged: %w", backend.ErrInvalid, name, parseErr)
+		}
+		return n
+	}
+	for row := range slices.Chunk(r.rows, 3) {
+		e := backend.Entry{Name: name, Held: row[0] != "waiting", Foreign: row[0] == "foreign", Limit: backend.Exclusive}
+		if left := number(row[1]); left >= 0 {
+			e.Expires = r.sent.Add(time.Duration(left) * time.Millisecond)
+		}
+		if !e.Foreign {
+			field := strings.SplitN(row[2], " ", 9)
+			e.ID, e.Limit, e.Token = field[1], int(number(field[2])), number(field[3])
+			e.Since, e.Owner = time.UnixMicro(number(field[4])), field[8]
+		}
+		entries = append(entries, e)
+	}
+	return entries, err
+}

@@ -1,0 +1,36 @@
+-- Serves a batch of requests. ARGV[1] belongs to the previous file, and each
+-- request then has one argument and as many keys as it says.
+--
+-- The result is the node's identity and then a reply for each request:
+-- { status, number, ms until a recheck, place, permit, rows }, cut short where
+-- the rest says nothing. request.go is the other end.
+
+local REQUEST = '^(%d) (%a+) (%x*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x*) (.*)$'
+
+local function run(r)
+  local reply = serve(r)
+  save()
+  return reply
+end
+
+local replies, k = { node }, 0
+for i = 2, #ARGV do
+  local keys, op, id, limit, ttl, stamp, number, place, permit, client, owner = string.match(ARGV[i], REQUEST)
+  if keys == '7' then
+    key = {
+      lock = KEYS[k + 1], state = KEYS[k + 2], claims = KEYS[k + 3], waiters = KEYS[k + 4],
+      holders = KEYS[k + 5], expiries = KEYS[k + 6], released = KEYS[k + 7],
+    }
+  else
+    key = { lock = KEYS[k + 1], mark = KEYS[k + 1] }
+  end
+  k, caller, dirty = k + keys, id, false
+
+  -- One request's failure must not hide what became of the others.
+  local ok, reply = pcall(run, {
+    op = op, id = id, limit = limit, ttl = tonumber(ttl), stamp = stamp,
+    number = number, place = place, permit = permit, client = client, owner = owner,
+  })
+  replies[i] = ok and reply or { 'error', 0, 0, 0, 0, { type(reply) == 'table' and reply.err or tostring(reply) } }
+end
+return replies

@@ -1,0 +1,182 @@
+package redisbackend
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func init() {
+	backend.Register(openServer, "redis", "rediss", "valkey", "valkeys")
+	backend.Register(openSentinel, "redis+sentinel", "rediss+sentinel")
+	backend.Register(openCluster, "redis+cluster", "rediss+cluster")
+}
+
+// driverParams are the parameters that go to the driver as they are. Those that
+// would send commands to replicas are left out.
+var driverParams = []string{
+	"client_name", "protocol", "auth_empty_password", "disable_identity", "identity_suffix",
+	"dial_timeout", "dialer_retries", "dialer_retry_timeout", "read_timeout", "write_timeout", "context_timeout_enabled",
+	"max_retries", "min_retry_backoff", "max_retry_backoff", "read_buffer_size", "write_buffer_size",
+	"pool_size", "pool_fifo", "pool_timeout", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials",
+	"pipeline_pool_size", "pipeline_min_idle_conns", "pipeline_read_buffer_size", "pipeline_write_buffer_size",
+	"conn_max_idle_time", "conn_max_lifetime", "conn_max_lifetime_jitter", "conn_max_lifetime_reap_interval",
+}
+
+// target is what the URLs of all deployments have in common.
+type target struct {
+	db   int
+	dial dialFunc
+	// driverURL carries the driver's parameters, and no password for its errors to quote.
+	driverURL string
+}
+
+// parseTarget reads u, which may also have the parameters own.
+func parseTarget(u *backend.URL, own ...string) (*target, error) {
+	if err := u.Allow(slices.Concat(own, []string{"ca", "cert", "key", "skip_verify", "db"}, driverParams)...); err != nil {
+		return nil, err
+	}
+	query := url.Values{"context_timeout_enabled": {"true"}, "dialer_retries": {"1"}}
+	for _, name := range driverParams {
+		if value, ok := u.Params[name]; ok && (name == "client_name" || name == "identity_suffix") {
+			query.Set(name, value)
+		} else if ok {
+			query.Set(name, tidy(value))
+		}
+	}
+	t := &target{driverURL: "redis://localhost?" + query.Encode()}
+
+	path, param := strings.TrimPrefix(u.Path, "/"), tidy(u.Params["db"])
+	if path != "" && param != "" && path != param {
+		return nil, invalidURL("it names two databases, %q and db=%q", path, param)
+	}
+	var err error
+	if t.db, err = strconv.Atoi(cmp.Or(path, param, "0")); err != nil || t.db < 0 {
+		return nil, invalidURL("the database %q is not a number, as in redis://host:6379/0", cmp.Or(path, param))
+	}
+
+	scheme, _, _ := strings.Cut(u.Scheme, "+")
+	config, err := u.TLS(slices.Contains([]string{"rediss", "valkeys", "redlocks"}, scheme))
+	if err != nil {
+		return nil, err
+	}
+	skipVerify, err := switchParam(u, "skip_verify", false)
+	if config != nil {
+		config.InsecureSkipVerify = skipVerify
+	}
+	t.dial = dialer(u.Dial, config)
+	return t, err
+}
+
+func (t *target) client(u *backend.URL, addr string) (*redis.Client, error) {
+	opts, err := redis.ParseURL(t.driverURL)
+	if err != nil {
+		return nil, invalidURL("%w", err)
+	}
+	opts.Addr, opts.DB, opts.Username, opts.Password = addr, t.db, u.User, u.Password
+	opts.Dialer, opts.MaintNotificationsConfig = t.dial, noMaintenance()
+	return redis.NewClient(opts), nil
+}
+
+// noMaintenance turns off a handshake of Redis Enterprise's, which the driver
+// would try on every connection.
+func noMaintenance() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
+}
+
+func openServer(u *backend.URL) (backend.Backend, error) {
+	if len(u.Hosts) > 1 {
+		return nil, invalidURL("%s:// takes one host; for several, use redis+sentinel://, redis+cluster:// or redlock://", u.Scheme)
+	}
+	t, err := parseTarget(u, "replicas")
+	if err != nil {
+		return nil, err
+	}
+	client, err := t.client(u, u.Addrs("6379")[0])
+	if err != nil {
+		return nil, err
+	}
+	return adopt(u, client, "")
+}
+
+func openSentinel(u *backend.URL) (backend.Backend, error) {
+	t, err := parseTarget(u, "master_name", "replicas", "sentinel_username", "sentinel_password")
+	if err != nil {
+		return nil, err
+	}
+	opts, err := redis.ParseFailoverURL(t.driverURL)
+	if err != nil {
+		return nil, invalidURL("%w", err)
+	}
+	if opts.MasterName = strings.TrimRight(u.Params["master_name"], "/"); opts.MasterName == "" {
+		return nil, invalidURL("%s:// needs master_name, the name under which the sentinels watch the primary", u.Scheme)
+	}
+	opts.SentinelAddrs, opts.DB, opts.Dialer = u.Addrs("26379"), t.db, t.dial
+	opts.Username, opts.Password = u.User, u.Password
+	opts.SentinelUsername, opts.SentinelPassword = u.Params["sentinel_username"], u.Params["sentinel_password"]
+	name := fmt.Sprintf("redis+sentinel://%s/%d?master_name=%s", sorted(opts.SentinelAddrs), t.db, url.QueryEscape(opts.MasterName))
+	return adopt(u, redis.NewFailoverClient(opts), name)
+}
+
+func openCluster(u *backend.URL) (backend.Backend, error) {
+	t, err := parseTarget(u, "replicas")
+	if err != nil {
+		return nil, err
+	}
+	if t.db != 0 {
+		return nil, invalidURL("a Cluster has only database 0, not %d", t.db)
+	}
+	opts, err := redis.ParseClusterURL(t.driverURL)
+	if err != nil {
+		return nil, invalidURL("%w", err)
+	}
+	opts.Addrs, opts.Username, opts.Password = u.Addrs("6379"), u.User, u.Password
+	opts.Dialer, opts.MaintNotificationsConfig = t.dial, noMaintenance()
+	return adopt(u, redis.NewClusterClient(opts), "")
+}
+
+// adopt returns a backend that closes client. The name, if any, is its Info.Store.
+func adopt(u *backend.URL, client redis.UniversalClient, name string) (backend.Backend, error) {
+	replicas, err := strconv.Atoi(cmp.Or(tidy(u.Params["replicas"]), "0"))
+	if err != nil || replicas < 0 {
+		_ = client.Close()
+		return nil, invalidURL("replicas=%q is not a number of replicas", u.Params["replicas"])
+	}
+	s, err := newStore(client, WithReplicas(replicas))
+	if err != nil {
+		return nil, err
+	}
+	s.owned, s.info.Store = []redis.UniversalClient{client}, cmp.Or(name, s.info.Store)
+	return s, nil
+}
+
+// tidy forgives a setting its letter case, and the slash that ended its URL.
+func tidy(value string) string {
+	return strings.ToLower(strings.TrimSpace(strings.TrimRight(value, "/")))
+}
+
+func switchParam(u *backend.URL, name string, unset bool) (bool, error) {
+	value, ok := u.Params[name]
+	if !ok {
+		return unset, nil
+	}
+	switch tidy(value) {
+	case "on", "true", "yes", "1":
+		return true, nil
+	case "off", "false", "no", "0":
+		return false, nil
+	}
+	return false, invalidURL("%s=%q is neither on nor off", name, value)
+}
+
+func invalidURL(format string, args ...any) error {
+	return fmt.Errorf("%w URL: "+format, append([]any{backend.ErrInvalid}, args...)...)
+}

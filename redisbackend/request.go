@@ -1,0 +1,149 @@
+package redisbackend
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// op names a function of the scripts in lua/.
+type op string
+
+const (
+	opJoin    op = "join"
+	opTry     op = "try"
+	opRenew   op = "renew"
+	opKeep    op = "keep"
+	opRelease op = "release"
+	opList    op = "list"
+	opMark    op = "mark"
+	opUnmark  op = "unmark"
+)
+
+// request is one call of a script's function.
+type request struct {
+	op    op
+	claim backend.Claim
+	// stamp orders the requests for one claim, whatever order they arrive in.
+	stamp int64
+	// number is a mark, or on Redlock a token.
+	number int64
+	// place and permit are a claim's position in the queue and its numbered
+	// permit on Redlock.
+	place, permit int64
+	// client names the channel on which the claim is woken.
+	client string
+
+	// holder sends the request down the lane that a flood of new claims cannot delay.
+	holder bool
+	// asking follows a Cluster's ASK redirection.
+	asking bool
+}
+
+func (r *request) slot() uint16 { return slotOf(lockKey(r.claim.Key)) }
+
+// appendKeys adds the request's keys, in the order of batch.lua.
+func (r *request) appendKeys(args []any) []any {
+	k := r.claim.Key
+	lock := lockKey(k)
+	if r.op == opKeep {
+		return append(args, lock)
+	}
+	slot := slotOf(lock)
+	if r.op == opMark || r.op == opUnmark {
+		return append(args, sideKey(k, slot, "mark"))
+	}
+	args = append(args, lock)
+	for _, kind := range [...]string{"state", "claims", "waiters", "holders", "expiries", "released-" + r.claim.ID} {
+		args = append(args, sideKey(k, slot, kind))
+	}
+	return args
+}
+
+// encode returns the argument that batch.lua takes apart.
+func (r *request) encode(keys int) []byte {
+	c := &r.claim
+	b := make([]byte, 0, 160+len(c.Owner))
+	b = append(strconv.AppendInt(b, int64(keys), 10), ' ')
+	b = append(append(b, r.op...), ' ')
+	b = append(append(b, c.ID...), ' ')
+	for _, n := range [...]int64{int64(c.Limit), c.TTL.Milliseconds(), r.stamp, r.number, r.place, r.permit} {
+		b = append(strconv.AppendUint(b, uint64(n), 10), ' ')
+	}
+	b = append(append(b, r.client...), ' ')
+	return append(b, c.Owner...)
+}
+
+// isID reports whether id could be a claim's. A forced release can bring any text.
+var isID = regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString
+
+// status is the first word of a reply.
+type status string
+
+const (
+	statusOK      status = "ok"
+	statusHeld    status = "held"
+	statusWaiting status = "waiting"
+	statusBusy    status = "busy"
+	statusGone    status = "gone"
+	statusError   status = "error"
+)
+
+// reply is the outcome of one request. If err is set, the rest is empty.
+type reply struct {
+	err    error
+	status status
+	// number is a token or a mark.
+	number int64
+	// recheck is how long a waiter can sleep before something may expire.
+	recheck       time.Duration
+	place, permit int64
+	rows          []string
+	// runID identifies the Redlock node that replied.
+	runID string
+	// The request was served between sent and received.
+	sent, received time.Time
+}
+
+func decodeReply(value any) reply {
+	fields, _ := value.([]any)
+	if len(fields) == 0 {
+		return reply{err: fmt.Errorf("unexpected reply %v", value)}
+	}
+	var numbers [4]int64
+	var r reply
+	for i, field := range fields {
+		switch field := field.(type) {
+		case string:
+			r.status = status(field)
+		case int64:
+			numbers[i-1] = field
+		case []any:
+			r.rows = make([]string, len(field))
+			for j := range field {
+				r.rows[j], _ = field[j].(string)
+			}
+		}
+	}
+	if r.status == statusError {
+		return reply{err: serverError(r.rows[0])}
+	}
+	r.number, r.recheck, r.place, r.permit = numbers[0], time.Duration(numbers[1])*time.Millisecond, numbers[2], numbers[3]
+	return r
+}
+
+var lastStamp atomic.Int64
+
+// nextStamp returns the time in microseconds, but always more than it last did.
+func nextStamp() int64 {
+	for {
+		last := lastStamp.Load()
+		if next := max(last+1, time.Now().UnixMicro()); lastStamp.CompareAndSwap(last, next) {
+			return next
+		}
+	}
+}
