@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -18,6 +19,7 @@ func init() {
 	backend.Register(openServer, "redis", "rediss", "valkey", "valkeys")
 	backend.Register(openSentinel, "redis+sentinel", "rediss+sentinel")
 	backend.Register(openCluster, "redis+cluster", "rediss+cluster")
+	backend.Register(openRedlock, "redlock", "redlocks")
 }
 
 // driverParams are the parameters that go to the driver as they are. Those that
@@ -141,6 +143,38 @@ func openCluster(u *backend.URL) (backend.Backend, error) {
 	opts.Addrs, opts.Username, opts.Password = u.Addrs("6379"), u.User, u.Password
 	opts.Dialer, opts.MaintNotificationsConfig = t.dial, noMaintenance()
 	return adopt(u, redis.NewClusterClient(opts), "")
+}
+
+func openRedlock(u *backend.URL) (backend.Backend, error) {
+	t, err := parseTarget(u, "max_ttl", "quarantine")
+	if err != nil {
+		return nil, err
+	}
+	maxTTL, err := time.ParseDuration(cmp.Or(tidy(u.Params["max_ttl"]), defaultMaxTTL.String()))
+	if err != nil || maxTTL <= 0 {
+		return nil, invalidURL("max_ttl=%q is not a positive duration with a unit, such as 60s", u.Params["max_ttl"])
+	}
+	quarantine, err := switchParam(u, "quarantine", true)
+	if err != nil {
+		return nil, err
+	}
+	var clients []*redis.Client
+	for _, addr := range u.Addrs("6379") {
+		client, err := t.client(u, addr)
+		if err != nil {
+			return nil, err // the first fails, or none
+		}
+		clients = append(clients, client)
+	}
+	r, err := newRedlock(clients, WithMaxTTL(maxTTL), WithQuarantine(quarantine))
+	if err != nil {
+		for _, client := range clients {
+			_ = client.Close()
+		}
+		return nil, err
+	}
+	r.owned = r.hints.sources
+	return r, nil
 }
 
 // adopt returns a backend that closes client. The name, if any, is its Info.Store.

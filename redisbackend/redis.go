@@ -26,6 +26,8 @@ const (
 	slack = 10 * time.Millisecond
 	// closeWait bounds Close when a borrowed client is stuck in a read.
 	closeWait = time.Second
+	// sentinelAddr is what the driver gives as the address of a client that follows Sentinel.
+	sentinelAddr = "FailoverClient"
 )
 
 // Option is a setting for [New].
@@ -99,7 +101,7 @@ func newStore(client redis.UniversalClient, opts ...Option) (*store, error) {
 // address names a client's database.
 func address(client *redis.Client) string {
 	opts := client.Options()
-	if opts.Addr == "FailoverClient" {
+	if opts.Addr == sentinelAddr {
 		// The driver does not tell whom it follows, and two stores must not share a name.
 		return fmt.Sprintf("sentinel-client-%p/%d", client, opts.DB)
 	}
@@ -137,7 +139,7 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	req := &request{op: opRenew, claim: t.Claim, stamp: nextStamp(), holder: t.Held}
 	// To shorten a lease takes the side keys, for the first waiter must be told.
 	if t.Held && t.Limit == backend.Exclusive && time.Until(t.Until) <= t.TTL {
-		req.op = opKeep
+		req.op, req.lockKeyOnly = opKeep, true
 	}
 	return s.ticket(t.Claim, s.do(ctx, req))
 }

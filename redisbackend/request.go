@@ -22,6 +22,12 @@ const (
 	opList    op = "list"
 	opMark    op = "mark"
 	opUnmark  op = "unmark"
+
+	// Only on Redlock.
+	opConfirm op = "confirm"
+	opRestore op = "restore"
+	opSurvey  op = "survey"
+	opFound   op = "found"
 )
 
 // request is one call of a script's function.
@@ -40,6 +46,8 @@ type request struct {
 
 	// holder sends the request down the lane that a flood of new claims cannot delay.
 	holder bool
+	// lockKeyOnly leaves out the side keys.
+	lockKeyOnly bool
 	// asking follows a Cluster's ASK redirection.
 	asking bool
 }
@@ -48,9 +56,12 @@ func (r *request) slot() uint16 { return slotOf(lockKey(r.claim.Key)) }
 
 // appendKeys adds the request's keys, in the order of batch.lua.
 func (r *request) appendKeys(args []any) []any {
+	if r.op == opSurvey || r.op == opFound {
+		return args
+	}
 	k := r.claim.Key
 	lock := lockKey(k)
-	if r.op == opKeep {
+	if r.lockKeyOnly {
 		return append(args, lock)
 	}
 	slot := slotOf(lock)
@@ -91,6 +102,8 @@ const (
 	statusBusy    status = "busy"
 	statusGone    status = "gone"
 	statusError   status = "error"
+
+	statusQuarantined status = "quarantined"
 )
 
 // reply is the outcome of one request. If err is set, the rest is empty.

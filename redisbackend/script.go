@@ -12,10 +12,15 @@ var (
 	queueLua string
 	//go:embed lua/single.lua
 	singleLua string
+	//go:embed lua/redlock.lua
+	redlockLua string
+	//go:embed lua/quarantine.lua
+	quarantineLua string
 	//go:embed lua/batch.lua
 	batchLua string
 
-	singleScript = newScript(queueLua + singleLua + batchLua)
+	singleScript  = newScript(queueLua + singleLua + batchLua)
+	redlockScript = newScript(queueLua + redlockLua + quarantineLua + batchLua)
 )
 
 // script is a Lua program that serves a batch of requests.

@@ -1,5 +1,6 @@
--- The queue of one name. A script is this file, then single.lua or redlock.lua,
--- then batch.lua. docs/stores/redis.md describes the keys.
+-- The queue of one name. A script is this file, then single.lua or else
+-- redlock.lua and quarantine.lua, then batch.lua. docs/stores/redis.md describes
+-- the keys.
 --
 -- An exclusive holder lives in the lock key alone, so that the common case
 -- touches no other structure. Every other claim lives in the side keys.

@@ -1,0 +1,187 @@
+package redisbackend
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+)
+
+const (
+	defaultMaxTTL = time.Minute
+	minNodes      = 3
+	// markerKey is where a node keeps how long it has had its data.
+	markerKey = reserved + ":node"
+)
+
+// RedlockOption is a setting for [NewRedlock].
+type RedlockOption func(*redlockConfig)
+
+type redlockConfig struct {
+	maxTTL     time.Duration
+	quarantine bool
+}
+
+// WithMaxTTL sets the longest TTL, a minute by default, and with it the length
+// of the quarantine. Every client of the nodes must set the same.
+func WithMaxTTL(d time.Duration) RedlockOption {
+	return func(c *redlockConfig) { c.maxTTL = d }
+}
+
+// WithQuarantine says whether a node that has lost data is kept from voting until
+// the leases that it may have forgotten are over. It is on by default. Off, the
+// restart of one node can give a name two holders.
+func WithQuarantine(on bool) RedlockOption {
+	return func(c *redlockConfig) { c.quarantine = on }
+}
+
+// NewRedlock returns a backend that holds a name while a majority of nodes agree.
+// It never closes the clients.
+//
+// They must lead to three or more independent servers, none of which fails over
+// to a replica. With fewer, or with one twice, every call fails with ErrInvalid.
+func NewRedlock(nodes []*redis.Client, opts ...RedlockOption) backend.Backend {
+	r, err := newRedlock(nodes, opts...)
+	if err != nil {
+		return unusable{err}
+	}
+	return r
+}
+
+// redlock is the backend for a majority of independent servers.
+type redlock struct {
+	*electorate
+	hints *hints
+	info  backend.Info
+	// permits has the permit, an int64, of each semaphore holder that has one, by ID.
+	permits sync.Map
+	// owned has the clients if the backend made them.
+	owned []redis.UniversalClient
+}
+
+func newRedlock(clients []*redis.Client, opts ...RedlockOption) (*redlock, error) {
+	config := redlockConfig{maxTTL: defaultMaxTTL, quarantine: true}
+	for _, opt := range opts {
+		opt(&config)
+	}
+	switch {
+	case config.maxTTL < time.Millisecond:
+		return nil, fmt.Errorf("%w: the longest TTL is %v: it must be at least 1ms", backend.ErrInvalid, config.maxTTL)
+	case len(clients) < minNodes:
+		return nil, fmt.Errorf("%w: Redlock needs at least %d nodes, not %d", backend.ErrInvalid, minNodes, len(clients))
+	case slices.Contains(clients, nil):
+		return nil, fmt.Errorf("%w: a Redlock node's client is nil", backend.ErrInvalid)
+	}
+	var addrs []string
+	var sources []redis.UniversalClient
+	for _, client := range clients {
+		addr := strings.ToLower(client.Options().Addr)
+		if client.Options().Addr == sentinelAddr {
+			return nil, fmt.Errorf("%w: a Redlock node must not follow Sentinel, since a failover forgets votes", backend.ErrInvalid)
+		}
+		if slices.Contains(addrs, addr) {
+			return nil, fmt.Errorf("%w: the Redlock node %s is listed twice", backend.ErrInvalid, addr)
+		}
+		addrs, sources = append(addrs, addr), append(sources, client)
+	}
+
+	program := redlockScript
+	program.key = markerKey
+	if config.quarantine {
+		// A hundredth more, for a clock that runs fast.
+		program.setting = (config.maxTTL + config.maxTTL/100 + linger).Milliseconds()
+	}
+	return &redlock{
+		electorate: newElectorate(clients, nodeConfig{script: program}),
+		hints:      newHints(sources...),
+		info: backend.Info{
+			Store:   fmt.Sprintf("redlock://%s/%d", sorted(addrs), clients[0].Options().DB),
+			Slack:   linger + slack,
+			Grace:   grace,
+			MaxTTL:  config.maxTTL,
+			Caveats: []backend.Caveat{backend.ApproximateOrder, backend.TotalLoss, backend.ServerClock},
+		},
+	}, nil
+}
+
+func (r *redlock) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, error) {
+	if c.TTL > r.info.MaxTTL {
+		return backend.Ticket{}, r.tooLong(c)
+	}
+	if c.Try {
+		return r.try(ctx, c)
+	}
+	r.hints.Add(c.ID)
+	got, err := r.round(ctx, opJoin, c, nextStamp())
+	return got.Ticket, err
+}
+
+func (r *redlock) tooLong(c backend.Claim) error {
+	return fmt.Errorf("%w: a TTL of %v is above max_ttl=%v: raise that in every client", backend.ErrInvalid, c.TTL, r.info.MaxTTL)
+}
+
+func (r *redlock) Wait(ctx context.Context, t backend.Ticket) { r.hints.wait(ctx, t) }
+
+func (r *redlock) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	if t.TTL > r.info.MaxTTL {
+		return backend.Ticket{}, r.tooLong(t.Claim)
+	}
+	if t.Held {
+		return r.keep(ctx, t)
+	}
+	got, err := r.round(ctx, opRenew, t.Claim, 0)
+	return got.Ticket, err
+}
+
+// keep renews a holder.
+func (r *redlock) keep(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	req := r.request(opKeep, t.Claim)
+	req.number, req.permit, req.holder = t.Token, 1, true
+	if t.Limit > backend.Exclusive {
+		stored, _ := r.permits.Load(t.ID)
+		req.permit, _ = stored.(int64)
+	}
+	start := time.Now()
+	p := r.poll(req)
+	lost := func() bool { return p.count(statusGone, statusQuarantined) > r.minority }
+	p.await(ctx, func() bool { return p.has(statusHeld) || lost() || p.failed() })
+	switch {
+	case p.has(statusHeld):
+		r.restore(p, *req)
+		t.Until = start.Add(t.TTL)
+		return t, nil
+	case lost():
+		return backend.Ticket{}, backend.ErrLost
+	default:
+		return backend.Ticket{}, p.failure(ctx, statusHeld)
+	}
+}
+
+func (r *redlock) Release(ctx context.Context, c backend.Claim) (bool, error) {
+	if !isID(c.ID) {
+		return false, nil
+	}
+	r.hints.Remove(c.ID)
+	r.permits.Delete(c.ID)
+	p := r.poll(&request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}})
+	p.awaitLive(ctx, func() bool { return p.has(statusOK) || p.has(statusGone) || p.failed() })
+	if !p.has(statusOK, statusGone) {
+		return false, p.failure(ctx, statusOK, statusGone)
+	}
+	// A node that is down may be the one that completed the claim's majority.
+	return p.count(statusOK) > 0 && p.count(statusGone) <= r.minority, nil
+}
+
+func (r *redlock) Info() backend.Info { return r.info }
+
+func (r *redlock) Close() error {
+	r.drain()
+	shutDown(r.owned, r.hints.close, r.close)
+	return nil
+}

@@ -1,0 +1,143 @@
+package redisbackend
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func (r *redlock) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
+	return list(f,
+		func() ([]string, error) { return r.names(ctx, f.Key) },
+		func(k backend.Key) ([]backend.Entry, error) { return r.queue(ctx, k) })
+}
+
+// names scans a majority, which has a node in common with every claim's.
+func (r *redlock) names(ctx context.Context, prefix backend.Key) (names []string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	p := r.newPoll()
+	for _, v := range r.voters {
+		r.spawn(func() {
+			a := answer{from: v}
+			if a.rows, a.err = scan(ctx, v.client, prefix); a.err == nil {
+				a.status = statusOK
+			}
+			a.err = explain(a.err)
+			p.deliver(a)
+		})
+	}
+	if p.await(ctx, func() bool { return p.has(statusOK) || p.failed() }); !p.has(statusOK) {
+		return nil, p.failure(ctx, statusOK)
+	}
+	for _, a := range p.answers {
+		names = append(names, a.rows...)
+	}
+	return names, nil
+}
+
+// queue returns the claims on k that a majority has, or may have if the silent nodes are counted.
+func (r *redlock) queue(ctx context.Context, k backend.Key) ([]backend.Entry, error) {
+	p := r.pollInService(ctx, func() *poll {
+		p := r.poll(&request{op: opList, claim: backend.Claim{Key: k}})
+		p.awaitLive(ctx, p.failed)
+		return p
+	})
+	if !p.has(statusOK) {
+		return nil, p.failure(ctx, statusOK)
+	}
+	copies := map[string][]backend.Entry{}
+	for _, a := range p.answers {
+		entries, err := decodeEntries(k.Name, a.reply)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			copies[e.ID] = append(copies[e.ID], e)
+		}
+	}
+	enough := p.count(statusOK) - r.minority
+	var queue []backend.Entry
+	for seen := range maps.Values(copies) {
+		if len(seen) >= enough {
+			queue = append(queue, merge(seen, enough))
+		}
+	}
+	slices.SortFunc(queue, func(a, b backend.Entry) int {
+		return cmp.Or(holdersFirst(a, b), a.Since.Compare(b.Since), strings.Compare(a.ID, b.ID))
+	})
+	return queue, nil
+}
+
+// merge makes one entry of the nodes' copies of a claim.
+func merge(copies []backend.Entry, enough int) backend.Entry {
+	// The claim lapses when too few copies are left.
+	slices.SortFunc(copies, func(a, b backend.Entry) int { return b.Expires.Compare(a.Expires) })
+	e := copies[enough-1]
+	votes, tokens := 0, map[int64]int{}
+	for _, c := range copies {
+		if c.Held {
+			votes++
+			if tokens[c.Token]++; tokens[c.Token] > tokens[e.Token] {
+				e.Token = c.Token
+			}
+		}
+	}
+	if e.Held = votes >= enough; !e.Held {
+		e.Token = 0
+	}
+	return e
+}
+
+func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
+	p := r.poll(&request{op: opSurvey})
+	if p.awaitLive(ctx, p.failed); !p.has(statusOK) {
+		return nil, p.failure(ctx, statusOK)
+	}
+	if err := r.twins(); err != nil {
+		return nil, err
+	}
+	var warnings []backend.Warning
+	if p.count(statusOK) < len(r.voters) {
+		warnings = append(warnings, backend.Warning{
+			Problem: fmt.Sprintf("only %d of the %d nodes answer (%s)", p.count(statusOK), len(r.voters), p.causes(statusOK)),
+			Fix:     "bring the others back",
+		})
+	}
+	slices.SortFunc(p.answers, func(a, b answer) int { return strings.Compare(a.from.addr, b.from.addr) })
+	for _, answer := range p.answers {
+		if answer.err != nil {
+			continue
+		}
+		a, err := newAudit(ctx, answer.from.client, answer.from.addr)
+		if err != nil {
+			return nil, err
+		}
+		a.eviction()
+		// The quarantine covers a node with no append-only file, and trusts one that has it.
+		if a.settings["aof_enabled"] == "1" || answer.from.script.setting == 0 {
+			a.persistence()
+		}
+		if replicas := a.settings["connected_slaves"]; replicas != "" && replicas != "0" {
+			a.warn("give Redlock nodes no replicas", "has replicas, and one that took over would have forgotten votes")
+		}
+		if answer.recheck > 0 && p.inService() {
+			a.warn("wait", "may have lost data, and is in quarantine for another %v", answer.recheck)
+		}
+		warnings = append(warnings, a.warnings...)
+	}
+	return warnings, nil
+}
+
+// inService reports whether a survey shows anything but a set that is yet to be founded.
+func (p *poll) inService() bool {
+	return p.pending() > 0 || slices.ContainsFunc(p.answers, func(a answer) bool {
+		return a.err != nil || a.rows[0] != "empty" || a.recheck == 0
+	})
+}
