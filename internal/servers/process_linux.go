@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -22,17 +23,21 @@ func OnExit(script string, args ...string) (cancel func() error, err error) {
 	// The read fails when the kernel closes our end of the pipe.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", "read -r _ && exit; " + script, "sh"}, args...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C
-	pipe, err := cmd.StdinPipe()
-	if err != nil {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return nil, err
 	}
+	// Our end stays a bare descriptor: the garbage collector would close a File.
+	theirs, ours := os.NewFile(uintptr(pipe[0]), "pipe"), pipe[1]
+	defer theirs.Close()
+	cmd.Stdin = theirs
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return nil, errors.Join(err, unix.Close(ours))
 	}
-	return func() error {
-		_, err := fmt.Fprintln(pipe)
-		return errors.Join(err, cmd.Wait())
-	}, nil
+	return sync.OnceValue(func() error {
+		_, err := unix.Write(ours, []byte("\n"))
+		return errors.Join(err, unix.Close(ours), cmd.Wait())
+	}), nil
 }
 
 // Launch implements Launcher.
