@@ -66,7 +66,7 @@ func open(u *backend.URL) (backend.Backend, error) {
 		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
 	}
 
-	db, renewals := sqlstore.Pool(sql.OpenDB(connector), 2), sqlstore.Pool(sql.OpenDB(connector), 1)
+	db, renewals := sqlstore.Pool(connector, 2), sqlstore.Pool(connector, 1)
 	c := config("sqlite://"+path.Clean(u.Path), &engine{path: u.Path}, db, renewals)
 	c.Close = func() error { return errors.Join(db.Close(), renewals.Close()) }
 	return sqlstore.New(c), nil

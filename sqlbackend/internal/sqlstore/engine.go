@@ -76,12 +76,3 @@ func ParseStatements(file string) Statements {
 	}
 	return statements
 }
-
-// Pool opens nothing yet, but bounds db to n connections, which close when they
-// have been idle for a minute.
-func Pool(db *sql.DB, n int) *sql.DB {
-	db.SetMaxOpenConns(n)
-	db.SetMaxIdleConns(n)
-	db.SetConnMaxIdleTime(time.Minute)
-	return db
-}

@@ -55,8 +55,13 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 	results := make([]Result, len(ops))
 	for i, r := range answers {
 		results[order[i]] = r
+		// Done here and in order, since a later op may have admitted this very waiter.
+		op := sorted[i]
+		if op.Kind == Acquire && r.Outcome == Waiting {
+			s.waiters.join(op.Queue, op.ID, r.Value)
+		}
 		if r.Admitted != 0 {
-			s.waiters.wakeThrough(sorted[i].Queue, r.Admitted)
+			s.waiters.wakeThrough(op.Queue, r.Admitted)
 		}
 	}
 	return results, nil

@@ -58,15 +58,14 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 		op.Kind = Try
 	}
 
-	s.waiters.Add(c.ID)
+	s.waiters.expect(c.ID)
 	sent := time.Now()
 	r, err := s.requests.Do(ctx, op)
-	if err == nil && r.Outcome == Waiting {
-		s.waiters.join(op.Queue, c.ID, r.Value)
+	if r.Outcome == Waiting {
 		s.joined.raise()
 		s.contended.raise()
 	} else {
-		s.waiters.Remove(c.ID)
+		s.waiters.leave(op.Queue, c.ID)
 	}
 	if err != nil {
 		return backend.Ticket{}, err

@@ -15,7 +15,7 @@ type waiters struct {
 
 	mu      sync.Mutex
 	queues  map[Bytes][]waiter // each sorted by ticket
-	tickets map[string]int64   // by ID
+	tickets map[string]int64   // by ID; zero until the claim is in line
 }
 
 type waiter struct {
@@ -25,42 +25,52 @@ type waiter struct {
 
 func byTicket(w waiter, ticket int64) int { return cmp.Compare(w.ticket, ticket) }
 
-func (w *waiters) join(queue Bytes, id string, ticket int64) {
+// expect makes a place for a claim that is about to be sent.
+func (w *waiters) expect(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.queues == nil {
 		w.queues, w.tickets = map[Bytes][]waiter{}, map[string]int64{}
 	}
-	at, _ := slices.BinarySearchFunc(w.queues[queue], ticket, byTicket)
-	w.queues[queue] = slices.Insert(w.queues[queue], at, waiter{id, ticket})
-	w.tickets[id] = ticket
+	w.tickets[id] = 0
+	w.Add(id)
 }
 
-// leave forgets id if it waits in queue, and ends its wait.
+// join puts a claim in line, unless it has left already.
+func (w *waiters) join(queue Bytes, id string, ticket int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, expected := w.tickets[id]; expected {
+		at, _ := slices.BinarySearchFunc(w.queues[queue], ticket, byTicket)
+		w.queues[queue] = slices.Insert(w.queues[queue], at, waiter{id, ticket})
+		w.tickets[id] = ticket
+	}
+}
+
+// leave forgets a claim, and ends its wait.
 func (w *waiters) leave(queue Bytes, id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	ticket, ok := w.tickets[id]
-	if !ok {
+	ticket, known := w.tickets[id]
+	if !known {
 		return
 	}
-	line := w.queues[queue]
-	at, _ := slices.BinarySearchFunc(line, ticket, byTicket)
-	// A database that lost data can repeat a ticket.
-	skip := slices.Index(line[at:], waiter{id, ticket})
-	switch at += skip; {
-	case skip < 0:
-		return
-	case len(line) == 1:
-		delete(w.queues, queue)
-	case at == 0:
-		w.queues[queue] = line[1:]
-	default:
-		w.queues[queue] = slices.Delete(line, at, at+1)
+	if ticket != 0 {
+		line := w.queues[queue]
+		at, _ := slices.BinarySearchFunc(line, ticket, byTicket)
+		skip := slices.Index(line[at:], waiter{id, ticket}) // a database that lost data can repeat a ticket
+		switch at += skip; {
+		case skip < 0:
+			return // a forced release with the wrong name
+		case len(line) == 1:
+			delete(w.queues, queue)
+		case at == 0:
+			w.queues[queue] = line[1:]
+		default:
+			w.queues[queue] = slices.Delete(line, at, at+1)
+		}
 	}
-	if delete(w.tickets, id); len(w.tickets) == 0 {
-		w.queues, w.tickets = nil, nil // maps do not shrink
-	}
+	delete(w.tickets, id)
 	w.Wake(id)
 	w.Remove(id)
 }

@@ -47,29 +47,37 @@ func (s signal) await(ctx context.Context) bool {
 // poll watches the front of each queue that this backend waits in. It looks
 // often while the queues move, and less often the longer they stand still.
 func (s *store) poll() {
-	for s.joined.await(s.ctx) {
-		var fronts map[Bytes]int64
-		var took time.Duration
-		for moved := time.Now(); ; {
-			pause := min(max(time.Since(moved)/4, s.MinPoll), s.MaxPoll)
-			if s.listening.Load() {
-				pause = listeningPoll
+	var fronts map[Bytes]int64
+	var moved, looked time.Time
+	var took time.Duration
+	var due <-chan time.Time // nil while nobody waits
+	for {
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-s.joined:
+			if moved = time.Now(); due == nil {
+				looked = moved
 			}
-			// Resting as long as a look took leaves a slow database room for the rest.
-			pause = max(pause, min(took, listeningPoll))
-			if !Sleep(s.ctx, pause-rand.N(pause/4)) {
-				return
-			}
+		case <-due:
 			newest := s.waiters.newest()
 			if len(newest) == 0 {
-				break
+				fronts, due = nil, nil
+				continue
 			}
 			start := time.Now()
 			if seen := s.look(newest); !maps.Equal(seen, fronts) {
-				fronts, moved = seen, time.Now()
+				fronts, moved = seen, start
 			}
-			took = time.Since(start)
+			looked, took = time.Now(), time.Since(start)
 		}
+		pause := min(max(time.Since(moved)/4, s.MinPoll), s.MaxPoll)
+		if s.listening.Load() {
+			pause = listeningPoll
+		}
+		// Resting as long as a look took leaves a slow database room for the rest.
+		pause = max(pause, min(took, listeningPoll))
+		due = time.After(pause - rand.N(pause/4) - time.Since(looked))
 	}
 }
 
