@@ -1,0 +1,11 @@
+package sql_test
+
+import (
+	"testing"
+
+	"github.com/anylock/anylock/internal/servers"
+)
+
+func TestPostgres(t *testing.T) { suite(t, servers.Postgres, servers.Options{}) }
+
+func TestMariaDB(t *testing.T) { suite(t, servers.MariaDB, servers.Options{}) }

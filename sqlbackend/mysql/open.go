@@ -1,0 +1,84 @@
+package mysql
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
+)
+
+// driverParams pass through. The driver minds their letter case, and a URL does not.
+var driverParams = strings.Fields(`
+	allowCleartextPasswords allowFallbackToPlaintext allowNativePasswords allowOldPasswords charset
+	checkConnLiveness clientFoundRows collation columnsWithAlias compress connectionAttributes
+	interpolateParams loc maxAllowedPacket multiStatements parseTime readTimeout rejectReadOnly
+	serverPubKey timeout timeTruncate tinyInt1IsBool tls writeTimeout
+	sql_mode time_zone transaction_isolation tx_isolation`)
+
+func open(u *backend.URL) (backend.Backend, error) {
+	cfg, err := parse(u)
+	if err != nil {
+		return nil, err
+	}
+	connector, err := mysql.NewConnector(cfg)
+	if err != nil {
+		return nil, invalidURL(err)
+	}
+	db, renewals := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
+	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, db, renewals)
+	c.Close = func() error {
+		_, _ = db.Close(), renewals.Close() // it is no failure that the server missed the farewell
+		return nil
+	}
+	return sqlstore.New(c), nil
+}
+
+func parse(u *backend.URL) (*mysql.Config, error) {
+	switch {
+	case len(u.Hosts) > 1:
+		return nil, fmt.Errorf("%w URL: %s:// takes one host, the primary", backend.ErrInvalid, u.Scheme)
+	case u.Path == "":
+		return nil, fmt.Errorf("%w URL: it needs a database, as in %s://localhost/mydb", backend.ErrInvalid, u.Scheme)
+	}
+	known := []string{"ca", "cert", "key", "socket"}
+	// A request that was given up on keeps running, so its wait for a row lock is bounded.
+	params := []string{"autocommit=1", "innodb_lock_wait_timeout=2", "interpolateParams=true"}
+	for _, name := range driverParams {
+		known = append(known, strings.ToLower(name))
+		if value, ok := u.Params[strings.ToLower(name)]; ok {
+			// The driver splits lists at commas before it unescapes, if it does.
+			params = append(params, name+"="+strings.ReplaceAll(url.QueryEscape(value), "%2C", ","))
+		}
+	}
+	if err := u.Allow(known...); err != nil {
+		return nil, err
+	}
+	secure, err := u.TLS(false)
+	if err != nil {
+		return nil, err
+	}
+	if mode := strings.ToLower(u.Params["tls"]); secure != nil && !slices.Contains([]string{"", "true", "1"}, mode) {
+		return nil, fmt.Errorf("%w URL: ca, cert and key ask for verified TLS, and tls=%s for something else", backend.ErrInvalid, mode)
+	}
+
+	network, addr := "tcp", u.Addrs("3306")[0]
+	if socket := u.Params["socket"]; socket != "" {
+		network, addr = "unix", socket
+	}
+	// The credentials stay out of this text, which has no way to escape them.
+	cfg, err := mysql.ParseDSN(network + "(" + addr + ")/?" + strings.Join(params, "&"))
+	if err != nil {
+		return nil, invalidURL(err)
+	}
+	cfg.User, cfg.Passwd, cfg.DBName = u.User, u.Password, u.Path[1:]
+	cfg.TLS, cfg.DialFunc, cfg.Logger = cmp.Or(secure, cfg.TLS), u.Dial, &mysql.NopLogger{}
+	return cfg, nil
+}
+
+func invalidURL(err error) error { return fmt.Errorf("%w URL: %w", backend.ErrInvalid, err) }

@@ -1,0 +1,25 @@
+-- name: format
+SELECT MAX(version) FROM anylock_format
+
+-- name: list
+-- Whole queues within a range, until about 512 rows.
+SELECT c.queue, id, owner, ticket, capacity, since, expires,
+       turn >= 0 AND expires > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+FROM (SELECT DISTINCT queue FROM (
+    SELECT queue FROM anylock_claim
+    WHERE queue BETWEEN CAST(? AS BINARY) AND CAST(? AS BINARY) ORDER BY queue LIMIT 512) AS page) AS queues
+JOIN anylock_claim AS c ON c.queue = queues.queue
+ORDER BY c.queue, ticket
+
+-- name: fronts
+CALL anylock_fronts_v1(?)
+
+-- name: oldest
+SELECT queue, expires <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+FROM anylock_claim ORDER BY expires LIMIT 512
+
+-- name: settings
+SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@global.read_only, @@autocommit,
+       (SELECT COUNT(*) FROM information_schema.tables
+        WHERE table_schema = DATABASE() AND engine <> 'InnoDB'
+          AND table_name IN ('anylock_stripe', 'anylock_claim', 'anylock_mark'))
