@@ -62,7 +62,7 @@ func etcdSocket(i int) string { return fmt.Sprintf("m%d:0", i) }
 // linkEtcd leads each member's sockets to the addresses where its peers listen.
 func (d *Deployment) linkEtcd(peers []string) error {
 	return d.linkNodes(func(from, to int, link *faultnet.Link) error {
-		_, err := d.relay("unix", d.Nodes[from].path(etcdSocket(to)), link, peers[to], splice)
+		_, err := d.relay("unix", d.Nodes[from].path(etcdSocket(to)), link.Dial, peers[to], splice)
 		return err
 	})
 }

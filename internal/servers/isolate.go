@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/anylock/anylock/internal/faultnet"
 )
@@ -67,9 +68,21 @@ func (d *Deployment) linkNodes(route func(from, to int, link *faultnet.Link) err
 	return nil
 }
 
-// relay listens until Close. For each caller it dials target through the link and
-// gives both connections to carry. It returns the address that it listens on.
-func (d *Deployment) relay(network, addr string, link *faultnet.Link, target string, carry func(client, server net.Conn)) (string, error) {
+// A dialer has the signature of net.Dialer's DialContext.
+type dialer func(ctx context.Context, network, addr string) (net.Conn, error)
+
+// dialPatiently dials until the address listens or the context ends.
+func dialPatiently(ctx context.Context, network, addr string) (conn net.Conn, err error) {
+	err = poll(ctx, func(ctx context.Context) (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, network, addr)
+		return err
+	})
+	return conn, err
+}
+
+// relay listens until Close. For each caller it dials target and gives both
+// connections to carry. It returns the address that it listens on.
+func (d *Deployment) relay(network, addr string, dial dialer, target string, carry func(client, server net.Conn)) (string, error) {
 	listener, err := net.Listen(network, addr)
 	if err != nil {
 		return "", err
@@ -83,7 +96,9 @@ func (d *Deployment) relay(network, addr string, link *faultnet.Link, target str
 			}
 			relays.Go(func() {
 				defer client.Close()
-				if server, err := link.Dial(context.Background(), "tcp", target); err == nil {
+				ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+				defer cancel()
+				if server, err := dial(ctx, "tcp", target); err == nil {
 					defer server.Close()
 					carry(client, server)
 				}
@@ -91,8 +106,7 @@ func (d *Deployment) relay(network, addr string, link *faultnet.Link, target str
 		}
 	})
 	d.cleanup = append(d.cleanup, func() error {
-		defer relays.Wait()
-		link.Cut()
+		defer relays.Wait() // the servers are dead, so every connection ends
 		return listener.Close()
 	})
 	return listener.Addr().String(), nil

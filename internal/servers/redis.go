@@ -95,7 +95,7 @@ func (n *Node) redisConf() []string {
 // and this package log in. Beside an ACL user it is one that clients do not know.
 func (d *Deployment) redisAdminPassword() string {
 	if d.opts.User != "" {
-		return "admin-" + d.opts.Password
+		return "for-servers-only" // no quotes: Valkey 8.1 would not escape them when it rewrites its file
 	}
 	return d.opts.Password
 }

@@ -79,6 +79,11 @@ func (d *Deployment) linkZooKeeper() ([][]string, error) {
 			return nil, err
 		}
 		lists[i] = []string{member(i, quorums[i], elections[i])}
+		// A follower may call before its new leader listens. It tries again when it is
+		// refused, but a proxy that accepts and hangs up would cost it the election.
+		if quorums[i], quorumErr = d.relay("tcp", loopback+":0", dialPatiently, quorums[i], splice); quorumErr != nil {
+			return nil, quorumErr
+		}
 	}
 	return lists, d.linkNodes(func(from, to int, link *faultnet.Link) error {
 		carry := splice
@@ -87,7 +92,7 @@ func (d *Deployment) linkZooKeeper() ([][]string, error) {
 			// Given a bare id, as old servers send, the other keeps to its own list.
 			carry = func(_, server net.Conn) { _ = binary.Write(server, binary.BigEndian, int64(from+1)) }
 		}
-		election, electionErr := d.relay("tcp", loopback+":0", link, elections[to], carry)
+		election, electionErr := d.relay("tcp", loopback+":0", link.Dial, elections[to], carry)
 		quorum, quorumErr := link.Listen(quorums[to])
 		lists[from] = append(lists[from], member(to, quorum, election))
 		return errors.Join(electionErr, quorumErr)
