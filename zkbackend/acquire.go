@@ -1,0 +1,155 @@
+package zkbackend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+)
+
+const (
+	// maxClaims keeps a name's listing under the megabyte that Java clients can read.
+	maxClaims = 15_000
+	// maxPathBytes keeps the transaction that ends a session, which names all its
+	// nodes, under the megabyte past which it takes the ensemble down.
+	maxPathBytes = 1_000_000
+)
+
+// claim is what this backend knows of a claim that it made.
+type claim struct {
+	id        string
+	line      *line
+	pathBytes int
+
+	// turn is held throughout a Renew, and guards version.
+	turn    sync.Mutex
+	version int32
+
+	// The rest is guarded by store.mu.
+	creation *write // kept while its outcome is unknown
+	node     node
+	session  int64
+	token    int64
+	held     bool
+	until    time.Time
+	expiry   *time.Timer
+	over     bool // released or expired
+	expired  bool
+}
+
+func (c *claim) path() string { return c.line.path + "/" + c.node.name }
+
+func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
+	c, err := s.register(bc)
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	count, err := s.create(ctx, c, bc)
+	switch {
+	case err != nil:
+		return backend.Ticket{}, err
+	case c.node.saturated():
+		return s.withdraw(ctx, bc, fmt.Errorf("the sequence numbers of %q have run out; they restart when that node is empty and is deleted", c.line.path))
+	case count > maxClaims:
+		return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
+	case count > 1:
+		if err := s.relist(ctx, c.line); err != nil {
+			return backend.Ticket{}, err
+		}
+	}
+	t, err := s.ticket(c, bc)
+	if err == nil && !t.Held && bc.Try {
+		return s.withdraw(ctx, bc, backend.ErrBusy)
+	}
+	return t, err
+}
+
+func (s *store) register(bc backend.Claim) (*claim, error) {
+	queue := s.queuePath(bc.Key)
+	const lengthField = 4
+	c := &claim{id: bc.ID, pathBytes: lengthField + len(queue) + 1 + len(nodePrefix(bc)) + sequenceDigits}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pathBytes+c.pathBytes > maxPathBytes {
+		return nil, fmt.Errorf("%w: this client has %d claims, and their paths fill the %d bytes that one ZooKeeper session can safely own; use shorter names or another client",
+			backend.ErrInvalid, len(s.claims), maxPathBytes)
+	}
+	c.line = s.lineAt(queue)
+	c.line.claims[c.id], s.claims[c.id] = c, c
+	s.pathBytes += c.pathBytes
+	return c, nil
+}
+
+// create makes the claim's node, and returns how many children its parent then had.
+func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count int32, err error) {
+	for {
+		parent, err := s.prepare(ctx, c.line)
+		if err != nil {
+			return 0, err
+		}
+		p, err := s.session.promise(ctx, true)
+		if err != nil {
+			return 0, err
+		}
+		// Only a write to the parent returns a Stat, which has the zxid and the count.
+		w := newWrite(c.line.path,
+			&zk.CreateRequest{Path: c.line.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential},
+			&zk.SetDataRequest{Path: c.line.path, Data: parent.data, Version: anyVersion})
+		s.mu.Lock()
+		if c.creation = w; c.over {
+			w.withdraw()
+		}
+		s.mu.Unlock()
+
+		sent := time.Now()
+		err = s.send(ctx, s.acquires, w)
+		if errors.Is(err, zk.ErrNoNode) {
+			s.forgetParent(c.line, parent)
+			continue
+		}
+		if err != nil {
+			return 0, err
+		}
+		if w.session != p.session {
+			return 0, zk.ErrSessionExpired
+		}
+
+		stat := w.replies[1].Stat
+		s.mu.Lock()
+		c.node, _ = parseNode(path.Base(w.replies[0].String))
+		c.creation, c.session, c.token, c.held = nil, p.session, stat.Mzxid, stat.NumChildren == 1
+		s.extend(c, sent, bc.TTL, p)
+		s.mu.Unlock()
+		return stat.NumChildren, nil
+	}
+}
+
+// withdraw takes back a claim that was stored, and fails with reason.
+func (s *store) withdraw(ctx context.Context, bc backend.Claim, reason error) (backend.Ticket, error) {
+	if _, err := s.Release(ctx, bc); err != nil {
+		return backend.Ticket{}, err
+	}
+	return backend.Ticket{}, reason
+}
+
+// ticket returns what is known of c.
+func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at, found := c.line.find(c.node)
+	if c.over || !c.held && !found {
+		return backend.Ticket{}, backend.ErrLost
+	}
+	t := backend.Ticket{Claim: bc, Until: c.until}
+	if c.held = c.held || at < backend.Admitted(c.line.limits); c.held {
+		t.Held, t.Token = true, c.token
+	}
+	return t, nil
+}

@@ -1,0 +1,222 @@
+package zkbackend
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/batch"
+)
+
+const minRedial, maxRedial = 20 * time.Millisecond, 160 * time.Millisecond
+
+// ensemble is the transport that a URL opens. It stands in for the driver's host
+// provider, which resolves names once and sleeps a second between rounds, and for
+// its dialer, whose deadlines let one frozen server use up a session.
+type ensemble struct {
+	addrs  []string
+	dial   func(ctx context.Context, network, addr string) (net.Conn, error)
+	tls    *tls.Config
+	digest []byte
+	asked  time.Duration
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	done   chan struct{}
+
+	mu       sync.Mutex
+	changed  chan struct{} // closed at the next change to anything below
+	conn     *zk.Conn      // nil until it has its credentials
+	up       bool          // the driver has a session on a live socket
+	socket   *socket
+	hello    handshake
+	next     int              // index into addrs
+	dials    int              // since the last handshake
+	silences int              // sockets given up on since the last prompt answer
+	failures map[string]error // by address, since the last handshake
+}
+
+func (e *ensemble) start() *ensemble {
+	if e.dial == nil {
+		e.dial = new(net.Dialer).DialContext
+	}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.done, e.changed = make(chan struct{}), make(chan struct{})
+	e.next, e.hello.timeout, e.failures = rand.IntN(len(e.addrs)), e.asked, map[string]error{}
+	go func() {
+		defer close(e.done)
+		for e.ctx.Err() == nil {
+			e.serve()
+		}
+	}()
+	return e
+}
+
+func (e *ensemble) close() {
+	e.cancel()
+	<-e.done
+}
+
+func (e *ensemble) change(f func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f()
+	close(e.changed)
+	e.changed = make(chan struct{})
+}
+
+// serve runs one driver connection until the backend closes, or until it has had no
+// server for longer than any lease lasts. Servers that have lost their data would
+// turn that one away for ever, for having seen a later zxid than they have.
+func (e *ensemble) serve() {
+	ctx, cancel := context.WithCancel(e.ctx)
+	defer cancel()
+	var outage *time.Timer
+	conn, events, err := zk.Connect(e.addrs, e.asked,
+		zk.WithHostProvider(hosts{ctx, e}),
+		zk.WithDialer(func(_, addr string, _ time.Duration) (net.Conn, error) { return e.connect(ctx, addr) }),
+		zk.WithLogger(silent{}),
+		zk.WithEventCallback(func(event zk.Event) {
+			if event.Type != zk.EventSession {
+				return
+			}
+			e.change(func() {
+				up := event.State == zk.StateHasSession
+				if up && outage != nil {
+					outage.Stop()
+				} else if e.up && !up {
+					outage = time.AfterFunc(e.hello.timeout, cancel)
+				}
+				e.up = up
+			})
+		}))
+	if err != nil {
+		panic(err) // It fails only for want of addresses, and a URL always has one.
+	}
+
+	var closing sync.WaitGroup
+	closing.Go(func() {
+		<-ctx.Done()
+		e.change(func() { e.conn = nil })
+		hangUp := time.AfterFunc(300*time.Millisecond, e.hangUp)
+		defer hangUp.Stop()
+		conn.Close()
+		e.hangUp()
+	})
+	// Once this has succeeded, the driver repeats it first thing on every socket.
+	for e.digest != nil && ctx.Err() == nil {
+		answered := e.expect()
+		err := conn.AddAuth("digest", e.digest)
+		if answered(); err == nil {
+			break
+		}
+		pause(ctx, minRedial)
+	}
+	e.change(func() {
+		if ctx.Err() == nil {
+			e.conn = conn
+		}
+	})
+	for range events { // The driver closes it last.
+		continue
+	}
+	closing.Wait()
+	if outage != nil {
+		outage.Stop()
+	}
+}
+
+func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
+	for ctx.Err() == nil {
+		e.mu.Lock()
+		conn, up, changed, refusal := e.conn, e.up, e.changed, e.refusal()
+		e.mu.Unlock()
+		if conn != nil && up {
+			return conn, nil
+		}
+		if refusal != nil {
+			return nil, refusal
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		case <-e.ctx.Done():
+			return nil, batch.ErrClosed
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// refusal is an error if every server has definitely refused us. It needs e.mu.
+func (e *ensemble) refusal() (err error) {
+	for _, addr := range e.addrs {
+		if err = e.failures[addr]; !definite(err) {
+			return nil
+		}
+	}
+	return err
+}
+
+func (e *ensemble) failure() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, addr := range e.addrs {
+		if err := e.failures[addr]; err != nil && !definite(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *ensemble) timeout() time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.hello.timeout
+}
+
+func (e *ensemble) greeted() (int64, time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.hello.session, e.hello.sent
+}
+
+func (e *ensemble) warnings() []backend.Warning {
+	granted := e.timeout()
+	if granted >= e.asked {
+		return nil
+	}
+	return []backend.Warning{{
+		Problem: fmt.Sprintf("the server cut the session timeout from %v to %v, so an outage of %v can end a lease whatever its TTL", e.asked, granted, (granted / 3).Round(time.Millisecond)),
+		Fix:     fmt.Sprintf("raise the server's maxSessionTimeout to %d, or accept it with session_timeout=%v", e.asked.Milliseconds(), granted),
+	}}
+}
+
+// hosts gives the driver each address in turn, unresolved.
+type hosts struct {
+	ctx context.Context
+	e   *ensemble
+}
+
+func (hosts) Init([]string) error { return nil }
+func (hosts) Connected()          {}
+func (h hosts) Len() int          { return len(h.e.addrs) }
+
+// Next reports the end of a round only when closing. The driver then sleeps, and
+// that is the one place where it notices having been closed.
+func (h hosts) Next() (addr string, endOfRound bool) {
+	h.e.mu.Lock()
+	defer h.e.mu.Unlock()
+	h.e.next = (h.e.next + 1) % len(h.e.addrs)
+	return h.e.addrs[h.e.next], h.ctx.Err() != nil
+}
+
+type silent struct{}
+
+func (silent) Printf(string, ...any) {}

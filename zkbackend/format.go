@@ -1,0 +1,129 @@
+package zkbackend
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/escape"
+)
+
+// The data of every node starts with the family and the format's version.
+const (
+	family = "anylock/"
+	header = family + "1"
+)
+
+const (
+	anyVersion     = -1
+	sequenceDigits = 10
+)
+
+var claimName = regexp.MustCompile(`^_c_([0-9a-f]{32})-(\d{1,19})-lock-$`)
+
+func (s *store) namespacePath(namespace string) string {
+	return path.Join("/", s.root, namespace)
+}
+
+func (s *store) queuePath(k backend.Key) string {
+	queue := path.Join(s.namespacePath(k.Namespace), escape.Node(k.Name))
+	if queue == "/zookeeper" { // the server's own
+		return "/%7Aookeeper"
+	}
+	return queue
+}
+
+func (s *store) markPath(k backend.Key) string {
+	return path.Join(s.namespacePath(k.Namespace), escape.Mark+escape.Node(k.Name))
+}
+
+// nodePrefix is a claim's node name, to which the server adds a sequence number.
+// It has the limit, so that one listing shows who holds.
+func nodePrefix(c backend.Claim) string {
+	return fmt.Sprintf("_c_%s-%d-lock-", c.ID, c.Limit)
+}
+
+// node is a place in a queue.
+type node struct {
+	name     string
+	sequence int64
+	id       string // empty for a foreign node
+	limit    int
+}
+
+func (n node) compare(m node) int {
+	return cmp.Or(cmp.Compare(n.sequence, m.sequence), cmp.Compare(n.name, m.name))
+}
+
+// saturated reports whether the parent's 32-bit counter had run out. The server
+// then repeats its last number, or goes negative.
+func (n node) saturated() bool { return n.id == "" || n.sequence >= math.MaxInt32 }
+
+// parseNode reports false for a child with no sequence number, which is no claim.
+func parseNode(name string) (node, bool) {
+	cut := len(name) - sequenceDigits
+	if cut < 0 {
+		return node{name: name}, false
+	}
+	sequence, err := strconv.ParseUint(name[cut:], 10, 63)
+	n := node{name: name, sequence: int64(sequence), limit: backend.Exclusive}
+	if err != nil {
+		return n, false
+	}
+	if parts := claimName.FindStringSubmatch(name[:cut]); parts != nil {
+		if limit, err := strconv.Atoi(parts[2]); err == nil {
+			n.id, n.limit = parts[1], limit
+		}
+	}
+	return n, true
+}
+
+// parseQueue returns the nodes among children in queue order, and the limit of each.
+func parseQueue(children []string) (nodes []node, limits []int) {
+	for _, name := range children {
+		if n, ok := parseNode(name); ok {
+			nodes = append(nodes, n)
+		}
+	}
+	slices.SortFunc(nodes, node.compare)
+	for _, n := range nodes {
+		limits = append(limits, n.limit)
+	}
+	return nodes, limits
+}
+
+func encodeClaim(c backend.Claim) []byte {
+	return fmt.Appendf(nil, "%s %d %s", header, c.TTL.Milliseconds(), c.Owner)
+}
+
+func decodeClaim(path string, data []byte) (ttl time.Duration, owner string, err error) {
+	body, known := strings.CutPrefix(string(data), header+" ")
+	number, owner, _ := strings.Cut(body, " ")
+	if ttl, err = time.ParseDuration(number + "ms"); !known || err != nil {
+		return 0, "", unknownFormat(path)
+	}
+	return ttl, owner, nil
+}
+
+func encodeMark(n int64) []byte { return fmt.Appendf(nil, "%s %d", header, n) }
+
+func decodeMark(path string, data []byte) (int64, error) {
+	body, known := bytes.CutPrefix(data, []byte(header+" "))
+	n, err := strconv.ParseInt(string(body), 10, 64)
+	if !known || err != nil {
+		return 0, unknownFormat(path)
+	}
+	return n, nil
+}
+
+func unknownFormat(path string) error {
+	return fmt.Errorf("%w: the node %q is not in format 1; if a newer anylock wrote it, upgrade this one", backend.ErrInvalid, path)
+}

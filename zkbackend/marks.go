@@ -1,0 +1,48 @@
+package zkbackend
+
+import (
+	"context"
+	"errors"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
+	path := s.markPath(k)
+	// On the namespace, so that a wrong password shows even where there is no mark.
+	if err := s.session.barrier(ctx, s.namespacePath(k.Namespace)); err != nil {
+		return 0, err
+	}
+	for {
+		var kept int64
+		r, err := s.session.get(ctx, path)
+		missing := errors.Is(err, zk.ErrNoNode)
+		if err == nil {
+			kept, err = decodeMark(path, r.data)
+		}
+		switch {
+		case err != nil && !missing:
+			return 0, err
+		case kept >= n:
+			return kept, nil
+		case missing:
+			err = s.createNode(ctx, path, encodeMark(n), zk.FlagPersistent)
+		default:
+			_, err = repeat(ctx, s.session, func(conn *zk.Conn) (*zk.Stat, error) {
+				return conn.Set(path, encodeMark(n), r.stat.Version)
+			})
+		}
+		if err == nil {
+			return n, nil
+		}
+		if unless(err, zk.ErrNodeExists, zk.ErrBadVersion, zk.ErrNoNode) != nil {
+			return 0, err
+		}
+	}
+}
+
+func (s *store) Unmark(ctx context.Context, k backend.Key) error {
+	return unless(s.session.delete(ctx, s.markPath(k), anyVersion), zk.ErrNoNode)
+}

@@ -1,0 +1,98 @@
+package zkbackend
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"path"
+
+	"github.com/go-zookeeper/zk"
+)
+
+// parent is a name's node, as it was last seen.
+type parent struct {
+	data []byte // written back with every claim, in case it is another library's
+}
+
+// ours reports whether anylock made the node, and so may delete it.
+func (p *parent) ours() bool { return p != nil && string(p.data) == header }
+
+// prepare sees to it that the line's node exists, or lately did.
+func (s *store) prepare(ctx context.Context, l *line) (*parent, error) {
+	select {
+	case l.preparing <- struct{}{}:
+		defer func() { <-l.preparing }()
+	case <-ctx.Done():
+		return nil, s.session.explain(ctx.Err())
+	}
+	s.mu.Lock()
+	p := l.parent
+	s.mu.Unlock()
+
+	for p == nil {
+		// A container goes when its last child does, should this process die first.
+		p = &parent{data: []byte(header)}
+		err := s.createNode(ctx, l.path, p.data, zk.FlagContainer)
+		// Without the right to create it, the node may still have been made for us.
+		if errors.Is(err, zk.ErrNodeExists) || errors.Is(err, zk.ErrNoAuth) {
+			existing, getErr := s.session.get(ctx, l.path)
+			if p.data = existing.data; !errors.Is(getErr, zk.ErrNoNode) {
+				err = getErr
+			} else if errors.Is(err, zk.ErrNodeExists) {
+				p, err = nil, nil
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if bytes.HasPrefix(p.data, []byte(family)) && !p.ours() {
+		return nil, unknownFormat(l.path)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l.parent = p
+	return p, nil
+}
+
+func (s *store) forgetParent(l *line, gone *parent) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l.parent == gone {
+		l.parent = nil
+	}
+}
+
+// removeParent deletes the node of an idle name, if it is ours and empty. The
+// server would, but by default looks only once a minute.
+func (s *store) removeParent(ctx context.Context, queue string, known *parent) error {
+	if known == nil {
+		existing, err := s.session.get(ctx, queue)
+		if err != nil {
+			return unless(err, zk.ErrNoNode, zk.ErrNoAuth)
+		}
+		known = &parent{data: existing.data}
+	}
+	if !known.ours() {
+		return nil
+	}
+	return unless(s.session.delete(ctx, queue, anyVersion), zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
+}
+
+// createNode makes a node, and as persistent ones any that are missing above it.
+func (s *store) createNode(ctx context.Context, at string, data []byte, flag int32) error {
+	for {
+		_, err := repeat(ctx, s.session, func(conn *zk.Conn) (string, error) {
+			if flag == zk.FlagContainer {
+				return conn.CreateContainer(at, data, flag, s.acl)
+			}
+			return conn.Create(at, data, flag, s.acl)
+		})
+		if !errors.Is(err, zk.ErrNoNode) {
+			return err
+		}
+		if err := s.createNode(ctx, path.Dir(at), nil, zk.FlagPersistent); unless(err, zk.ErrNodeExists) != nil {
+			return err
+		}
+	}
+}

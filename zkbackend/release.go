@@ -1,0 +1,155 @@
+package zkbackend
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+)
+
+const (
+	// linger is how long an idle name's node is kept, in case the name is used again.
+	linger    = 2 * time.Second
+	tidyEvery = 250 * time.Millisecond
+)
+
+func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, err error) {
+	queue := s.queuePath(bc.Key)
+	s.mu.Lock()
+	c := s.claims[bc.ID]
+	if c == nil || c.line.path != queue {
+		s.lineAt(queue) // so that the name's node is tidied away
+		s.mu.Unlock()
+		return s.removeByID(ctx, queue, bc.ID)
+	}
+	s.retire(c)
+	expired := c.expired
+	s.mu.Unlock()
+
+	removed, err := s.remove(ctx, c)
+	return removed && !expired, err
+}
+
+// retire ends a claim's renewals and its wait. It needs s.mu.
+func (s *store) retire(c *claim) {
+	if c.over = true; c.expiry != nil {
+		c.expiry.Stop()
+	}
+	s.board.Wake(c.id)
+}
+
+// remove deletes the node of a claim that is over. If it fails, tidy takes over:
+// the node would otherwise last as long as the session.
+func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) {
+	s.mu.Lock()
+	creation, name := c.creation, c.node.name
+	s.mu.Unlock()
+	switch {
+	case name != "":
+		removed, err = s.removeNode(ctx, c.line.path+"/"+name)
+	case creation != nil:
+		removed, err = s.undo(ctx, c, creation)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.claims[c.id] != c:
+	case err != nil:
+		s.orphans[c] = true
+	default:
+		delete(s.claims, c.id)
+		delete(s.orphans, c)
+		delete(c.line.claims, c.id)
+		s.board.Remove(c.id)
+		s.pathBytes -= c.pathBytes
+		c.line.used = time.Now()
+		s.strike(c.line, c.node)
+	}
+	return removed, err
+}
+
+// undo deletes whatever a creation made, once the driver is done with it. After
+// that it cannot come late: a server drops what arrives on a session's old socket.
+func (s *store) undo(ctx context.Context, c *claim, creation *write) (bool, error) {
+	creation.withdraw()
+	select {
+	case <-creation.landed:
+	case <-ctx.Done():
+		return false, s.session.explain(ctx.Err())
+	}
+	switch err := creation.err; {
+	case err == nil:
+		return s.removeNode(ctx, creation.replies[0].String)
+	case rejected(err), errors.Is(err, errWithdrawn):
+		return false, nil
+	}
+	return s.removeByID(ctx, c.line.path, c.id)
+}
+
+// removeByID deletes a claim that may be anyone's, but no foreign node.
+func (s *store) removeByID(ctx context.Context, queue, id string) (bool, error) {
+	if err := s.session.barrier(ctx, queue); err != nil {
+		return false, err
+	}
+	children, err := s.session.children(ctx, queue)
+	for _, name := range children {
+		if !strings.HasPrefix(name, "_c_"+id+"-") {
+			continue
+		}
+		if n, _ := parseNode(name); n.id == id {
+			return s.removeNode(ctx, queue+"/"+name)
+		}
+	}
+	return false, err
+}
+
+func (s *store) removeNode(ctx context.Context, path string) (bool, error) {
+	err := s.send(ctx, s.releases, newWrite(path, &zk.DeleteRequest{Path: path, Version: anyVersion}))
+	return err == nil, unless(err, zk.ErrNoNode)
+}
+
+func (s *store) tidy() {
+	for pause(s.session.ctx, tidyEvery) {
+		s.sweep(s.session.ctx, linger)
+	}
+}
+
+// sweep deletes the nodes of orphans, and of names that have lain idle.
+func (s *store) sweep(ctx context.Context, idle time.Duration) {
+	s.mu.Lock()
+	orphans := slices.Collect(maps.Keys(s.orphans))
+	s.mu.Unlock()
+	_ = inParallel(len(orphans), func(i int) error {
+		_, err := s.remove(ctx, orphans[i])
+		return err
+	})
+
+	var lines []*line
+	var parents []*parent
+	s.mu.Lock()
+	for _, l := range s.lines {
+		if len(l.claims) == 0 && !l.tidied && time.Since(l.used) >= idle {
+			lines, parents = append(lines, l), append(parents, l.parent)
+			l.parent = nil
+		}
+		if len(l.claims) == 0 && l.tidied && len(l.followed) == 0 {
+			delete(s.lines, l.path)
+		}
+	}
+	s.mu.Unlock()
+	_ = inParallel(len(lines), func(i int) error {
+		l, began := lines[i], time.Now()
+		err := s.removeParent(ctx, l.path, parents[i])
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		l.tidied = err == nil && len(l.claims) == 0 && l.used.Before(began)
+		return err
+	})
+}

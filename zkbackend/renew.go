@@ -1,0 +1,99 @@
+package zkbackend
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	s.mu.Lock()
+	c := s.claims[t.ID]
+	live := c != nil && !c.over
+	s.mu.Unlock()
+	if !live {
+		return backend.Ticket{}, backend.ErrLost
+	}
+	c.turn.Lock()
+	defer c.turn.Unlock()
+
+	lane := s.waiters
+	if t.Held {
+		lane = s.holders
+	}
+	err := s.rewrite(ctx, lane, c, t.Claim)
+	if errors.Is(err, zk.ErrNoNode) {
+		err = backend.ErrLost
+	}
+	if err == nil && !t.Held {
+		err = s.lookAhead(ctx, c)
+	}
+	if err != nil {
+		return backend.Ticket{}, err
+	}
+	return s.ticket(c, t.Claim)
+}
+
+// rewrite gives the claim's node a new version, which starts its TTL afresh for
+// whoever watches it.
+func (s *store) rewrite(ctx context.Context, lane *lane, c *claim, bc backend.Claim) error {
+	for {
+		p, err := s.session.promise(ctx, false)
+		if err != nil {
+			return err
+		}
+		if p.session != c.session {
+			return backend.ErrLost
+		}
+		// Naming the version stops a write that was given up on from bringing back its TTL.
+		w := newWrite(c.id, &zk.SetDataRequest{Path: c.path(), Data: encodeClaim(bc), Version: c.version})
+		sent := time.Now()
+		switch err := s.send(ctx, lane, w); {
+		case errors.Is(err, zk.ErrBadVersion):
+			current, err := s.session.get(ctx, c.path())
+			if err != nil {
+				return err
+			}
+			c.version = current.stat.Version
+		case errors.Is(err, zk.ErrConnectionClosed) && pause(ctx, minRedial):
+		case err != nil:
+			return err
+		case w.session != c.session:
+			return backend.ErrLost
+		default:
+			c.version = w.replies[0].Stat.Version
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.extend(c, sent, bc.TTL, p)
+			return nil
+		}
+	}
+}
+
+// extend records a committed write to the claim's node. It needs s.mu.
+func (s *store) extend(c *claim, sent time.Time, ttl time.Duration, p promise) {
+	if c.until = sent.Add(ttl); p.until.Before(c.until) {
+		c.until = p.until
+	}
+	if c.over {
+		return
+	}
+	if c.expiry != nil {
+		c.expiry.Stop()
+	}
+	// The session outlives a claim that is no longer renewed, so we delete it ourselves.
+	var timer *time.Timer
+	timer = time.AfterFunc(ttl, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if c.expiry == timer && !c.over {
+			s.retire(c)
+			c.expired, s.orphans[c] = true, true
+		}
+	})
+	c.expiry = timer
+}

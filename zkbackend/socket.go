@@ -1,0 +1,228 @@
+package zkbackend
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// handshake is what a server said on being greeted, which the driver keeps to itself.
+type handshake struct {
+	session int64
+	timeout time.Duration
+	sent    time.Time
+}
+
+// socket is a connection to one server. It listens in on the handshake, and notes
+// when the server was last heard.
+type socket struct {
+	net.Conn
+	raw      net.Conn // beneath TLS
+	e        *ensemble
+	addr     string
+	dialled  time.Time
+	deadline *time.Timer // for the handshake
+	stop     func() bool // keeps the backend's closing from cutting the socket
+	greeting io.Reader   // the handshake's reply, once it has been read
+
+	mu    sync.Mutex
+	heard time.Time
+}
+
+// patience is how long a server may owe an answer. It doubles with each round of
+// servers that ran out of it, as they may be slow and not frozen. It needs e.mu.
+func (e *ensemble) patience() time.Duration {
+	return e.leastPatience() << min(e.silences/len(e.addrs), 4)
+}
+
+func (e *ensemble) leastPatience() time.Duration {
+	return min(max(e.hello.timeout/12, 250*time.Millisecond), time.Second)
+}
+
+func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
+	e.mu.Lock()
+	rounds, newRound, patience := e.dials/len(e.addrs), e.dials%len(e.addrs) == 0, e.patience()
+	e.dials++
+	e.mu.Unlock()
+	if newRound && rounds > 0 {
+		pause(ctx, min(minRedial*time.Duration(rounds), maxRedial))
+	}
+
+	s := &socket{e: e, addr: addr, dialled: time.Now()}
+	dialing, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	raw, err := e.dial(dialing, "tcp", addr)
+	if err != nil {
+		return nil, e.failed(addr, err, dialing.Err() != nil)
+	}
+	if s.Conn, s.raw = raw, raw; e.tls != nil {
+		config := e.tls.Clone()
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+		s.Conn = tls.Client(raw, config)
+		patience *= 4 // Its handshake takes more round trips, and on a cold JVM real work.
+	}
+	s.deadline = time.AfterFunc(patience, func() { _ = raw.Close() })
+	s.stop = context.AfterFunc(ctx, func() { _ = raw.Close() })
+	e.change(func() { e.socket = s })
+	return s, nil
+}
+
+// failed records why a server gave no session, and returns that.
+func (e *ensemble) failed(addr string, err error, silent bool) error {
+	var unverified *tls.CertificateVerificationError
+	var notTLS tls.RecordHeaderError
+	switch {
+	case silent:
+		err = fmt.Errorf("%s did not answer", addr)
+	case errors.As(err, &unverified), strings.Contains(err.Error(), "remote error: tls: ") && strings.Contains(err.Error(), "certificate"):
+		err = fmt.Errorf("%w: %w", backend.ErrDenied, err)
+	case errors.As(err, &notTLS):
+		err = fmt.Errorf("%w: %s does not speak TLS; use zk:// without ca, cert or key", backend.ErrInvalid, addr)
+	case errors.Is(err, io.EOF):
+		err = fmt.Errorf("%s hung up: it has no quorum or too many clients, or disagrees about TLS", addr)
+	}
+	e.change(func() {
+		if e.failures[addr] = err; silent {
+			e.silences++
+		}
+	})
+	return err
+}
+
+func definite(err error) bool {
+	return errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid)
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	if err != nil && s.greeting == nil {
+		return n, s.abandon(err)
+	}
+	return n, err
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if s.greeting == nil {
+		reply, err := s.readHandshake()
+		if err != nil {
+			return 0, s.abandon(err)
+		}
+		s.greeting = bytes.NewReader(reply)
+	}
+	if n, _ := s.greeting.Read(p); n > 0 {
+		return n, nil
+	}
+	n, err := s.Conn.Read(p)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heard = time.Now()
+	return n, err
+}
+
+// Close skips TLS's farewell, which a frozen server could hold up.
+func (s *socket) Close() error { return s.raw.Close() }
+
+func (s *socket) abandon(err error) error {
+	s.stop()
+	return s.e.failed(s.addr, err, !s.deadline.Stop())
+}
+
+// readHandshake returns the server's first packet: its length, the protocol's
+// version, the timeout in milliseconds, the session's ID and its password.
+func (s *socket) readHandshake() ([]byte, error) {
+	const shortest, longest = 20, 256
+	reply := make([]byte, 4, 4+longest)
+	if _, err := io.ReadFull(s.Conn, reply); err != nil {
+		return nil, err
+	}
+	length := binary.BigEndian.Uint32(reply)
+	if length < shortest || length > longest {
+		return nil, fmt.Errorf("%w: %s is not a ZooKeeper server's client port, or wants zks://", backend.ErrInvalid, s.addr)
+	}
+	reply = reply[:4+length]
+	if _, err := io.ReadFull(s.Conn, reply[4:]); err != nil {
+		return nil, err
+	}
+	s.deadline.Stop()
+	s.stop()
+
+	hello := handshake{
+		timeout: time.Duration(binary.BigEndian.Uint32(reply[8:])) * time.Millisecond,
+		session: int64(binary.BigEndian.Uint64(reply[12:])),
+		sent:    s.dialled,
+	}
+	if hello.session == 0 {
+		// The session has expired. The driver dials again, and forgets this socket.
+		_ = s.Close()
+		return reply, nil
+	}
+	s.e.change(func() {
+		s.e.hello, s.e.dials = hello, 0
+		clear(s.e.failures)
+	})
+	return reply, nil
+}
+
+// expect hangs up on a server that stays silent while it owes an answer. The driver
+// then takes the session to the next.
+func (e *ensemble) expect() (answered func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s, patience, asked := e.socket, e.patience(), time.Now()
+	if !e.up {
+		s = nil
+	}
+	due := true
+	var timer *time.Timer
+	timer = time.AfterFunc(patience, func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if !due {
+			return
+		}
+		// A call that waited for a socket has been sent on the new one.
+		if !e.up || e.socket != s {
+			if s = e.socket; !e.up {
+				s = nil
+			}
+			timer.Reset(e.patience())
+		} else if left := patience - s.quietFor(); left > 0 {
+			timer.Reset(left)
+		} else if s.Close() == nil {
+			e.silences++
+		}
+	})
+	return func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		due = false
+		timer.Stop()
+		if e.up && e.socket == s && time.Since(asked) < e.leastPatience()/2 {
+			e.silences = 0
+		}
+	}
+}
+
+func (s *socket) quietFor() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.heard)
+}
+
+func (e *ensemble) hangUp() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.socket != nil {
+		_ = e.socket.Close()
+	}
+}
