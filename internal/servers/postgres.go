@@ -22,6 +22,33 @@ func Postgres(ctx context.Context, o Options) (*Deployment, error) {
 	})
 }
 
+// PostgresStandby starts a PostgreSQL primary and, as the second node, an
+// asynchronous standby, which pg_promote promotes. The URL lists both.
+func PostgresStandby(ctx context.Context, o Options) (*Deployment, error) {
+	if o.TLS || o.ClientCerts || o.Password != "" {
+		return nil, errors.New("servers: a PostgreSQL standby takes neither TLS nor a password")
+	}
+	return deploy(o, func(d *Deployment) error {
+		primary, err := d.addPostgres()
+		if err != nil {
+			return err
+		}
+		standby, err := d.addPostgres()
+		if err != nil {
+			return err
+		}
+		standby.setup = func(ctx context.Context) error {
+			return standby.run(ctx, "pg_basebackup", "--pgdata="+standby.data(), "--write-recovery-conf", "--checkpoint=fast",
+				"--no-sync", "--host="+loopback, "--port="+port(primary.Addr), "--username=postgres")
+		}
+		d.setPostgresURL(primary, standby)
+		if err := primary.Start(ctx); err != nil {
+			return err
+		}
+		return standby.Start(ctx)
+	})
+}
+
 // PgBouncer starts PostgreSQL behind a PgBouncer in transaction mode.
 func PgBouncer(ctx context.Context, o Options) (*Deployment, error) {
 	o.User = postgresUser(o)
@@ -80,11 +107,11 @@ func postgresUser(o Options) string {
 	return cmp.Or(o.User, "postgres")
 }
 
-func (d *Deployment) setPostgresURL(n *Node) {
+func (d *Deployment) setPostgresURL(nodes ...*Node) {
 	d.setURL(url.URL{
 		Scheme: "postgres", User: url.User("postgres"), Path: "/postgres",
 		RawQuery: "sslmode=" + d.ifTLS("verify-full", "disable"),
-	}, n)
+	}, nodes...)
 }
 
 func (d *Deployment) addPostgres() (*Node, error) {
@@ -122,7 +149,7 @@ func (d *Deployment) addPostgres() (*Node, error) {
 	}
 	n.args = append(n.args, o.Args...)
 	n.ready = n.postgresReady
-	return n, errors.Join(n.write("hba.conf", access), n.write("password", o.Password))
+	return n, errors.Join(n.write("hba.conf", access, strings.Replace(access, "all", "replication", 1)), n.write("password", o.Password))
 }
 
 // postgresReady reads the status that pg_ctl reads. A killed server leaves its status

@@ -113,7 +113,8 @@ func (e *engine) Explain(err error) error {
 	if sqlstore.CertificateRefused(err) {
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	}
-	if strings.Contains(err.Error(), "server refused TLS connection") && !strings.Contains(err.Error(), "\n") {
+	// pgx gives a line for each attempt, so with one line there was no fallback to try.
+	if text := err.Error(); strings.Contains(text, "server refused TLS connection") && !strings.Contains(text, "\n") {
 		return fmt.Errorf("%w: %w: turn TLS on in the server or change sslmode", backend.ErrInvalid, err)
 	}
 	return err
@@ -126,6 +127,7 @@ func poolerState(message string) string {
 		"no such user":                  "28000",
 		"SSL required":                  "28000",
 		"no such database":              "3D000",
+		`" does not exist`:              "3D000",
 		"unsupported startup parameter": "42704",
 	} {
 		if strings.Contains(message, text) {

@@ -221,3 +221,24 @@ func TestCheck(t *testing.T) {
 		}
 	}
 }
+
+func TestWaiterLimit(t *testing.T) {
+	file := tempFile(t)
+	c, db := open(t, urlOf(file)), openDB(t, file+"?_busy_timeout=9000")
+	lock(t, c, anylock.WithTTL(time.Hour))
+	for _, step := range []struct {
+		statement string
+		want      error
+	}{
+		{`WITH RECURSIVE numbers (n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM numbers WHERE n < 100000)
+		  INSERT INTO anylock_claim SELECT n, CAST('anylock:a' AS BLOB), n, 1, n, x'', 0, 9e15 FROM numbers`, anylock.ErrInvalid},
+		{`DELETE FROM anylock_claim WHERE id = '50'`, anylock.ErrBusy},
+	} {
+		if _, err := db.Exec(step.statement); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := c.Lock(t.Context(), "a", anylock.WithMaxWait(2*time.Second)); !errors.Is(err, step.want) {
+			t.Fatalf("got %v, want %q", err, step.want)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"net"
+	"strings"
 	"time"
 )
 
@@ -31,5 +32,5 @@ func CertificateRefused(err error) bool {
 	}
 	// This is how crypto/tls reports an alert from the server.
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "remote error"
+	return ok && op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate")
 }

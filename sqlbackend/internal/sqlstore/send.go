@@ -76,14 +76,15 @@ func (s *store) withSchema(ctx context.Context, f func() error) error {
 		return err
 	}
 	err = s.retry(ctx, func() error { return s.checkFormat(ctx) })
-	if err != nil && !errors.Is(err, ErrNoSchema) {
+	if err == nil || errors.Is(err, ErrNoSchema) {
+		err = s.retry(ctx, func() error { return s.Engine.Create(ctx, s.DB) })
+	}
+	switch {
+	case errors.Is(err, ErrNewerFormat):
 		return err
-	}
-	err = s.retry(ctx, func() error { return s.Engine.Create(ctx, s.DB) })
-	if errors.Is(err, backend.ErrDenied) {
+	case errors.Is(err, backend.ErrDenied):
 		return fmt.Errorf("%w (anylock's tables are missing and this user may not create them: have an administrator run the adapter's Schema)", err)
-	}
-	if err != nil {
+	case err != nil:
 		return fmt.Errorf("creating anylock's tables: %w", err)
 	}
 	if err = s.retry(ctx, f); errors.Is(err, ErrNoSchema) {

@@ -1,0 +1,103 @@
+package sql_test
+
+import (
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/sqlbackend/mysql"
+	"github.com/anylock/anylock/sqlbackend/postgres"
+)
+
+// awkward is a password with everything that a URL has to escape.
+const awkward = "s3cret @/%?#:&+"
+
+// dialect is what the cases that run on both servers have to say differently.
+type dialect struct {
+	schema []string
+	wrap   func(*sql.DB) backend.Backend
+	// user makes the user %[1]s with the password %[2]s, who may connect to the
+	// database %[3]s. grants are the least privileges, as the manual lists them.
+	user, grants []string
+	// numbers is a table of n from 1 to 100,000.
+	numbers string
+	// bytes turns an expression of text into one of bytes.
+	bytes func(string) string
+}
+
+var postgresDialect = dialect{
+	schema: []string{postgres.Schema},
+	wrap:   postgres.NewDB,
+	user:   []string{"CREATE ROLE %[1]s LOGIN PASSWORD '%[2]s'"},
+	grants: []string{
+		"GRANT SELECT ON anylock_format TO %[1]s",
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_stripe, anylock_claim, anylock_mark TO %[1]s",
+	},
+	numbers: "generate_series(1, 100000) AS n",
+	bytes:   func(text string) string { return text + "::bytea" },
+}
+
+var mysqlDialect = dialect{
+	schema: mysqlStatements(mysql.Schema),
+	wrap:   mysql.New,
+	user:   []string{"CREATE USER %[1]s IDENTIFIED BY '%[2]s'", "GRANT EXECUTE ON %[3]s.* TO %[1]s"},
+	grants: []string{
+		"GRANT SELECT ON anylock_format TO %[1]s",
+		"GRANT SELECT, INSERT, UPDATE ON anylock_stripe TO %[1]s",
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_claim TO %[1]s",
+		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_mark TO %[1]s",
+	},
+	numbers: "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
+	bytes:   func(text string) string { return text },
+}
+
+func mysqlStatements(script string) []string {
+	_, script, _ = strings.Cut(script, "DELIMITER //")
+	statements := strings.Split(script, "//")
+	return statements[:len(statements)-1]
+}
+
+// database is a new, empty database on a running server.
+type database struct {
+	dialect
+	name, url string
+	admin     *sql.DB
+}
+
+var databases atomic.Int32
+
+func newDatabase(t *testing.T, d *servers.Deployment, lang dialect) database {
+	t.Helper()
+	name := fmt.Sprint("db", databases.Add(1))
+	exec(t, connect(t, d.URL), "CREATE DATABASE "+name)
+	url := withDatabase(t, d.URL, name)
+	return database{dialect: lang, name: name, url: url, admin: connect(t, url)}
+}
+
+// newUser returns the URL of a user who has nothing but what grants give.
+func (db database) newUser(t *testing.T, grants ...string) string {
+	t.Helper()
+	user := fmt.Sprint("user", databases.Add(1))
+	for _, statement := range slices.Concat(db.user, grants) {
+		exec(t, db.admin, fmt.Sprintf(statement, user, awkward, db.name))
+	}
+	return withUser(t, db.url, user, awkward)
+}
+
+type storeCase struct {
+	name string
+	run  func(*testing.T, database)
+}
+
+func runCases(t *testing.T, start servers.Start, lang dialect, own ...storeCase) {
+	d := harness.Start(t, start, servers.Options{User: "admin", Password: awkward})
+	for _, c := range append(own, commonCases...) {
+		t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) })
+	}
+}

@@ -1,0 +1,58 @@
+package sql_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/sqlbackend/mysql"
+)
+
+func TestMariaDBCases(t *testing.T) {
+	runCases(t, servers.MariaDB, mysqlDialect,
+		storeCase{"URLAsTyped", func(t *testing.T, db database) {
+			typed := " MariaDB" + db.url[len("mysql"):] + "/?parseTime=true&charset=utf8mb4,utf8&loc=Europe/Oslo&CLIENTFOUNDROWS=1\n"
+			handOff(t, open(t, typed), open(t, db.url))
+		}},
+		storeCase{"LongQueueIsNotRead", func(t *testing.T, db database) {
+			longQueue(t, db, openBackend(t, db.url, nil))
+			exec(t, db.admin, "DELETE FROM anylock_claim WHERE turn = 100000")
+			session := connect(t, db.url)
+			session.SetMaxOpenConns(1)
+			var answer string
+			must(t, session.QueryRow("CALL anylock_apply_v1("+fmt.Sprintf(busyRequests, stripeOfA)+")").Scan(&answer))
+			exec(t, session, `CALL anylock_fronts_v1('["616e796c6f636b3a61"]')`)
+			checkBusy(t, answer, count(t, session, "SELECT variable_value FROM information_schema.session_status WHERE variable_name = 'rows_read'"))
+		}},
+	)
+}
+
+func TestMariaDBCheck(t *testing.T) {
+	d := harness.Start(t, servers.MariaDB, servers.Options{Args: []string{"--log-bin=log", "--sync-binlog=1"}})
+	admin, c := connect(t, d.URL), open(t, d.URL)
+	warns(t, c)
+	for _, s := range []struct{ name, unsafe, safe string }{
+		{"innodb_flush_log_at_trx_commit", "2", "1"}, {"sync_binlog", "0", "1"}, {"read_only", "1", "0"},
+	} {
+		exec(t, admin, "SET GLOBAL "+s.name+" = "+s.unsafe)
+		warns(t, c, s.name)
+		exec(t, admin, "SET GLOBAL "+s.name+" = "+s.safe)
+	}
+
+	manual := connect(t, d.URL)
+	manual.SetMaxOpenConns(1)
+	exec(t, manual, "SET autocommit = 0")
+	b := mysql.New(manual)
+	warnings, err := b.Check(t.Context())
+	if must(t, b.Close()); err != nil || len(warnings) != 1 {
+		t.Errorf("want a warning about autocommit; got %v, %v", warnings, err)
+	}
+
+	exec(t, admin, "SET GLOBAL binlog_format = STATEMENT")
+	refused(t, open(t, d.URL), "a", anylock.ErrInvalid, "binlog_format")
+
+	exec(t, admin, "ALTER TABLE anylock_stripe ENGINE = MyISAM")
+	warns(t, c, "InnoDB")
+}

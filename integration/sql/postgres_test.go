@@ -1,0 +1,169 @@
+package sql_test
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+	"hash/crc32"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/sqlbackend/postgres"
+)
+
+const listeners = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN anylock%'"
+
+var stripeOfA = crc32.ChecksumIEEE([]byte("anylock:a")) % 1024
+
+func TestPostgresCases(t *testing.T) {
+	runCases(t, servers.Postgres, postgresDialect,
+		storeCase{"UsersPool", usersPool},
+		storeCase{"OtherDriver", otherDriver},
+		storeCase{"AdmissionIsAnnounced", admissionIsAnnounced},
+		storeCase{"WaitersKeepNoSnapshot", func(t *testing.T, db database) {
+			take(t, open(t, db.url), "a")
+			queue(t, open(t, db.url), "a")
+			exec(t, connect(t, withParams(t, db.url, "lock_timeout", "20s")),
+				"CREATE TABLE things (n int)", "CREATE INDEX CONCURRENTLY ON things (n)")
+		}},
+		storeCase{"LongQueueIsNotRead", func(t *testing.T, db database) {
+			longQueue(t, db, openBackend(t, db.url, nil))
+			exec(t, db.admin, "DELETE FROM anylock_claim WHERE turn = 100000")
+			tx, err := connect(t, db.url).BeginTx(t.Context(), nil)
+			must(t, err)
+			defer func() { _ = tx.Rollback() }()
+			var answer string
+			var rowsRead int
+			must(t, tx.QueryRow("SELECT anylock_apply_v1("+fmt.Sprintf(busyRequests, stripeOfA)+", '')").Scan(&answer))
+			must(t, tx.QueryRow("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'anylock_claim'").Scan(&rowsRead))
+			checkBusy(t, answer, rowsRead)
+		}},
+	)
+}
+
+func TestPgBouncerCases(t *testing.T) {
+	runCases(t, servers.PgBouncer, postgresDialect, storeCase{"NoSessionListens", func(t *testing.T, db database) {
+		holder, waiter := open(t, db.url), open(t, db.url)
+		eventually(t, "the waiter asks for no announcement", func() bool {
+			l := take(t, holder, "a")
+			granted := queue(t, waiter, "a")
+			asking := count(t, db.admin, "SELECT count(channel) FROM anylock_claim WHERE turn > 0")
+			must(t, l.Unlock(t.Context()))
+			must(t, granted().Unlock(t.Context()))
+			return asking == 0
+		})
+	}})
+}
+
+func usersPool(t *testing.T, db database) {
+	pool, err := pgxpool.New(t.Context(), withParams(t, db.url, "pool_max_conns", "1"))
+	must(t, err)
+	defer pool.Close()
+	b := postgres.New(pool)
+	if got, want := b.Info().Store, "postgres://"+parse(t, db.url).Host+"/"+db.name; got != want {
+		t.Errorf("the store is called %q, want %q", got, want)
+	}
+	pinsNothing(t, over(t, b), open(t, db.url), func() error { return pool.Ping(t.Context()) })
+}
+
+// wrapped hides pgx's connection, as tracing wrappers do.
+type wrapped struct{ driver.Connector }
+
+func (w wrapped) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := w.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return struct{ *stdlib.Conn }{conn.(*stdlib.Conn)}, nil
+}
+
+// otherDriver contends where the backend cannot choose the isolation level.
+func otherDriver(t *testing.T, db database) {
+	cfg, err := pgx.ParseConfig(withParams(t, db.url, "default_transaction_isolation", "repeatable read"))
+	must(t, err)
+	handle := sql.OpenDB(wrapped{stdlib.GetConnector(*cfg)})
+	defer handle.Close()
+	var inside atomic.Int32
+	var all sync.WaitGroup
+	for range 6 {
+		c := over(t, postgres.NewDB(handle))
+		all.Go(func() {
+			for range 15 {
+				err := c.Do(t.Context(), "a", func(ctx context.Context, l anylock.Lease) error {
+					if inside.Add(1) != 1 {
+						t.Error("two holders")
+					}
+					defer inside.Add(-1)
+					return l.Renew(ctx)
+				})
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	all.Wait()
+}
+
+func admissionIsAnnounced(t *testing.T, db database) {
+	l := take(t, open(t, db.url), "a")
+	granted := queue(t, open(t, db.url), "a")
+	eventually(t, "the waiter listens", func() bool { return count(t, db.admin, "SELECT count(*) "+listeners) == 1 })
+	old := count(t, db.admin, "SELECT pid "+listeners)
+	exec(t, db.admin, fmt.Sprint("SELECT pg_terminate_backend(", old, ")"))
+	eventually(t, "it listens again", func() bool {
+		return count(t, db.admin, fmt.Sprint("SELECT count(*) ", listeners, " AND pid <> ", old)) == 1
+	})
+
+	var id, channel string
+	must(t, db.admin.QueryRow("SELECT id, channel FROM anylock_claim WHERE turn > 0").Scan(&id, &channel))
+	conn, err := pgx.Connect(t.Context(), db.url)
+	must(t, err)
+	defer conn.Close(t.Context())
+	_, err = conn.Exec(t.Context(), "LISTEN "+channel)
+	must(t, err)
+	must(t, l.Unlock(t.Context()))
+	ctx, cancel := context.WithTimeout(t.Context(), generous)
+	defer cancel()
+	heard, err := conn.WaitForNotification(ctx)
+	if must(t, err); heard.Payload != id {
+		t.Errorf("heard of %q, want %q", heard.Payload, id)
+	}
+	granted()
+}
+
+func TestPostgresCheck(t *testing.T) {
+	d := harness.Start(t, servers.Postgres, servers.Options{})
+	admin, c := connect(t, d.URL), open(t, d.URL)
+	warns(t, c)
+	for _, setting := range []string{"fsync", "synchronous_commit", "autovacuum"} {
+		exec(t, admin, "ALTER SYSTEM SET "+setting+" = off", "SELECT pg_reload_conf()")
+		warns(t, c, setting+" is off")
+		exec(t, admin, "ALTER SYSTEM RESET "+setting, "SELECT pg_reload_conf()")
+	}
+	exec(t, admin, "ALTER TABLE anylock_claim SET UNLOGGED")
+	warns(t, c, "unlogged")
+
+	db := newDatabase(t, d, postgresDialect)
+	exec(t, db.admin, "CREATE SCHEMA postgres")
+	warns(t, open(t, db.url), "own schema")
+}
+
+// With these settings, a commit that did not ask for better stays in memory for ten seconds.
+func TestPostgresGrantOutlivesCrash(t *testing.T) {
+	d := harness.Start(t, servers.Postgres, servers.Options{Args: []string{"--synchronous_commit=off", "--wal_writer_delay=10s"}})
+	exec(t, connect(t, d.URL), postgres.Schema, "CHECKPOINT")
+	l := take(t, open(t, d.URL), "a", long)
+	must(t, d.Restart(t.Context()))
+	refused(t, open(t, d.URL), "a", anylock.ErrBusy)
+	must(t, l.Renew(t.Context()))
+}

@@ -1,0 +1,40 @@
+package sql_test
+
+import (
+	"testing"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+func TestPostgresTLS(t *testing.T) {
+	testTLS(t, servers.Postgres, "sslmode", "verify-full", "disable")
+}
+
+func TestPgBouncerTLS(t *testing.T) {
+	testTLS(t, servers.PgBouncer, "sslmode", "verify-full", "disable")
+}
+
+func TestMariaDBTLS(t *testing.T) { testTLS(t, servers.MariaDB, "tls", "true", "false") }
+
+// testTLS takes the driver's own parameter for TLS, and its values for on and off.
+func testTLS(t *testing.T, start servers.Start, param, on, off string) {
+	d := harness.Start(t, start, servers.Options{ClientCerts: true, User: "admin", Password: awkward})
+	handOff(t, open(t, d.URL), open(t, withParams(t, d.URL, param, "")))
+
+	for name, params := range map[string][]string{
+		"UnknownAuthority": {"ca", "", param, on},
+		"NoCertificate":    {"cert", "", "key", ""},
+		"NoTLS":            {"ca", "", "cert", "", "key", "", param, off},
+	} {
+		t.Run(name, func(t *testing.T) {
+			refused(t, open(t, withParams(t, d.URL, params...)), "a", anylock.ErrDenied, parse(t, d.URL).Host)
+		})
+	}
+
+	t.Run("ServerWithout", func(t *testing.T) {
+		plain := harness.Start(t, start, servers.Options{})
+		refused(t, open(t, withParams(t, plain.URL, "ca", d.CAFile, param, "")), "a", anylock.ErrInvalid, "TLS")
+	})
+}
