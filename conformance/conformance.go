@@ -1,0 +1,138 @@
+// Package conformance tests that an adapter keeps anylock's promises. The same
+// cases run on every store, in a group for each promise:
+//
+//	func TestConformance(t *testing.T) {
+//		conformance.Run(t, func(t *testing.T) conformance.Store {
+//			return conformance.Store{URL: startServer(t), Traces: listKeys}
+//		})
+//	}
+//
+// Faults are part of it. Each client reaches the store through a proxy that cuts,
+// holds back and reorders traffic; the server is frozen and restarted; a holder's
+// process is killed. Select cases as usual: -run 'TestConformance/Fair/'.
+package conformance
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// Store is a running store for the suite to use and break.
+type Store struct {
+	// URL opens the store. Its adapter must be registered, and must connect through
+	// [backend.URL.Dial]; if it has no connections, the suite's faults hit its calls.
+	URL string
+	// Traces returns every key, row or node that the store has for a namespace,
+	// read with the store's own client. It may leave out the namespace's root.
+	Traces func(ctx context.Context, namespace string) ([]string, error)
+	// Freeze stops every server where it stands, and Thaw lets them go on. Restart
+	// kills them and starts them again with their data. A store with no server
+	// leaves these nil, and the suite stalls or cuts every client's link instead.
+	Freeze, Thaw func() error
+	Restart      func(ctx context.Context) error
+}
+
+// Run runs the suite on the store that start returns. It takes about a minute.
+//
+// Call it from a test that does not run in parallel with others, and start
+// servers only in start: the suite runs that test again in a child process, to
+// have a holder that it can kill.
+func Run(t *testing.T, start func(t *testing.T) Store) {
+	t.Helper()
+	holdIfChild(t)
+	s, err := newSuite(t.Name(), start(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := func(c testCase) {
+		t.Run(c.group+"/"+c.name, func(t *testing.T) {
+			if slices.Contains(s.info.Caveats, c.excusedBy) {
+				t.Skipf("the backend declares the caveat %s", c.excusedBy)
+			}
+			if err := s.run(c); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+
+	// Most cases spend their time waiting, so many run at once, whatever -parallel says.
+	var running sync.WaitGroup
+	slots := make(chan struct{}, 12)
+	for _, c := range cases() {
+		if !c.alone {
+			slots <- struct{}{}
+			running.Go(func() {
+				defer func() { <-slots }()
+				run(c)
+			})
+		}
+	}
+	running.Wait()
+	for _, c := range cases() {
+		if c.alone {
+			run(c)
+		}
+	}
+}
+
+type testCase struct {
+	group, name string
+	run         func(*scene)
+	// alone is for a case that breaks the server, loads it, or counts goroutines.
+	alone     bool
+	excusedBy backend.Caveat
+}
+
+// cases starts with the groups that wait longest.
+func cases() []testCase {
+	return slices.Concat(
+		group("NothingLeft", nothingLeft),
+		group("RidesItOut", ridesItOut),
+		group("Fencing", fencing),
+		group("Prompt", prompt),
+		group("NoDeadlock", noDeadlock),
+		group("ToldFirst", toldFirst),
+		group("OwnerOnly", ownerOnly),
+		group("Fair", fair),
+		group("Recipes", recipes),
+		group("OnCall", onCall),
+		group("Exclusion", exclusion),
+		group("AnyName", anyName),
+	)
+}
+
+func group(name string, members []testCase) []testCase {
+	members = slices.Clone(members)
+	for i := range members {
+		members[i].group = name
+	}
+	return members
+}
+
+// suite is what the cases share.
+type suite struct {
+	Store
+	test      string // the name of the test that called Run
+	open      func(*backend.URL) (backend.Backend, error)
+	info      backend.Info
+	networked bool
+}
+
+func newSuite(test string, store Store) (*suite, error) {
+	if store.Traces == nil || (store.Freeze == nil) != (store.Thaw == nil) {
+		return nil, errors.New("conformance: a Store needs Traces, and Freeze and Thaw together")
+	}
+	s := &suite{Store: store, test: test, open: backend.Open}
+	if err := s.run(testCase{run: s.meet}); err != nil {
+		return nil, err
+	}
+	if store.Freeze != nil && !s.networked {
+		return nil, errors.New("conformance: the store has a server, but its adapter did not connect through URL.Dial")
+	}
+	return s, nil
+}

@@ -1,0 +1,200 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+)
+
+// A failed or cancelled Lock leaves no claim, an idle name leaves no trace, and
+// Close leaves no goroutine.
+var nothingLeft = []testCase{
+	{name: "IdleNames", run: idleNames},
+
+	{name: "RefusedAndCancelled", run: func(s *scene) {
+		holder, other := s.client(s.long()), s.client(s.long())
+		l := holder.take(name)
+		other.busy(name)
+		_, err := other.Lock(s.ctx, name, anylock.WithMaxWait(50*time.Millisecond))
+		s.is(err, anylock.ErrBusy)
+		other.sees(name, 1)
+		other.queue(name).giveUp()
+		other.sees(name, 1)
+		holder.unlock(l)
+		other.take(name)
+	}},
+
+	{name: "CancelRacesHandOff", run: func(s *scene) {
+		holder, waiter := s.client(s.long()), s.client(s.long())
+		for round := range 20 {
+			l := holder.lock(name)
+			p := waiter.queue(name)
+			s.spawn(func() {
+				time.Sleep(time.Duration(round) * 100 * time.Microsecond)
+				p.cancel()
+			})
+			holder.unlock(l)
+			if s.await(p.done, generous, "Lock returns"); p.err == nil {
+				waiter.unlock(p.lease)
+			}
+			holder.sees(name, 0)
+		}
+	}},
+
+	{name: "GrantLostThenCancelled", run: func(s *scene) {
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		p := s.loseGrant(c, observer)
+		c.link.Cut()
+		p.giveUp()
+		s.sleep(short / 2)
+		c.link.Heal()
+		observer.lock(name)
+	}},
+
+	{name: "GrantLostThenRetried", run: func(s *scene) {
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		p := s.loseGrant(c, observer)
+		c.link.Cut()
+		c.link.Heal()
+		l := p.granted(generous)
+		observer.sees(name, 1)
+		c.unlock(l)
+		observer.take(name)
+	}},
+
+	{name: "GrantWithheldThenCancelled", run: func(s *scene) {
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		s.loseGrant(c, observer).giveUp()
+		c.link.Heal()
+		observer.lock(name)
+	}},
+
+	{name: "ReleaseReplyLost", run: func(s *scene) {
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		l := c.take(name)
+		c.link.HoldReplies()
+		unlocked := s.spawn(func() { c.unlock(l) })
+		s.eventually(generous, "a reply is held back", c.link.Held)
+		c.link.Cut()
+		c.link.Heal()
+		<-unlocked
+		observer.lock(name)
+	}},
+
+	{name: "UnlockDuringOutage", run: func(s *scene) {
+		c, observer := s.faulty(s.long()), s.client(s.long())
+		l := c.take(name)
+		c.link.Cut()
+		s.must(l.Unlock(s.timeout(short / 2)))
+		c.link.Heal()
+		observer.lock(name)
+	}},
+
+	{name: "ReleaseOvertakesAcquire", run: func(s *scene) {
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		c.link.HoldRequests()
+		p := c.start(name)
+		s.eventually(generous, "the request is held back", c.link.Held)
+		s.sleep(50 * time.Millisecond) // for the rest of it, on a store of several nodes
+		p.giveUp()
+		c.link.Strand()
+		c.ready().warm()
+		s.sleep(short / 2) // the clean-up is behind the call, where nothing can wait for it
+		c.link.Deliver()
+		s.sleep(short / 4)
+		observer.lock(name)
+	}},
+
+	{name: "CloseReleases", run: func(s *scene) {
+		c, observer := s.client(s.long()), s.client(s.long())
+		l := c.take(name)
+		observer.take("other")
+		p := c.queue("other")
+		s.must(c.Close())
+		s.is(l.Err(), anylock.ErrClosed)
+		s.await(p.done, generous, "the wait ends")
+		s.is(p.err, anylock.ErrClosed)
+		observer.lock(name)
+		observer.sees("other", 1)
+	}},
+
+	{name: "CloseEndsGoroutines", alone: true, run: func(s *scene) {
+		before := goroutines()
+		c := s.client(s.long()).warm()
+		c.take(name)
+		p := c.queue(name)
+		s.must(c.Close())
+		<-p.done
+		for deadline := time.Now().Add(generous); ; s.sleep(10 * time.Millisecond) {
+			left := goroutines()
+			maps.DeleteFunc(left, func(id, _ string) bool { return before[id] != "" })
+			if len(left) == 0 {
+				return
+			}
+			s.expect(time.Now().Before(deadline), "goroutines outlive Close:\n%s", strings.Join(slices.Collect(maps.Values(left)), "\n\n"))
+		}
+	}},
+}
+
+// loseGrant starts a Lock that the store grants, and holds the answer back.
+func (s *scene) loseGrant(c, observer *client) *pending {
+	// A store that needs several requests for a new name gets one that exists.
+	c.unlock(c.take(name))
+	observer.sees(name, 0)
+	c.link.HoldReplies()
+	p := c.start(name)
+	s.eventually(generous, "a reply is held back", c.link.Held)
+	s.sleep(50 * time.Millisecond) // in case that was a heartbeat's
+	p.waiting()
+	return p
+}
+
+func idleNames(s *scene) {
+	c, dead := s.client(s.long()), s.faulty(short)
+	for i, limit := range []int{backend.Exclusive, backend.Shared, 3} {
+		name := fmt.Sprint(i)
+		l := c.take(name, mode(limit))
+		c.busy(name)
+		c.queue(name).giveUp()
+		p := c.queue(name)
+		c.unlock(l)
+		c.unlock(p.granted(generous))
+		dead.take("abandoned"+name, mode(limit))
+	}
+	c.release(c.claim("never acquired", backend.Exclusive))
+	_, err := c.Once(s.ctx, "job", time.Now(), func(context.Context, anylock.Lease) error { return nil })
+	s.must(err)
+	s.must(c.Forget(s.ctx, "job"))
+	dead.link.Cut()
+
+	// A store may need some client to be at work for its sweeping to go on.
+	elsewhere := s.client(s.long(), anylock.WithNamespace("u"+s.namespace))
+	for deadline := time.Now().Add(s.takeover() + s.info.Grace + generous); ; s.sleep(short / 4) {
+		elsewhere.warm()
+		traces, err := s.Traces(s.ctx, s.namespace)
+		if s.must(err); len(traces) == 0 {
+			return
+		}
+		s.expect(time.Now().Before(deadline), "idle names left %q", traces)
+	}
+}
+
+// goroutines returns each stack by its goroutine's number, but for those of the
+// proxies between a test's servers.
+func goroutines() map[string]string {
+	buf := make([]byte, 16<<20)
+	stacks := map[string]string{}
+	for stack := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
+		if id, _, _ := strings.Cut(stack, " ["); !strings.Contains(stack, "/internal/faultnet.") {
+			stacks[id] = stack
+		}
+	}
+	return stacks
+}
