@@ -81,7 +81,7 @@ func (s *scene) unconnected(ttl time.Duration, fault func(link)) *client {
 		calls := newCallLink(s.openBackend(ttl, nil))
 		s.cleanUp(calls.Cut)
 		fault(calls)
-		b, l = calls, calls
+		b, l = s.adapter(calls), calls
 	}
 	c := s.newClient(b, ttl, nil)
 	c.link = l

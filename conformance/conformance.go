@@ -121,13 +121,16 @@ type suite struct {
 	open      func(*backend.URL) (backend.Backend, error)
 	info      backend.Info
 	networked bool
+	// adapter is what stands on the host's side of a link that is not a network.
+	// The suite's own test puts mistakes there.
+	adapter func(backend.Backend) backend.Backend
 }
 
 func newSuite(test string, store Store) (*suite, error) {
 	if store.Traces == nil || (store.Freeze == nil) != (store.Thaw == nil) {
 		return nil, errors.New("conformance: a Store needs Traces, and Freeze and Thaw together")
 	}
-	s := &suite{Store: store, test: test, open: backend.Open}
+	s := &suite{Store: store, test: test, open: backend.Open, adapter: func(b backend.Backend) backend.Backend { return b }}
 	if err := s.run(testCase{run: s.meet}); err != nil {
 		return nil, err
 	}

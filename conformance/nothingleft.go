@@ -163,6 +163,7 @@ func idleNames(s *scene) {
 		l := c.take(name, mode(limit))
 		c.busy(name)
 		c.queue(name).giveUp()
+		c.sees(name, 1)
 		p := c.queue(name)
 		c.unlock(l)
 		c.unlock(p.granted(generous))

@@ -1,0 +1,70 @@
+package conformance
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// failures runs the cases of a group, or all, on a toy with a fault, and in no
+// real time.
+func failures(t *testing.T, f fault, group string) (failed []string) {
+	for _, c := range cases() {
+		// Counting goroutines takes real time, and a thousand of them on a toy take long.
+		if group != "" && c.group != group || c.excusedBy == backend.OneProcess ||
+			slices.Contains([]string{"CloseEndsGoroutines", "ThousandGoroutines", "ListManyPages"}, c.name) {
+			continue
+		}
+		synctest.Test(t, func(*testing.T) {
+			store := newToy(f)
+			s := &suite{
+				Store:   Store{URL: "toy://", Traces: store.traces},
+				open:    func(*backend.URL) (backend.Backend, error) { return toyLine{store}, nil },
+				adapter: func(line backend.Backend) backend.Backend { return &toyAdapter{Backend: line, toy: store} },
+				info:    toyLine{}.Info(),
+			}
+			if err := s.run(c); err != nil {
+				failed = append(failed, c.group+"/"+c.name+": "+err.Error())
+			}
+			time.Sleep(time.Minute) // for requests that are still on their way
+		})
+	}
+	return failed
+}
+
+func TestSoundStorePasses(t *testing.T) {
+	if failed := failures(t, sound, ""); len(failed) > 0 {
+		t.Fatal(strings.Join(failed, "\n"))
+	}
+}
+
+func TestBrokenStoreFailsItsGroup(t *testing.T) {
+	for group, faults := range map[string][]fault{
+		"Exclusion":   {checkThenSet, oneTooMany, waiterSkipsOwnCheck},
+		"ToldFirst":   {countsFromReply, expiresEarly},
+		"OwnerOnly":   {noOwnerCheck, checkThenDelete, renewRevives, renewsEveryReader},
+		"Fencing":     {tokenResetsWhenIdle, tokenOutsideGrant},
+		"NoDeadlock":  {noExpiry, deadlinesChain},
+		"Fair":        {barging, lostWakeUp, herd},
+		"NothingLeft": {orphanAfterLostReply, lateAcquireLands, permanentCounters},
+		"Prompt":      {ignoresContext},
+		"RidesItOut":  {dropsClaimsOnFailure},
+		"AnyName":     {foldsCase, trimsSpaces},
+		"Recipes":     {markFalls},
+		"OnCall":      {prefixMatchesWildcard},
+	} {
+		for _, f := range faults {
+			t.Run(group+"/"+string(f), func(t *testing.T) {
+				failed := failures(t, f, group)
+				if len(failed) == 0 {
+					t.Fatal("every case of the group passed")
+				}
+				t.Log(strings.Join(failed, "\n"))
+			})
+		}
+	}
+}
