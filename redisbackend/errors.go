@@ -5,7 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
+	"regexp"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -44,6 +44,10 @@ var refusals = []struct {
 	{"unknown command", backend.ErrInvalid, "if this is a Sentinel, use redis+sentinel://"},
 }
 
+// certificateRefusal matches either side's refusal of the other's certificate.
+// The driver strips the outermost error, and with it the type that would tell.
+var certificateRefusal = regexp.MustCompile(`x509: |tls: (.*certificate|handshake failure)`)
+
 // explain makes an error of the driver's definite, where it is.
 func explain(err error) error {
 	if err == nil {
@@ -65,11 +69,8 @@ func explain(err error) error {
 			}
 		}
 	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
-	}
-	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
-		return fmt.Errorf("%w: %w (check the client certificate)", backend.ErrDenied, err)
+	if certificateRefusal.MatchString(err.Error()) {
+		return fmt.Errorf("%w: %w (check ca, cert and key)", backend.ErrDenied, err)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return fmt.Errorf("%w: %w (the server does not speak TLS)", backend.ErrInvalid, err)

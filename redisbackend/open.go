@@ -47,6 +47,10 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 		return nil, err
 	}
 	query := url.Values{"context_timeout_enabled": {"true"}, "dialer_retries": {"1"}}
+	if strings.Contains(u.Scheme, "+") {
+		// The driver waits this long for a frozen node before it asks another who the primary is.
+		query.Set("read_timeout", "2s")
+	}
 	for _, name := range driverParams {
 		if value, ok := u.Params[name]; ok && (name == "client_name" || name == "identity_suffix") {
 			query.Set(name, value)

@@ -158,7 +158,7 @@ type grant struct {
 func lockBehind(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) <-chan grant {
 	done := make(chan grant, 1)
 	go func() {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*patience) // a wait may span a failover
 		defer cancel()
 		l, err := c.Lock(ctx, name, opts...)
 		done <- grant{l, err}

@@ -1,0 +1,295 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/redisbackend"
+)
+
+// startRedlock starts n nodes that keep no data, and puts them in service.
+func startRedlock(t *testing.T, n int) (d *servers.Deployment, storeURL string) {
+	d = harness.Start(t, servers.Redlock, servers.Options{Volatile: true})
+	var addrs []string
+	for _, node := range d.Nodes[:n] {
+		addrs = append(addrs, node.Addr)
+	}
+	storeURL = "redlock://" + strings.Join(addrs, ",")
+	check(t, open(t, storeURL).Ping(t.Context()))
+	return d, storeURL
+}
+
+// blindTo returns a backend that cannot reach the given nodes until the link is healed.
+func blindTo(t *testing.T, storeURL string, nodes ...*servers.Node) (backend.Backend, *faultnet.Link) {
+	link, links := newLink(t), map[string]*faultnet.Link{}
+	link.Cut()
+	for _, n := range nodes {
+		links[n.Addr] = link
+	}
+	return openBackend(t, storeURL, links), link
+}
+
+// around returns a client that cannot reach the given nodes.
+func around(t *testing.T, storeURL string, nodes ...*servers.Node) *anylock.Client {
+	b, _ := blindTo(t, storeURL, nodes...)
+	return wrap(t, b)
+}
+
+func TestRedlockFailover(t *testing.T) {
+	for name, fail := range map[string]func(*servers.Node) error{"killed": (*servers.Node).Kill, "frozen": (*servers.Node).Freeze} {
+		t.Run(name, func(t *testing.T) {
+			d, storeURL := startRedlock(t, 5)
+			// A call that waited for a frozen node would now wait for good.
+			a, b := open(t, with(storeURL, "read_timeout=-1")), open(t, with(storeURL, "read_timeout=-1"))
+			first := lock(t, a, "held", long)
+			queued(t, b, "held", 1)
+			check(t, errors.Join(fail(d.Nodes[0]), fail(d.Nodes[1])))
+			wantBusy(t, b, "held")
+			check(t, first.Renew(t.Context()))
+			next := lockBehind(t, b, "held")
+			queued(t, a, "held", 2)
+			check(t, first.Unlock(t.Context()))
+			wantLater(t, first, await(t, next))
+
+			// Waiting out even 250 ms a call would take 100 s.
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			for range 200 {
+				l, err := a.TryLock(ctx, "name")
+				check(t, err)
+				check(t, l.Unlock(ctx))
+			}
+
+			check(t, d.Nodes[2].Kill())
+			err := a.Ping(t.Context())
+			wantErr(t, err, anylock.ErrUnavailable, "no majority", d.Nodes[2].Addr)
+		})
+	}
+}
+
+func TestRedlockTokensRiseAcrossMajorities(t *testing.T) {
+	d, storeURL := startRedlock(t, 5)
+	var clients []*anylock.Client
+	for i := range d.Nodes {
+		clients = append(clients, around(t, storeURL, d.Nodes[i], d.Nodes[(i+1)%5]))
+	}
+	last := lock(t, clients[0], "name")
+	check(t, last.Unlock(t.Context()))
+	// With one node's floor ahead of every clock, only the floors keep the order.
+	node := driver(t, d.Nodes[4])
+	floor := fmt.Sprintf("anylock1 %d 0", time.Now().Add(time.Hour).UnixMicro())
+	check(t, node.Set(t.Context(), keyLike(t, node, "*}state:name"), floor, time.Hour).Err())
+
+	modes := []anylock.Option{long, anylock.Shared(), long, anylock.Permits(3)}
+	for i := range 200 {
+		l := lock(t, clients[i*3%5], "name", modes[i%len(modes)])
+		wantLater(t, last, l)
+		check(t, l.Unlock(t.Context()))
+		last = l
+	}
+}
+
+// Each holder has a different two of three nodes, so no node sees more than two.
+func TestRedlockDoesNotOverAdmit(t *testing.T) {
+	d, storeURL := startRedlock(t, 3)
+	clients := []*anylock.Client{around(t, storeURL, d.Nodes[0]), around(t, storeURL, d.Nodes[1]), around(t, storeURL, d.Nodes[2])}
+	two, three, shared := anylock.Permits(2), anylock.Permits(3), anylock.Shared()
+	for i, modes := range [][3]anylock.Option{
+		{two, two, two}, {two, shared, shared}, {shared, two, shared}, {shared, shared, two}, {two, three, three}, {three, three, two},
+	} {
+		name := fmt.Sprint(i)
+		first := lock(t, clients[0], name, modes[0])
+		check(t, lock(t, clients[1], name, modes[1]).Renew(t.Context()))
+		wantBusy(t, clients[2], name, modes[2])
+		check(t, first.Unlock(t.Context()))
+		lock(t, clients[2], name, modes[2])
+	}
+}
+
+// A waiter's round that would give its votes back arrives after a later round has won.
+func TestRedlockLateRoundKeepsTheGrant(t *testing.T) {
+	d, storeURL := startRedlock(t, 3)
+	nodes, observer, direct := drivers(t, d.Nodes[:3]), open(t, storeURL), openBackend(t, storeURL, nil)
+	b, link := blindTo(t, storeURL, d.Nodes...)
+	link.Heal()
+	holder := lock(t, observer, "name", long)
+	ticket, err := b.Acquire(t.Context(), newClaim("name", backend.Exclusive))
+	check(t, err)
+	queued(t, observer, "name", 2)
+
+	link.HoldRequests()
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	_, err = b.Renew(ctx, ticket)
+	wantErr(t, err, context.DeadlineExceeded)
+	link.Strand()
+	check(t, holder.Unlock(t.Context()))
+	eventually(t, "the waiter holds", func() bool {
+		renewed, err := b.Renew(t.Context(), ticket)
+		if err == nil {
+			ticket = renewed
+		}
+		return ticket.Held
+	})
+
+	// A rival whose clock is slow gets the earlier place, to which a round gives way.
+	rival := newClaim("name", backend.Exclusive)
+	_, err = direct.Acquire(t.Context(), rival)
+	check(t, err)
+	queued(t, observer, "name", 2)
+	everywhere(t, nodes, "zadd", keyLike(t, nodes[0], "*}waiters:name"), "xx", 1, rival.ID)
+	deliver(t, link, nodes...)
+	if e := queued(t, observer, "name", 2)[0]; e.ID != ticket.ID || int64(e.Token) != ticket.Token {
+		t.Fatalf("after the late round the holder is %+v, want %+v", e, ticket)
+	}
+}
+
+func TestRedlockOneOfRivalTriesWins(t *testing.T) {
+	d, storeURL := startRedlock(t, 5)
+	// With three nodes left, every split leaves all without a majority.
+	check(t, errors.Join(d.Nodes[0].Kill(), d.Nodes[1].Kill()))
+	clients := []*anylock.Client{open(t, storeURL), open(t, storeURL), open(t, storeURL), open(t, storeURL)}
+	for round := range 100 {
+		errs := make(chan error)
+		for _, c := range clients {
+			go func() {
+				_, err := c.TryLock(t.Context(), fmt.Sprint(round), long)
+				errs <- err
+			}()
+		}
+		won := 0
+		for range clients {
+			if err := <-errs; err == nil {
+				won++
+			} else if !errors.Is(err, anylock.ErrBusy) {
+				t.Error(err)
+			}
+		}
+		if won != 1 {
+			t.Fatalf("%d tries won a free name in round %d", won, round)
+		}
+	}
+}
+
+func TestRedlockHolderSpreadsToReturningNodes(t *testing.T) {
+	d, storeURL := startRedlock(t, 5)
+	b, link := blindTo(t, storeURL, d.Nodes[3:]...)
+	l := lock(t, wrap(t, b), "name", long)
+	link.Heal()
+	for _, node := range drivers(t, d.Nodes[3:]) {
+		eventually(t, "the node has the claim", func() bool {
+			check(t, l.Renew(t.Context()))
+			return node.Exists(t.Context(), "anylock:name").Val() == 1
+		})
+	}
+	check(t, errors.Join(d.Nodes[0].Kill(), d.Nodes[1].Kill()))
+	check(t, l.Renew(t.Context()))
+}
+
+func TestRedlockDataLost(t *testing.T) {
+	for name, lose := range map[string]func(*testing.T, *servers.Node){
+		"empty": func(t *testing.T, n *servers.Node) { wipe(t, n) },
+		"flush": func(t *testing.T, n *servers.Node) { check(t, driver(t, n).FlushAll(t.Context()).Err()) },
+		"old snapshot": func(t *testing.T, n *servers.Node) {
+			check(t, errors.Join(n.Kill(), n.Start(t.Context())))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, storeURL := startRedlock(t, 5)
+			storeURL = with(storeURL, "max_ttl=4s")
+			longest := anylock.WithTTL(4 * time.Second)
+			everywhere(t, drivers(t, d.Nodes), "save")
+			holder, rival := around(t, storeURL, d.Nodes[3:]...), around(t, storeURL, d.Nodes[:2]...)
+			first := lock(t, holder, "name", longest, anylock.ManualRenew())
+			lose(t, d.Nodes[2])
+
+			eventually(t, "the error says how long is left", func() bool {
+				err := rival.Ping(t.Context())
+				wantErr(t, err, anylock.ErrUnavailable)
+				return regexp.MustCompile(`quarantine for another \d`).MatchString(err.Error())
+			})
+			var second anylock.Lease
+			eventually(t, "the quarantine ends", func() bool {
+				second, _ = rival.TryLock(t.Context(), "name", longest)
+				return second != nil
+			})
+			wantErr(t, first.Err(), anylock.ErrLost)
+			wantLater(t, first, second)
+		})
+	}
+}
+
+func TestRedlockWithoutQuarantine(t *testing.T) {
+	d, storeURL := startRedlock(t, 5)
+	first := lock(t, around(t, storeURL, d.Nodes[3:]...), "name", long)
+	wipe(t, d.Nodes[2])
+	rival := wrap(t, redisbackend.NewRedlock(drivers(t, d.Nodes), redisbackend.WithQuarantine(false)))
+	second := lock(t, rival, "name")
+	check(t, first.Err())
+	wantLater(t, first, second)
+}
+
+func TestRedlockAllDataLost(t *testing.T) {
+	d, storeURL := startRedlock(t, 5)
+	first := lock(t, open(t, storeURL), "name", long)
+	wipe(t, d.Nodes...)
+
+	// While one node is silent, the others cannot know that it is empty too.
+	wantErr(t, around(t, storeURL, d.Nodes[0]).Ping(t.Context()), anylock.ErrUnavailable, "no majority")
+	second, err := open(t, storeURL).TryLock(t.Context(), "name")
+	check(t, err)
+	wantTwoHolders(t, first, second)
+}
+
+func TestRedlockRefusesOneNodeTwice(t *testing.T) {
+	d, storeURL := startRedlock(t, 3)
+	alias := redis.NewClient(&redis.Options{Addr: strings.Replace(d.Nodes[0].Addr, "127.0.0.1", "localhost", 1), DB: 1})
+	defer alias.Close()
+	check(t, d.Nodes[1].Kill())
+	c := wrap(t, redisbackend.NewRedlock(append(drivers(t, d.Nodes[:2]), alias), redisbackend.WithQuarantine(false)))
+	_, err := c.TryLock(t.Context(), "name")
+	wantErr(t, err, anylock.ErrInvalid, "listed twice")
+
+	_, err = openBackend(t, with(storeURL, "max_ttl=10s"), nil).Acquire(t.Context(), newClaim("name", backend.Exclusive))
+	wantErr(t, err, backend.ErrInvalid, "max_ttl=10s")
+}
+
+func TestRedlockMarks(t *testing.T) {
+	d, storeURL := startRedlock(t, 5)
+	key := backend.Key{Namespace: "anylock", Name: "job"}
+	mark := func(n, want int64, blind ...*servers.Node) backend.Backend {
+		t.Helper()
+		b, _ := blindTo(t, storeURL, blind...)
+		if got, err := b.Mark(t.Context(), key, n); err != nil || got != want {
+			t.Fatalf("Mark(%d) = %d, %v; want %d", n, got, err, want)
+		}
+		return b
+	}
+	mark(5, 5, d.Nodes[3:]...)
+	mark(3, 5, d.Nodes[:2]...)
+
+	// A raise that reached one node may be seen or not, but never seen and then not.
+	node := driver(t, d.Nodes[0])
+	check(t, node.Set(t.Context(), keyLike(t, node, "*}mark:job"), "anylock1 9", 0).Err())
+	mark(0, 9, d.Nodes[3:]...)
+	partial := mark(0, 9, d.Nodes[:2]...)
+
+	if err := partial.Unmark(t.Context(), key); err == nil || !strings.Contains(err.Error(), d.Nodes[0].Addr) {
+		t.Errorf("Unmark without two nodes returned %v", err)
+	}
+	check(t, openBackend(t, storeURL, nil).Unmark(t.Context(), key))
+	mark(0, 0)
+}
