@@ -50,7 +50,7 @@ func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
 
 func alarmWarning(alarm *pb.AlarmMember) backend.Warning {
 	w := backend.Warning{
-		Problem: fmt.Sprintf("member %x has raised the alarm %s, so no lock can be taken", alarm.MemberID, alarm.Alarm),
+		Problem: fmt.Sprintf("member %x has raised the alarm %s, so it refuses new locks", alarm.MemberID, alarm.Alarm),
 		Fix:     "replace that member, then run etcdctl alarm disarm",
 	}
 	if alarm.Alarm == pb.AlarmType_NOSPACE {

@@ -53,6 +53,8 @@ func explain(err error) error {
 		return fmt.Errorf("%w: the server does not speak TLS; use etcd:// without ca, cert or key: %w", backend.ErrInvalid, cause)
 	case status.Code(err) == codes.Unimplemented, says("server preface") && says("frame too large"):
 		return fmt.Errorf("%w: this is not the client port of an etcd server: %w", backend.ErrInvalid, cause)
+	case says("server preface"), says("authentication handshake failed"):
+		return fmt.Errorf("the server hung up, as it does if only one side uses TLS: %w", cause)
 	}
 	return cause
 }

@@ -55,7 +55,9 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	case err != nil:
 		return backend.Ticket{}, err
 	case c.node.saturated():
-		return s.withdraw(ctx, bc, fmt.Errorf("the sequence numbers of %q have run out; they restart when that node is empty and is deleted", c.line.path))
+		// Newcomers are turned away until the queue has drained, and then start afresh.
+		defer func() { _ = s.removeParent(ctx, c.line.path, nil) }()
+		return s.withdraw(ctx, bc, fmt.Errorf("the sequence numbers under %q have run out; they restart when that node is deleted", c.line.path))
 	case count > maxClaims:
 		return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 	case count > 1:

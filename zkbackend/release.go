@@ -149,7 +149,7 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		err := s.removeParent(ctx, l.path, parents[i])
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		l.tidied = err == nil && len(l.claims) == 0 && l.used.Before(began)
+		l.tidied = (err == nil || definite(err)) && len(l.claims) == 0 && l.used.Before(began)
 		return err
 	})
 }

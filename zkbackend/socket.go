@@ -51,12 +51,16 @@ func (e *ensemble) leastPatience() time.Duration {
 
 func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 	e.mu.Lock()
-	rounds, newRound, patience := e.dials/len(e.addrs), e.dials%len(e.addrs) == 0, e.patience()
-	e.dials++
-	e.mu.Unlock()
-	if newRound && rounds > 0 {
-		pause(ctx, min(minRedial*time.Duration(rounds), maxRedial))
+	var wait time.Duration
+	if e.refusal() != nil {
+		wait = time.Second
+	} else if e.dials%len(e.addrs) == 0 {
+		wait = min(minRedial*time.Duration(e.dials/len(e.addrs)), maxRedial)
 	}
+	e.dials++
+	patience := e.patience()
+	e.mu.Unlock()
+	pause(ctx, wait)
 
 	s := &socket{e: e, addr: addr, dialled: time.Now()}
 	dialing, cancel := context.WithTimeout(ctx, patience)

@@ -1,0 +1,144 @@
+//go:build slow
+
+package etcd_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/coreos/go-semver/semver"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+// TestEtcdCluster has TLS, client certificates and a password too.
+func TestEtcdCluster(t *testing.T) {
+	runSuite(t, servers.EtcdCluster, servers.Options{ClientCerts: true, User: "locker", Password: password})
+}
+
+// ridesOut has a holder on each member, and a waiter behind each, when fault strikes.
+func ridesOut(t *testing.T, fault func(*testing.T, *servers.Deployment)) {
+	const ttl = 15 * time.Second
+	d := harness.Start(t, servers.EtcdCluster, servers.Options{})
+	var leases []anylock.Lease
+	var waiters []<-chan outcome
+	for i, n := range d.Nodes {
+		dial, widen := nearTo(n)
+		c := openThrough(t, d.URL, dial)
+		leases = append(leases, lock(t, c, fmt.Sprint(i), anylock.WithTTL(ttl)))
+		waiters = append(waiters, queue(t, c, fmt.Sprint(i)))
+		widen()
+	}
+	fault(t, d)
+	outlives(t, ttl, leases...)
+	rival := open(t, d.URL)
+	for i, l := range leases {
+		busy(t, rival, l.Name())
+		waiting(t, waiters[i])
+		must(t, l.Unlock(t.Context()))
+		if next := granted(t, waiters[i]); next.Token() <= l.Token() {
+			t.Fatalf("token %d came after %d", next.Token(), l.Token())
+		}
+	}
+}
+
+func TestEtcdClusterFailover(t *testing.T) {
+	faults := map[string]func(*testing.T, *servers.Deployment){
+		"LeaderKilled":     func(t *testing.T, d *servers.Deployment) { must(t, leader(t, d).Kill()) },
+		"LeaderFrozen":     func(t *testing.T, d *servers.Deployment) { must(t, leader(t, d).Freeze()) },
+		"LeaderIsolated":   func(t *testing.T, d *servers.Deployment) { must(t, leader(t, d).Isolate()) },
+		"FollowerFrozen":   func(t *testing.T, d *servers.Deployment) { must(t, follower(t, d).Freeze()) },
+		"FollowerIsolated": func(t *testing.T, d *servers.Deployment) { must(t, follower(t, d).Isolate()) },
+		"RollingRestart": func(t *testing.T, d *servers.Deployment) {
+			for _, n := range d.Nodes {
+				must(t, n.Kill())
+				must(t, d.Start(t.Context()))
+			}
+		},
+	}
+	for name, fault := range faults {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ridesOut(t, fault)
+		})
+	}
+}
+
+// TestEtcdClusterMinority cuts off the one member that some holders can reach.
+func TestEtcdClusterMinority(t *testing.T) {
+	for role, pick := range map[string]func(*testing.T, *servers.Deployment) *servers.Node{"Leader": leader, "Follower": follower} {
+		t.Run(role, func(t *testing.T) {
+			t.Parallel()
+			d := harness.Start(t, servers.EtcdCluster, servers.Options{})
+			member := pick(t, d)
+			dial, _ := nearTo(member)
+			var leases []anylock.Lease
+			for i := range 8 {
+				leases = append(leases, lock(t, openThrough(t, d.URL+"?ttl=3s", dial), fmt.Sprint(i)))
+				time.Sleep(100 * time.Millisecond) // for every phase of a renewal
+			}
+			outlives(t, 2*time.Second, leases...)
+			rival := open(t, d.URL)
+			must(t, member.Isolate())
+
+			var rivals sync.WaitGroup
+			for _, l := range leases {
+				rivals.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), generous)
+					defer cancel()
+					switch next, err := rival.Lock(ctx, l.Name()); {
+					case err != nil:
+						t.Error(err)
+					case l.Context().Err() == nil:
+						t.Errorf("a rival holds %q, and the lease is valid for %v more", l.Name(), time.Until(l.ValidUntil()))
+					case next.Token() <= l.Token():
+						t.Errorf("token %d came after %d", next.Token(), l.Token())
+					}
+				})
+			}
+			rivals.Wait()
+		})
+	}
+}
+
+func TestEtcdClusterDataLost(t *testing.T) { dataLost(t, servers.EtcdCluster) }
+
+func TestEtcdTenThousandLeases(t *testing.T) {
+	const ttl = 15 * time.Second
+	c := open(t, harness.Start(t, servers.Etcd, servers.Options{}).URL)
+	leases := make([]anylock.Lease, 10_000)
+	var lockers sync.WaitGroup
+	for first := range 100 {
+		lockers.Go(func() {
+			for i := first; i < len(leases); i += 100 {
+				var err error
+				if leases[i], err = c.Lock(t.Context(), fmt.Sprint(i), anylock.WithTTL(ttl)); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	if lockers.Wait(); !t.Failed() {
+		outlives(t, ttl, leases...)
+	}
+}
+
+func TestEtcdClusterVersionWarning(t *testing.T) {
+	d := harness.Start(t, servers.EtcdCluster, servers.Options{})
+	member, err := driver(t, d, "", "").Status(t.Context(), d.Nodes[0].Addr)
+	must(t, err)
+	warnings, err := open(t, d.URL).Check(t.Context())
+	must(t, err)
+	version := semver.New(member.Version)
+	faulty := version.LessThan(*semver.New("3.4.31")) || version.Minor == 5 && version.Patch < 13
+	if warned := len(warnings) == 1 && strings.Contains(warnings[0].Problem, member.Version); warned != faulty {
+		t.Fatalf("version %s has the warnings %+v", member.Version, warnings)
+	}
+}

@@ -1,0 +1,109 @@
+package etcd_test
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/etcdbackend"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+const password = "p@ss/w%rd :x"
+
+// works takes a name through a wait, a hand-off and a renewal, and sets a mark.
+func works(t *testing.T, c *anylock.Client) {
+	t.Helper()
+	l := lock(t, c, "name")
+	done := queue(t, c, "name")
+	must(t, l.Unlock(t.Context()))
+	l = granted(t, done)
+	must(t, l.Renew(t.Context()))
+	must(t, l.Unlock(t.Context()))
+	_, err := c.Once(t.Context(), "job", time.Now(), func(context.Context, anylock.Lease) error { return nil })
+	must(t, errors.Join(err, c.Forget(t.Context(), "job")))
+}
+
+func denied(t *testing.T, d *servers.Deployment, url string, mentions ...string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), generous)
+	defer cancel()
+	_, err := open(t, url, anylock.WithDefaults(anylock.WithTTL(time.Hour))).Lock(ctx, "denied")
+	wantError(t, err, anylock.ErrDenied, append(mentions, d.Nodes[0].Addr)...)
+	if ctx.Err() != nil || strings.Contains(err.Error(), "p@ss") || strings.Contains(err.Error(), "p%40ss") {
+		t.Fatalf("error %q came late or shows the password", err)
+	}
+}
+
+func TestEtcdTLS(t *testing.T) {
+	d := harness.Start(t, servers.Etcd, servers.Options{TLS: true})
+	works(t, open(t, d.URL))
+	denied(t, d, "etcds://"+d.Nodes[0].Addr, "certificate")
+	wantError(t, open(t, "etcd://"+d.Nodes[0].Addr).Ping(t.Context()), anylock.ErrUnavailable, "TLS")
+}
+
+func TestEtcdClientCertificates(t *testing.T) {
+	d := harness.Start(t, servers.Etcd, servers.Options{ClientCerts: true})
+	works(t, open(t, d.URL))
+	works(t, over(t, etcdbackend.New(driver(t, d, "", ""))))
+	denied(t, d, "etcds://"+d.Nodes[0].Addr+"?ca="+d.CAFile, "certificate")
+}
+
+func TestEtcdAuthentication(t *testing.T) {
+	d := harness.Start(t, servers.Etcd, servers.Options{Password: password})
+	root := driver(t, d, "root", password)
+	as := func(user, password string) string {
+		return "etcd://" + url.UserPassword(user, password).String() + "@" + d.Nodes[0].Addr
+	}
+	for user, permission := range map[string]clientv3.PermissionType{
+		"locker": clientv3.PermissionType(clientv3.PermReadWrite),
+		"reader": clientv3.PermissionType(clientv3.PermRead),
+	} {
+		_, addRole := root.RoleAdd(t.Context(), user)
+		_, permit := root.RoleGrantPermission(t.Context(), user, "anylock/", clientv3.GetPrefixRangeEnd("anylock/"), permission)
+		_, addUser := root.UserAdd(t.Context(), user, password)
+		_, grant := root.UserGrantRole(t.Context(), user, user)
+		must(t, errors.Join(addRole, permit, addUser, grant))
+	}
+
+	t.Run("LeastPrivileges", func(t *testing.T) {
+		c := open(t, as("locker", password))
+		works(t, c)
+		_, err := c.Check(t.Context())
+		must(t, err)
+	})
+	t.Run("UsersClient", func(t *testing.T) { works(t, over(t, etcdbackend.New(driver(t, d, "locker", password)))) })
+	t.Run("Denied", func(t *testing.T) {
+		denied(t, d, as("locker", password+"!"), "password")
+		denied(t, d, "etcd://"+d.Nodes[0].Addr, "user name")
+		denied(t, d, as("reader", password), "readwrite")
+		denied(t, d, as("locker", password)+"?namespace=other", "readwrite")
+		left, err := keys(t.Context(), root, "")
+		if must(t, err); len(left) > 0 {
+			t.Fatalf("refused clients left %q", left)
+		}
+	})
+	t.Run("TokenInvalidated", func(t *testing.T) {
+		c := open(t, as("locker", password))
+		l := lock(t, c, "kept")
+		done := queue(t, c, "kept")
+		_, err := root.UserChangePassword(t.Context(), "locker", password)
+		must(t, err)
+		must(t, l.Renew(t.Context()))
+		must(t, l.Unlock(t.Context()))
+		granted(t, done)
+	})
+	t.Run("OpenDoesNotWait", func(t *testing.T) {
+		dial, connect := nearTo(&servers.Node{})
+		c := openThrough(t, as("locker", password), dial)
+		connect()
+		must(t, c.Ping(t.Context()))
+	})
+}
