@@ -2,6 +2,7 @@
 package sql_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -28,7 +29,7 @@ const generous = 20 * time.Second
 func suite(t *testing.T, start servers.Start, o servers.Options, params ...string) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
 		d := harness.Start(t, start, o)
-		db := connect(t, d.URL)
+		db := connect(t, withParams(t, cmp.Or(d.DirectURL, d.URL), "bytea_output", "hex")) // the only one that pgx reads
 		return conformance.Store{
 			URL: withParams(t, d.URL, params...), Freeze: d.Freeze, Thaw: d.Thaw, Restart: d.Restart,
 			Traces: func(ctx context.Context, namespace string) ([]string, error) { return traces(ctx, db, namespace) },
@@ -148,8 +149,9 @@ func take(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) 
 	return l
 }
 
-// refused checks that TryLock fails with an error that matches want and has each of the words.
-func refused(t *testing.T, c *anylock.Client, name string, want error, words ...string) error {
+// refused checks that TryLock fails with an error that matches want, has each of
+// the words and shows no password.
+func refused(t *testing.T, c *anylock.Client, name string, want error, words ...string) {
 	t.Helper()
 	_, err := c.TryLock(t.Context(), name)
 	if !errors.Is(err, want) {
@@ -160,7 +162,9 @@ func refused(t *testing.T, c *anylock.Client, name string, want error, words ...
 			t.Errorf("%q does not say %q", err, word)
 		}
 	}
-	return err
+	if strings.Contains(err.Error(), "s3cret") {
+		t.Errorf("%q shows the password", err)
+	}
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {

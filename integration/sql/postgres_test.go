@@ -6,9 +6,11 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"hash/crc32"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/faultnet"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
@@ -29,6 +32,7 @@ func TestPostgresCases(t *testing.T) {
 		storeCase{"UsersPool", usersPool},
 		storeCase{"OtherDriver", otherDriver},
 		storeCase{"AdmissionIsAnnounced", admissionIsAnnounced},
+		storeCase{"SendsNoCancelRequest", sendsNoCancelRequest},
 		storeCase{"WaitersKeepNoSnapshot", func(t *testing.T, db database) {
 			take(t, open(t, db.url), "a")
 			queue(t, open(t, db.url), "a")
@@ -139,6 +143,48 @@ func admissionIsAnnounced(t *testing.T, db database) {
 		t.Errorf("heard of %q, want %q", heard.Payload, id)
 	}
 	granted()
+}
+
+// watchedConn reports a cancel request, and its own end.
+type watchedConn struct {
+	net.Conn
+	cancelled, closed *atomic.Bool
+}
+
+func (c watchedConn) Write(p []byte) (int, error) {
+	if cancelCode := "\x04\xd2\x16\x2e"; len(p) >= 8 && string(p[4:8]) == cancelCode {
+		c.cancelled.Store(true)
+	}
+	return c.Conn.Write(p)
+}
+
+func (c watchedConn) Close() error {
+	c.closed.Store(true)
+	return c.Conn.Close()
+}
+
+// PgBouncer 1.18 exits if the sender of a cancel request hangs up early.
+func sendsNoCancelRequest(t *testing.T, db database) {
+	link := faultnet.New()
+	defer link.Close()
+	var cancelled, closed atomic.Bool
+	b := openBackend(t, db.url, func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := link.Dial(ctx, network, addr)
+		return watchedConn{conn, &cancelled, &closed}, err
+	})
+	_, err := b.Check(t.Context())
+	must(t, err)
+
+	link.HoldReplies()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if _, err := b.Check(ctx); err == nil {
+		t.Fatal("Check succeeded without a reply")
+	}
+	link.Heal()
+	if eventually(t, "the connection is closed", closed.Load); cancelled.Load() {
+		t.Error("a cancel request was sent")
+	}
 }
 
 func TestPostgresCheck(t *testing.T) {

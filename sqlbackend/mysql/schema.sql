@@ -123,7 +123,7 @@ BEGIN
     END WHILE;
     CLOSE queues;
 
-    SELECT UNHEX(queue), ticket, expires <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+    SELECT queue, ticket, expires <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
     FROM JSON_TABLE(CONCAT('[', v_fronts, ']'), '$[*]' COLUMNS (
         queue   VARCHAR(1400) CHARACTER SET ascii PATH '$[0]',
         ticket  BIGINT                            PATH '$[1]',

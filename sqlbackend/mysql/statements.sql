@@ -3,7 +3,7 @@ SELECT MAX(version) FROM anylock_format
 
 -- name: list
 -- Whole queues within a range, until about 512 rows.
-SELECT c.queue, id, owner, ticket, capacity, since, expires,
+SELECT HEX(c.queue), id, HEX(owner), ticket, capacity, since, expires,
        turn >= 0 AND expires > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
 FROM (SELECT DISTINCT queue FROM (
     SELECT queue FROM anylock_claim
@@ -15,7 +15,7 @@ ORDER BY c.queue, ticket
 CALL anylock_fronts_v1(?)
 
 -- name: oldest
-SELECT queue, expires <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+SELECT HEX(queue), expires <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
 FROM anylock_claim ORDER BY expires LIMIT 512
 
 -- name: settings

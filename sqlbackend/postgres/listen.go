@@ -38,7 +38,7 @@ func (e *engine) subscribe(ctx context.Context, db *sql.DB, wake func(id string)
 		return nil, err
 	}
 	config.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) { wake(n.Payload) }
-	conn, err := pgconn.ConnectConfig(ctx, config)
+	conn, err := pgconn.ConnectConfig(forSession(ctx), config)
 	if err != nil {
 		return nil, err
 	}

@@ -48,9 +48,9 @@ func open(u *backend.URL) (backend.Backend, error) {
 		cfg.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
 	}
 	alive, cut := context.WithCancel(context.Background())
-	cfg.DialFunc = dialUntil(alive, cfg.DialFunc)
+	cfg.DialFunc = dialSessions(alive, cfg.DialFunc)
 
-	connector := stdlib.GetConnector(*cfg)
+	connector := sessionConnector{stdlib.GetConnector(*cfg)}
 	db, renewals := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
 	c := config(storeName(cfg), db, renewals)
 	c.Close = func() error {
@@ -124,29 +124,4 @@ func storeName(cfg *pgx.ConnConfig) string {
 		name += "?search_path=" + path
 	}
 	return name
-}
-
-// dialUntil makes connections that close when alive ends. Otherwise pgx would
-// spend 15 s after Close on each request that it gave up, trying to cancel it.
-func dialUntil(alive context.Context, dial pgconn.DialFunc) pgconn.DialFunc {
-	return func(ctx context.Context, network, addr string) (net.Conn, error) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(alive, cancel)()
-		conn, err := dial(ctx, network, addr)
-		if err != nil {
-			return nil, err
-		}
-		return boundConn{conn, context.AfterFunc(alive, func() { _ = conn.Close() })}, nil
-	}
-}
-
-type boundConn struct {
-	net.Conn
-	unbind func() bool
-}
-
-func (c boundConn) Close() error {
-	c.unbind()
-	return c.Conn.Close()
 }

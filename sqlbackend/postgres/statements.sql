@@ -3,7 +3,7 @@ SELECT max(version) FROM anylock_format
 
 -- name: list
 -- Whole queues from $1 to $2, until about 512 rows.
-SELECT queue, id, owner, ticket, capacity, since, expires,
+SELECT encode(queue, 'hex'), id, encode(owner, 'hex'), ticket, capacity, since, expires,
        turn >= 0 AND expires > date_part('epoch', statement_timestamp()) * 1e6
 FROM anylock_claim
 WHERE queue BETWEEN $1 AND (
@@ -15,7 +15,7 @@ ORDER BY queue, ticket
 -- name: fronts
 -- For each queue in a JSON array: its first waiter's ticket, and whether that
 -- waiter or a holder has expired.
-SELECT q.queue, front.ticket,
+SELECT encode(q.queue, 'hex'), front.ticket,
        coalesce(least(front.expires, holders.expires) <= date_part('epoch', statement_timestamp()) * 1e6, false)
 FROM (SELECT decode(value, 'hex') AS queue FROM json_array_elements_text($1::text::json)) AS q
 CROSS JOIN LATERAL (SELECT min(expires) AS expires FROM anylock_claim WHERE queue = q.queue AND turn = 0) AS holders
@@ -24,7 +24,7 @@ LEFT JOIN LATERAL (
 ) AS front ON true
 
 -- name: oldest
-SELECT queue, expires <= date_part('epoch', statement_timestamp()) * 1e6
+SELECT encode(queue, 'hex'), expires <= date_part('epoch', statement_timestamp()) * 1e6
 FROM anylock_claim ORDER BY expires LIMIT 512
 
 -- name: serialise setup

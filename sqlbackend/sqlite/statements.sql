@@ -3,7 +3,7 @@ SELECT max(version) FROM anylock_format
 
 -- name: list
 -- Whole queues from ?1 to ?2, until about 512 rows.
-SELECT queue, id, owner, ticket, capacity, since, expires,
+SELECT hex(queue), id, hex(owner), ticket, capacity, since, expires,
        turn >= 0 AND expires > unixepoch('subsec') * 1e6
 FROM anylock_claim
 WHERE queue BETWEEN ?1 AND (
@@ -14,7 +14,7 @@ ORDER BY queue, ticket
 -- name: fronts
 -- For each queue in a JSON array: its first waiter's ticket, and whether that
 -- waiter or a holder has expired.
-SELECT q.queue, front.ticket,
+SELECT hex(q.queue), front.ticket,
        coalesce(front.expires <= q.now, FALSE)
        OR EXISTS (SELECT 1 FROM anylock_claim WHERE queue = q.queue AND turn = 0 AND expires <= q.now)
 FROM (SELECT unhex(value) AS queue, unixepoch('subsec') * 1e6 AS now FROM json_each(?1)) AS q
@@ -22,7 +22,7 @@ LEFT JOIN anylock_claim AS front
     ON front.id = (SELECT id FROM anylock_claim WHERE queue = q.queue AND turn > 0 ORDER BY turn LIMIT 1)
 
 -- name: oldest
-SELECT queue, expires <= unixepoch('subsec') * 1e6 FROM anylock_claim ORDER BY expires LIMIT 512
+SELECT hex(queue), expires <= unixepoch('subsec') * 1e6 FROM anylock_claim ORDER BY expires LIMIT 512
 
 -- name: settings
 SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'), journal_mode, synchronous

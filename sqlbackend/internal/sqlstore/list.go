@@ -49,7 +49,7 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 func (s *store) listPage(ctx context.Context, from, to Bytes) (entries []backend.Entry, last Bytes, err error) {
 	err = s.query(ctx, "list", func(rows *sql.Rows) error {
 		var e backend.Entry
-		var owner []byte
+		var owner Bytes
 		var capacity, since, expires int64
 		var live bool
 		if err := rows.Scan(&last, &e.ID, &owner, &e.Token, &capacity, &since, &expires, &live); err != nil || !live {

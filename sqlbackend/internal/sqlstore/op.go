@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"database/sql"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -73,11 +74,23 @@ func newOp(kind Kind, queue Bytes) Op {
 // queueOf is unambiguous because a namespace has no colon.
 func queueOf(k backend.Key) Bytes { return Bytes(k.Namespace + ":" + k.Name) }
 
-// Bytes is arbitrary bytes, which JSON carries as hex digits.
+// Bytes is arbitrary bytes. Requests and query results carry them as hex digits,
+// which no setting of a server or driver can garble.
 type Bytes string
 
 // MarshalText implements encoding.TextMarshaler.
 func (b Bytes) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, []byte(b)), nil }
+
+// Scan implements sql.Scanner.
+func (b *Bytes) Scan(src any) error {
+	var digits sql.NullString
+	if err := digits.Scan(src); err != nil {
+		return err
+	}
+	raw, err := hex.DecodeString(digits.String)
+	*b = Bytes(raw)
+	return err
+}
 
 // Outcome is how an Op ended.
 type Outcome string
