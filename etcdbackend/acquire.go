@@ -38,6 +38,11 @@ type claim struct {
 func (c *claim) key() string { return c.prefix + c.id }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
+	if err := s.enterGate(ctx); err != nil {
+		return backend.Ticket{}, err
+	}
+	defer func() { <-s.gate }()
+
 	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now())}
 	s.mu.Lock()
 	s.claims[c.id] = c
@@ -59,6 +64,27 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 		return s.withdraw(ctx, bc, backend.ErrBusy)
 	}
 	return t, err
+}
+
+// enterGate makes a flood of claims take turns. Let in together they would all run
+// out of time half-way, and so would one let in just before its deadline.
+func (s *store) enterGate(ctx context.Context) error {
+	select {
+	case s.gate <- struct{}{}:
+		return nil
+	default:
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	select {
+	case s.gate <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return s.route.withFailure(fmt.Errorf("behind this client's other claims: %w", ctx.Err()))
+	}
 }
 
 // put stores the claim, and returns how many its name then had.

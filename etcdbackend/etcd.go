@@ -34,6 +34,7 @@ type store struct {
 	route  *route
 	leases *leases
 	board  wake.Board
+	gate   chan struct{} // has a slot for each Acquire at work
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *batch.Lane[request, result]
@@ -48,6 +49,7 @@ func newStore(c cluster) *store {
 	s := &store{
 		name:   storeName(c.endpoints()),
 		route:  newRoute(c),
+		gate:   make(chan struct{}, 128),
 		claims: map[string]*claim{},
 		lines:  map[string]*line{},
 	}

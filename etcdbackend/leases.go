@@ -36,8 +36,7 @@ func wholeSeconds(ttl time.Duration) int64 { return int64((ttl + time.Second - 1
 // leases passes the lease of a released claim on to the next, which saves a
 // round trip and a write.
 type leases struct {
-	route    *route
-	granting chan struct{} // bounds the grants in flight, which cannot be batched
+	route *route
 
 	mu        sync.Mutex
 	spares    map[int64][]lease // by seconds
@@ -45,7 +44,7 @@ type leases struct {
 }
 
 func newLeases(r *route) *leases {
-	p := &leases{route: r, granting: make(chan struct{}, 128), spares: map[int64][]lease{}}
+	p := &leases{route: r, spares: map[int64][]lease{}}
 	r.spawn(func() {
 		for pause(r.ctx, sweepEvery) {
 			p.discardSpares(maxSpareAge)
@@ -72,12 +71,6 @@ func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
 }
 
 func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
-	select {
-	case p.granting <- struct{}{}:
-		defer func() { <-p.granting }()
-	case <-ctx.Done():
-		return lease{}, p.route.withFailure(ctx.Err())
-	}
 	granted := lease{seconds: wholeSeconds(ttl)}
 	err := p.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
 		granted.started = time.Now()

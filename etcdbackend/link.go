@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -22,6 +23,7 @@ type link struct {
 	watcher clientv3.Watcher
 	md      metadata.MD // fixed once the link is in use
 	idle    chan keepAliveStream
+	answers atomic.Int64 // calls that have succeeded
 
 	ctx  context.Context
 	drop context.CancelFunc // fails every call and stream on the link

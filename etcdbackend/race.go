@@ -11,7 +11,8 @@ import (
 )
 
 // race returns a link to the first member that passes a probe. The incumbent, if
-// there is one, has a head start.
+// there is one, has a head start, and wins by answering anything: leaving a member
+// that is only busy would fail its calls and add to the load.
 func (r *route) race(incumbent *link) (*link, error) {
 	ctx, cancel := context.WithTimeout(r.ctx, searchFor)
 	defer cancel()
@@ -24,20 +25,29 @@ func (r *route) race(incumbent *link) (*link, error) {
 	}
 
 	var runners sync.WaitGroup
+	defend := func() {}
 	if incumbent != nil {
+		answers := incumbent.answers.Load()
+		defend = func() {
+			if incumbent.answers.Load() > answers && incumbent.ctx.Err() == nil {
+				win(incumbent)
+			}
+		}
 		runners.Go(func() {
 			if incumbent.run(ctx, probe) == nil {
 				win(incumbent)
 			}
 		})
 		pause(ctx, patience)
+		defend()
 	}
 	endpoints := r.endpoints()
 	errs := make([]error, len(endpoints))
 	for i, endpoint := range endpoints {
 		runners.Go(func() {
 			var l *link
-			if l, errs[i] = r.reach(ctx, endpoint); l != nil && !win(l) {
+			l, errs[i] = r.reach(ctx, endpoint)
+			if defend(); l != nil && !win(l) {
 				l.close()
 			}
 		})

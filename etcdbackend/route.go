@@ -100,6 +100,7 @@ func (r *route) call(ctx context.Context, mode resend, f func(context.Context, *
 
 		switch {
 		case err == nil:
+			l.answers.Add(1)
 			return nil
 		case staleToken(err) && r.user != "" && !signedInAgain:
 			l.drop()

@@ -105,7 +105,8 @@ func (s *store) lookAhead(ctx context.Context, c *claim) error {
 			defer s.mu.Unlock()
 			s.strike(l, sample[i])
 		}
-		return unless(err, zk.ErrNoNode)
+		// A foreign node may be closed to us, which still shows that it is there.
+		return unless(err, zk.ErrNoNode, zk.ErrNoAuth)
 	})
 	if err == nil && changed.Load() && !whole {
 		return s.relist(ctx, l)

@@ -1,0 +1,76 @@
+package etcdbackend
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/anylock/anylock/backend"
+)
+
+func openURL(t *testing.T, raw string) (backend.Backend, error) {
+	t.Helper()
+	u, err := backend.ParseURL(raw)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return backend.Open(u)
+}
+
+func TestBadURLs(t *testing.T) {
+	for raw, cause := range map[string]string{
+		"etcd://127.0.0.1/locks":        "namespace=/locks",
+		"etcd://user@127.0.0.1":         "password",
+		"etcd://:secret@127.0.0.1":      "user name",
+		"etcd://127.0.0.1?timeout=1s":   "ca, cert, key",
+		"etcds://127.0.0.1?cert=my.crt": "together",
+	} {
+		_, err := openURL(t, raw)
+		if !errors.Is(err, backend.ErrInvalid) || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s gives %v, want ErrInvalid about %q", raw, err, cause)
+		}
+	}
+}
+
+func TestStoreName(t *testing.T) {
+	b, err := openURL(t, " ETCDS://user:secret@[::1],127.0.0.1:1/\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	want := "etcd://127.0.0.1:1,[::1]:2379"
+	if byURL, byClient := b.Info().Store, storeName([]string{"https://[::1]:2379", "127.0.0.1:1"}); byURL != want || byClient != want {
+		t.Errorf("the store is %q by URL and %q by client, want %q", byURL, byClient, want)
+	}
+}
+
+func TestPack(t *testing.T) {
+	var requests []request
+	for i := range 100 {
+		requests = append(requests, request{ops: make([]*pb.RequestOp, 3), apart: []string{"", "", "", "", "", "", "", "", "", "hot"}[i%10]})
+	}
+	packed := 0
+	for _, txn := range pack(requests, make([]result, len(requests))) {
+		packed += len(txn)
+		hot := slices.DeleteFunc(slices.Clone(txn), func(j job) bool { return j.apart == "" })
+		if 3*len(txn) > maxOps || len(hot) > 1 {
+			t.Errorf("a transaction has %d requests, %d of them for one name", len(txn), len(hot))
+		}
+	}
+	if packed != len(requests) {
+		t.Errorf("%d requests were packed as %d", len(requests), packed)
+	}
+}
+
+func TestRevokesLiveLeases(t *testing.T) {
+	for version, want := range map[string]bool{
+		"3.3.27": true, "3.4.30": true, "3.4.31": false, "3.5.0-beta.1": true, "3.5.12": true, "3.5.13": false, "3.6.0": false,
+	} {
+		if revokesLiveLeases(version) != want {
+			t.Errorf("version %s: want %v", version, want)
+		}
+	}
+}
