@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,9 +43,14 @@ func (c *cluster) do(ctx context.Context, req *request) reply {
 		}
 		r := c.follow(ctx, client, *req)
 		// These refusals mean that nothing ran. A script with several keys gets
-		// TRYAGAIN until the last key of its slot has migrated.
+		// TRYAGAIN until the last key of its name has migrated.
 		if _, _, redirected := redirection(r.err); !redirected && !redis.IsTryAgainError(r.err) {
 			return r
+		}
+		if req.op == opRelease && pause == redirectPause {
+			if r := c.follow(ctx, client, request{op: opLeave, claim: req.claim, lockKeyOnly: true}); r.status == statusOK {
+				return r
+			}
 		}
 		select {
 		case <-time.After(pause):
@@ -69,8 +75,31 @@ func (c *cluster) follow(ctx context.Context, client *redis.Client, req request)
 		if !redirected || hops == 2 {
 			return r
 		}
-		client, req.asking = c.dial(client, addr), asking
+		req.asking, req.undeclared = asking, asking && movedOut(ctx, client, &req)
+		client = c.dial(client, addr)
 	}
+}
+
+// movedOut reports whether req has several keys, and source has none of them. While
+// source is migrating their slot it cannot gain one, so the target may then act
+// alone. Before Redis 7, an ASK for all the keys says only that one is missing.
+func movedOut(ctx context.Context, source *redis.Client, req *request) bool {
+	keys := req.appendKeys(nil)
+	if len(keys) == 1 {
+		return false
+	}
+	probes, _ := promptly(ctx, func() ([]redis.Cmder, error) {
+		return source.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+			for _, key := range keys {
+				pipe.Do(ctx, "exists", key)
+			}
+			return nil
+		})
+	})
+	return len(probes) > 0 && !slices.ContainsFunc(probes, func(probe redis.Cmder) bool {
+		_, absent := redis.IsAskError(probe.Err())
+		return !absent
+	})
 }
 
 func redirection(err error) (addr string, asking, ok bool) {

@@ -95,8 +95,8 @@ func scan(ctx context.Context, client *redis.Client, prefix backend.Key) ([]stri
 	return promptly(ctx, func() (names []string, err error) {
 		// A namespace has no character that a pattern would read; a name may.
 		keys := client.Scan(ctx, 0, namespacePrefix(prefix.Namespace)+"*", scanPage).Iterator()
-		for keys.Next(ctx) {
-			if name, ok := nameOf(prefix.Namespace, keys.Val()); ok && strings.HasPrefix(name, prefix.Name) {
+		for key := range keys.Vals(ctx) {
+			if name, ok := nameOf(prefix.Namespace, key); ok && strings.HasPrefix(name, prefix.Name) {
 				names = append(names, name)
 			}
 		}

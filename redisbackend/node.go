@@ -173,5 +173,5 @@ func (n *node) exchange(ctx context.Context, calls []*call) error {
 // mustLast reports whether req's success is a promise that a failover could break.
 // A release that is forgotten only keeps the name busy for a TTL.
 func mustLast(req *request) bool {
-	return req.op != opRelease && req.op != opList && (req.op != opMark || req.number > 0)
+	return req.op != opRelease && req.op != opLeave && req.op != opList && (req.op != opMark || req.number > 0)
 }

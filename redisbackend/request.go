@@ -19,6 +19,7 @@ const (
 	opRenew   op = "renew"
 	opKeep    op = "keep"
 	opRelease op = "release"
+	opLeave   op = "leave"
 	opList    op = "list"
 	opMark    op = "mark"
 	opUnmark  op = "unmark"
@@ -50,6 +51,8 @@ type request struct {
 	lockKeyOnly bool
 	// asking follows a Cluster's ASK redirection.
 	asking bool
+	// undeclared hides the side keys from a node that is importing their slot.
+	undeclared bool
 }
 
 func (r *request) slot() uint16 { return slotOf(lockKey(r.claim.Key)) }

@@ -3,6 +3,7 @@ package redisbackend
 import (
 	"context"
 	_ "embed"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -47,6 +48,12 @@ func (s script) command(ctx context.Context, reqs []*request, load bool) sendOnc
 		before := len(args)
 		args = r.appendKeys(args)
 		encoded[i] = r.encode(len(args) - before)
+	}
+	if reqs[0].undeclared {
+		// In a Cluster a call has one request. single.lua takes its side keys back.
+		side := args[4:]
+		args[2] = 1
+		return sendOnce{redis.NewCmd(ctx, slices.Concat(args[:4], []any{len(side)}, encoded, side)...)}
 	}
 	if s.key != "" {
 		args = append(args, s.key)

@@ -53,11 +53,24 @@ func TestClusterSlotMigration(t *testing.T) {
 	check(t, err)
 
 	holder, reader := lock(t, c, onFirst+"held", long), lock(t, c, onFirst+"read", long, anylock.Shared())
+	early := lock(t, c, onFirst+"early", long)
 	waiter := lockBehind(t, c, onFirst+"held", long)
 	queued(t, c, onFirst+"held", 2)
 	check(t, target.Do(t.Context(), "cluster", "setslot", slot, "importing", sourceID).Err())
 	check(t, source.Do(t.Context(), "cluster", "setslot", slot, "migrating", targetID).Err())
-	fresh := lockBehind(t, c, onFirst+"fresh", long)
+
+	// A name with nothing on the source is served by the target at once.
+	fresh := lock(t, c, onFirst+"fresh", long, anylock.Shared())
+	next := lockBehind(t, c, onFirst+"fresh", long)
+	queued(t, c, onFirst+"fresh", 2)
+	wantBusy(t, c, onFirst+"fresh")
+	check(t, fresh.Renew(t.Context()))
+	check(t, fresh.Unlock(t.Context()))
+	wantLater(t, fresh, await(t, next))
+
+	// A holder on the source can leave, and its name follows once its floor has expired.
+	check(t, early.Unlock(t.Context()))
+	wantLater(t, early, lock(t, c, onFirst+"early", long))
 
 	// The holder is renewed wherever its key is, and nobody gets past it.
 	for _, key := range source.ClusterGetKeysInSlot(t.Context(), slot, 100).Val() {
@@ -69,10 +82,11 @@ func TestClusterSlotMigration(t *testing.T) {
 		}
 		check(t, source.Migrate(t.Context(), host, port, key, 0, patience).Err())
 	}
+	wantBusy(t, c, onFirst+"held")
 	check(t, holder.Renew(t.Context()))
 	everywhere(t, []*redis.Client{target, source, nodes[2]}, "cluster", "setslot", slot, "node", targetID)
 
-	await(t, fresh)
+	wantBusy(t, c, onFirst+"fresh")
 	check(t, reader.Renew(t.Context()))
 	check(t, holder.Unlock(t.Context()))
 	wantLater(t, holder, await(t, waiter))

@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/redisbackend"
@@ -100,7 +99,7 @@ func TestNewOverSentinelClient(t *testing.T) {
 
 	b := redisbackend.New(client, redisbackend.WithReplicas(3))
 	defer b.Close()
-	if _, err := b.Acquire(t.Context(), newClaim("name", backend.Exclusive)); err == nil || !strings.Contains(err.Error(), "2 of the 3") {
+	if _, err := b.Acquire(t.Context(), newClaim("name")); err == nil || !strings.Contains(err.Error(), "2 of the 3") {
 		t.Errorf("a grant that waits for three of two replicas returned %v", err)
 	}
 }

@@ -135,12 +135,12 @@ func newLink(t *testing.T) *faultnet.Link {
 	return link
 }
 
-func newClaim(name string, limit int) backend.Claim {
+func newClaim(name string) backend.Claim {
 	var id [16]byte
 	rand.Read(id[:])
 	return backend.Claim{
 		Key: backend.Key{Namespace: backend.DefaultNamespace, Name: name},
-		ID:  hex.EncodeToString(id[:]), Limit: limit, TTL: time.Minute,
+		ID:  hex.EncodeToString(id[:]), Limit: backend.Exclusive, TTL: time.Minute,
 	}
 }
 

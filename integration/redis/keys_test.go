@@ -43,7 +43,7 @@ func TestForeignHolderBlocksUs(t *testing.T) {
 			everywhere(t, nodes, command...)
 			wantBusy(t, c, name)
 			wantBusy(t, c, name, anylock.Shared())
-			waiter := newClaim(name, backend.Exclusive)
+			waiter := newClaim(name)
 			waiter.Namespace = "lock"
 			ticket, err := b.Acquire(t.Context(), waiter)
 			check(t, err)
@@ -51,7 +51,7 @@ func TestForeignHolderBlocksUs(t *testing.T) {
 			if e := entries[0]; !e.Foreign || !e.Held || e.ID != "" || e.Expires.IsZero() == (name == "expiring") {
 				t.Errorf("%s is listed as %+v", name, e)
 			}
-			for _, id := range []string{"", "theirs", newClaim(name, 1).ID} {
+			for _, id := range []string{"", "theirs", newClaim(name).ID} {
 				if c.ForceRelease(t.Context(), name, id) == nil {
 					t.Errorf("%s was released by the ID %q", name, id)
 				}
@@ -139,7 +139,7 @@ func TestFormat(t *testing.T) {
 func TestNewerFormatIsRefused(t *testing.T) {
 	onBoth(t, func(t *testing.T, d *servers.Deployment) {
 		b, nodes := openBackend(t, d.URL, nil), drivers(t, d.Nodes)
-		first := newClaim("state", backend.Exclusive)
+		first := newClaim("state")
 		_, err := b.Acquire(t.Context(), first)
 		check(t, err)
 		_, err = b.Mark(t.Context(), first.Key, 1)
@@ -150,14 +150,14 @@ func TestNewerFormatIsRefused(t *testing.T) {
 		everywhere(t, nodes, "set", "anylock:lock", "anylock2 something new")
 
 		for _, name := range []string{"lock", "state"} {
-			_, err = b.Acquire(t.Context(), newClaim(name, backend.Exclusive))
+			_, err = b.Acquire(t.Context(), newClaim(name))
 			wantErr(t, err, backend.ErrInvalid, "version 2", "upgrade")
 		}
 		_, err = b.Mark(t.Context(), first.Key, 0)
 		wantErr(t, err, backend.ErrInvalid, "version 2")
 		if len(nodes) > 1 {
 			everywhere(t, nodes, "hset", "~anylock:node", "format", "anylock2")
-			_, err = b.Acquire(t.Context(), newClaim("other", backend.Exclusive))
+			_, err = b.Acquire(t.Context(), newClaim("other"))
 			wantErr(t, err, backend.ErrInvalid, "version 2")
 		}
 	})

@@ -125,7 +125,7 @@ func TestRedlockLateRoundKeepsTheGrant(t *testing.T) {
 	b, link := blindTo(t, storeURL, d.Nodes...)
 	link.Heal()
 	holder := lock(t, observer, "name", long)
-	ticket, err := b.Acquire(t.Context(), newClaim("name", backend.Exclusive))
+	ticket, err := b.Acquire(t.Context(), newClaim("name"))
 	check(t, err)
 	queued(t, observer, "name", 2)
 
@@ -145,7 +145,7 @@ func TestRedlockLateRoundKeepsTheGrant(t *testing.T) {
 	})
 
 	// A rival whose clock is slow gets the earlier place, to which a round gives way.
-	rival := newClaim("name", backend.Exclusive)
+	rival := newClaim("name")
 	_, err = direct.Acquire(t.Context(), rival)
 	check(t, err)
 	queued(t, observer, "name", 2)
@@ -263,7 +263,7 @@ func TestRedlockRefusesOneNodeTwice(t *testing.T) {
 	_, err := c.TryLock(t.Context(), "name")
 	wantErr(t, err, anylock.ErrInvalid, "listed twice")
 
-	_, err = openBackend(t, with(storeURL, "max_ttl=10s"), nil).Acquire(t.Context(), newClaim("name", backend.Exclusive))
+	_, err = openBackend(t, with(storeURL, "max_ttl=10s"), nil).Acquire(t.Context(), newClaim("name"))
 	wantErr(t, err, backend.ErrInvalid, "max_ttl=10s")
 }
 

@@ -68,7 +68,7 @@ func TestNewOverDefaultClient(t *testing.T) {
 	acquire := func(ctx context.Context, name string) <-chan error {
 		done := make(chan error, 1)
 		go func() {
-			_, err := b.Acquire(ctx, newClaim(name, backend.Exclusive))
+			_, err := b.Acquire(ctx, newClaim(name))
 			done <- err
 		}()
 		queued(t, observer, name, 1)
@@ -111,7 +111,7 @@ func TestFullServerRenewsAndReleases(t *testing.T) {
 	check(t, node.ConfigSet(t.Context(), "maxmemory", "1").Err())
 
 	b := openBackend(t, d.URL, nil)
-	refused := newClaim("new", backend.Exclusive)
+	refused := newClaim("new")
 	if _, err := b.Acquire(t.Context(), refused); err == nil || !strings.Contains(err.Error(), "OOM") {
 		t.Fatalf("a full server answered a new claim with %v", err)
 	}
@@ -131,7 +131,7 @@ func TestLateRenewalDoesNotShorten(t *testing.T) {
 			links[n.Addr] = link
 		}
 		b, nodes := openBackend(t, d.URL, links), drivers(t, d.Nodes)
-		ticket, err := b.Acquire(t.Context(), newClaim("name", backend.Exclusive))
+		ticket, err := b.Acquire(t.Context(), newClaim("name"))
 		check(t, err)
 		queued(t, open(t, d.URL), "name", 1)
 
@@ -191,21 +191,21 @@ func TestWaiterLimit(t *testing.T) {
 	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
 	b, node := openBackend(t, d.URL, nil), driver(t, d.Nodes[0])
 	for range 2 {
-		_, err := b.Acquire(t.Context(), newClaim("name", backend.Exclusive))
+		_, err := b.Acquire(t.Context(), newClaim("name"))
 		check(t, err)
 	}
 	fill := `for i = 1, 99998 do redis.call('ZADD', KEYS[1], i, i) end return 1`
 	check(t, node.Eval(t.Context(), fill, []string{keyLike(t, node, "*}waiters:name")}).Err())
-	_, err := b.Acquire(t.Context(), newClaim("name", backend.Exclusive))
+	_, err := b.Acquire(t.Context(), newClaim("name"))
 	check(t, err)
-	_, err = b.Acquire(t.Context(), newClaim("name", backend.Exclusive))
+	_, err = b.Acquire(t.Context(), newClaim("name"))
 	wantErr(t, err, backend.ErrInvalid, "100000 waiters")
 }
 
 // wantHinted fails unless a release on name ends a wait that has no timer of its own.
 func wantHinted(t *testing.T, b backend.Backend, name string, before func()) {
 	t.Helper()
-	holder, waiter := newClaim(name, backend.Exclusive), newClaim(name, backend.Exclusive)
+	holder, waiter := newClaim(name), newClaim(name)
 	_, err := b.Acquire(t.Context(), holder)
 	check(t, err)
 	ticket, err := b.Acquire(t.Context(), waiter)

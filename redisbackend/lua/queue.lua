@@ -171,9 +171,13 @@ local function promote()
   end
 end
 
+local function read()
+  return call('MGET', key.lock, key.state, key.released)
+end
+
 -- Reads the name's state, drops the claims that have expired and fills their places.
 local function load()
-  local values = call('MGET', key.lock, key.state, key.released)
+  local values = read()
   local lock, state = values[1], values[2]
   released, dirty = values[3], false
 

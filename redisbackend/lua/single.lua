@@ -1,5 +1,17 @@
 -- The requests for a store that has one primary for each name.
 
+-- A node that is importing a Cluster slot refuses a command with several keys
+-- unless it has them all. For it, the side keys come as the last ARGV[1] arguments.
+if ARGV[1] ~= '0' then
+  for i = #ARGV - ARGV[1] + 1, #ARGV do
+    table.insert(KEYS, ARGV[i])
+    ARGV[i] = nil
+  end
+  function read()
+    return { call('MGET', key.lock)[1], call('GET', key.state), call('GET', key.released) }
+  end
+end
+
 -- The clock keeps tokens rising when the floor is lost, and the floor keeps them
 -- rising when the clock steps back.
 function admitted(c)
@@ -39,15 +51,28 @@ function ops.renew(r)
   return standing(c)
 end
 
--- Renews an exclusive holder through the lock key alone. While a Cluster slot
--- migrates, only a script with one key is sure to be served.
-function ops.keep(r)
+-- The rest serves an exclusive holder through the lock key alone. While a Cluster
+-- slot migrates, only a script with one key is sure to run.
+local function is_sole(r)
   sole, crowded = decode(call('MGET', key.lock)[1]), false
-  if not find(r.id) then
+  return find(r.id)
+end
+
+function ops.keep(r)
+  if not is_sole(r) then
     return { 'gone' }
   end
   extend(sole, r)
   return standing(sole)
+end
+
+-- Wakes nobody: the waiters take over at their next renewal.
+function ops.leave(r)
+  if not is_sole(r) then
+    return { 'gone' }
+  end
+  remove(r.id)
+  return { 'ok' }
 end
 
 local node = ''
