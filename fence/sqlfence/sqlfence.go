@@ -1,0 +1,109 @@
+// Package sqlfence guards database/sql transactions on PostgreSQL, MySQL and
+// SQLite. It imports no driver. Package fence has the rules for all guards.
+//
+// Fences are rows of the table anylock_fence, in the database that holds the
+// data. A guarded transaction keeps its fence locked until it ends, so a holder
+// that is paused inside one holds up its successor. Have the server end idle
+// transactions.
+package sqlfence
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/fence/internal/queries"
+	"github.com/anylock/anylock/fence/internal/rule"
+)
+
+// Guard is the guard for one kind of database.
+type Guard int
+
+// The guards. MySQL serves MariaDB too.
+const (
+	Postgres Guard = iota + 1
+	MySQL
+	SQLite
+)
+
+func (g Guard) queries() (queries.Set, error) {
+	switch g {
+	case Postgres:
+		return queries.Postgres, nil
+	case MySQL:
+		return queries.MySQL, nil
+	case SQLite:
+		return queries.SQLite, nil
+	}
+	return queries.Set{}, fmt.Errorf("%w guard %d: it must be Postgres, MySQL or SQLite", anylock.ErrInvalid, g)
+}
+
+// CreateTable creates anylock_fence if it is missing. Many processes may call it
+// at once.
+func (g Guard) CreateTable(ctx context.Context, db *sql.DB) error {
+	q, err := g.queries()
+	if err == nil {
+		_, err = db.ExecContext(ctx, q.Create)
+	}
+	if err != nil {
+		return fmt.Errorf("fence: create anylock_fence: %w", err)
+	}
+	return nil
+}
+
+// Do begins a transaction, calls [Guard.Check] and then fn, and commits if fn
+// returns nil. Otherwise it rolls back, and what fn read was not fenced.
+func (g Guard) Do(ctx context.Context, db *sql.DB, resource string, token anylock.Token, fn func(tx *sql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return rule.Failed(resource, err)
+	}
+	defer func() { _ = tx.Rollback() }() // does nothing after Commit
+	if err := g.Check(ctx, tx, resource, token); err != nil {
+		return err
+	}
+	if err := fn(tx); err != nil {
+		return err
+	}
+	return rule.Failed(resource, tx.Commit())
+}
+
+// Check guards a transaction of the caller's. It returns fence.ErrStale if
+// resource has seen a higher token, and otherwise keeps other holders out until
+// tx ends. A resource is 1 to 512 arbitrary bytes.
+//
+// Call it first, since an earlier read is not fenced and can fix the snapshot of
+// later ones. Commit tx even if it only read. On any error Check rolls tx back.
+func (g Guard) Check(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
+	err := g.raise(ctx, tx, resource, token)
+	if err != nil {
+		_ = tx.Rollback() // whatever it returns, tx can no longer commit
+	}
+	return rule.Failed(resource, err)
+}
+
+func (g Guard) raise(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
+	q, err := g.queries()
+	if err := cmp.Or(err, rule.Valid(resource, token)); err != nil {
+		return err
+	}
+	var highest int64
+	if q.Read == "" {
+		err = tx.QueryRowContext(ctx, q.Raise, []byte(resource), int64(token)).Scan(&highest)
+	} else if _, err = tx.ExecContext(ctx, q.Raise, []byte(resource), int64(token)); err == nil {
+		err = tx.QueryRowContext(ctx, q.Read, []byte(resource)).Scan(&highest)
+	}
+	return cmp.Or(err, rule.Admit(token, anylock.Token(highest)))
+}
+
+// Forget deletes the fence of a resource that is gone for good: any token passes
+// afterwards. Call it in the transaction that deletes the resource.
+func (g Guard) Forget(ctx context.Context, tx *sql.Tx, resource string) error {
+	q, err := g.queries()
+	if err == nil {
+		_, err = tx.ExecContext(ctx, q.Forget, []byte(resource))
+	}
+	return rule.Failed(resource, err)
+}
