@@ -165,11 +165,11 @@ func (cl *claim) endAndUnlock(cause error) error {
 		l.end(cause)
 	}
 	cl.cancel()
-	if lost {
-		cl.reportLost(cause)
-	}
 	if held {
 		report(cl.trace.Ended, cause)
+	}
+	if lost {
+		cl.reportLost(cause)
 	}
 	return cause
 }

@@ -51,10 +51,9 @@ func newClient(s store, cfg config) *Client {
 		store:    s,
 		info:     s.info(),
 		config:   cfg,
-		defaults: defaultOptions().with(cfg.defaults, backend.Info{}),
+		defaults: cfg.defaultOptions(s.info()),
 		claims:   map[*claim]struct{}{},
 	}
-	c.defaults.given = given{}
 	c.log = cmp.Or(cfg.logger, slog.New(slog.DiscardHandler)).With("store", c.info.Store)
 	c.background, c.stop = context.WithCancel(context.Background())
 	c.close = sync.OnceValue(c.shutDown)

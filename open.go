@@ -89,7 +89,7 @@ func open(url string, opts []ClientOption) (*Client, error) {
 	if err := cfg.apply(opts); err != nil {
 		return nil, err
 	}
-	u.TTL = defaultOptions().with(cfg.defaults, backend.Info{}).ttl
+	u.TTL = cfg.defaultOptions(backend.Info{}).ttl
 	b, err := backend.Open(u)
 	if err != nil {
 		return nil, fmt.Errorf("anylock: %w", err)
@@ -111,7 +111,7 @@ func New(b backend.Backend, opts ...ClientOption) (*Client, error) {
 }
 
 var (
-	namespaceShape = regexp.MustCompile(`^[A-Za-z0-9_./-]{0,128}$`)
+	namespaceShape = regexp.MustCompile(`^[A-Za-z0-9_./-]*$`)
 	hollowPart     = regexp.MustCompile(`//|(^|/)\.\.?(/|$)`)
 )
 
@@ -123,8 +123,8 @@ func (c *config) apply(opts []ClientOption) error {
 	if c.namespace = strings.TrimSpace(c.namespace); c.namespace != "/" {
 		c.namespace = strings.TrimSuffix(c.namespace, "/")
 	}
-	o := defaultOptions().with(c.defaults, backend.Info{})
-	o.require(namespaceShape.MatchString(c.namespace), "namespace %.140q: it takes up to 128 of A-Z a-z 0-9 _ . / and -", c.namespace)
+	o := c.defaultOptions(backend.Info{})
+	o.require(len(c.namespace) <= 128 && namespaceShape.MatchString(c.namespace), "namespace %.140q: it takes up to 128 of A-Z a-z 0-9 _ . / and -", c.namespace)
 	o.require(!hollowPart.MatchString(c.namespace), `namespace %q: no part between slashes may be empty, "." or ".."`, c.namespace)
 	o.require(0 <= c.epoch && c.epoch <= maxEpoch, "epoch %d: it must be between 0 and %d", c.epoch, maxEpoch)
 	if o.err != nil {

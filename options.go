@@ -1,6 +1,7 @@
 package anylock
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"sync"
@@ -115,8 +116,14 @@ var defaultOwner = sync.OnceValue(func() string {
 	return fmt.Sprintf("%.200s:%d", host, os.Getpid())
 })
 
-func defaultOptions() options {
-	return options{ttl: backend.DefaultTTL, maxWait: -1, owner: defaultOwner(), limit: backend.Exclusive}
+// defaultOptions is what a call gets if it asks for nothing.
+func (c *config) defaultOptions(info backend.Info) options {
+	o := options{
+		ttl:     min(backend.DefaultTTL, cmp.Or(info.MaxTTL, maxTTL)),
+		maxWait: -1, owner: defaultOwner(), limit: backend.Exclusive,
+	}.with(c.defaults, backend.Info{})
+	o.given = given{}
+	return o
 }
 
 // with returns o changed by opts. Its err is the first fault found.

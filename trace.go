@@ -21,8 +21,8 @@ type Trace struct {
 	RenewFailed func(err error)
 	// Ended is called once after Granted, with the lease's Err.
 	Ended func(cause error)
-	// Lost is called if the lease was lost. It comes after Ended when only Unlock
-	// finds that out.
+	// Lost is called after Ended if the lease was lost, also when only Unlock finds
+	// that out.
 	Lost func(err error)
 }
 

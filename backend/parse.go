@@ -20,7 +20,7 @@ var (
 	urlShape  = regexp.MustCompile(`(?s)^([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#]*)(?:\?([^#]*))?(#.*)?$`)
 	hostShape = regexp.MustCompile(`^(\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w./-]*)(?::(\d*))?$`)
 
-	errUnescaped = invalidURL("escape the user name and password: write @ as %%40, / as %%2F, %% as %%25, ? as %%3F, # as %%23 and a space as %%20")
+	errUnescaped = invalidURL("escape the user name, the password and any other value: write @ as %%40, / as %%2F, %% as %%25, ? as %%3F, # as %%23 and a space as %%20")
 )
 
 // ParseURL takes one store's URL apart and reads the parameters that every URL
@@ -34,7 +34,7 @@ func ParseURL(raw string) (*URL, error) {
 
 	// A raw /, ? or # in a password ends the authority early, and leaves the rest
 	// of the password, with its @, in a part that later errors would quote.
-	if authority != "" && (strings.Contains(path+fragment, "@") || strayAt(authority, path, query)) {
+	if strings.Contains(authority, ":") && strings.Contains(path+query+fragment, "@") {
 		return nil, errUnescaped
 	}
 	if fragment != "" {
@@ -53,18 +53,6 @@ func ParseURL(raw string) (*URL, error) {
 		return nil, err
 	}
 	return u, u.takeCommon()
-}
-
-// strayAt reports whether an @ in the query could be the end of a password. In
-// a value after a path, as in host:5432/db?user=me@corp, it is taken as meant.
-func strayAt(authority, path, query string) bool {
-	for pair := range strings.SplitSeq(query, "&") {
-		key, value, _ := strings.Cut(pair, "=")
-		if strings.Contains(key, "@") || strings.Contains(value, "@") && path == "" && strings.ContainsAny(authority, ":@") {
-			return true
-		}
-	}
-	return false
 }
 
 func (u *URL) parseAuthority(authority string) error {

@@ -42,6 +42,9 @@ func (u URL) String() string {
 	return u.Scheme + "://" + strings.Join(u.Hosts, ",") + u.Path
 }
 
+// GoString keeps the password out of %#v too.
+func (u URL) GoString() string { return u.String() }
+
 // Addrs returns each host as "host:port". A missing port is defaultPort, and a
 // missing host is localhost.
 func (u URL) Addrs(defaultPort string) []string {

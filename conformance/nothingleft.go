@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -187,13 +188,16 @@ func idleNames(s *scene) {
 	}
 }
 
-// goroutines returns each stack by its goroutine's number, but for those of the
-// proxies between a test's servers.
+// serverStack matches the goroutines that look after this project's test servers,
+// which come and go as those dial each other.
+var serverStack = regexp.MustCompile(`/anylock/(internal/(faultnet|servers)|integration/harness)\.`)
+
+// goroutines returns each stack by its goroutine's number.
 func goroutines() map[string]string {
 	buf := make([]byte, 16<<20)
 	stacks := map[string]string{}
 	for stack := range strings.SplitSeq(string(buf[:runtime.Stack(buf, true)]), "\n\n") {
-		if id, _, _ := strings.Cut(stack, " ["); !strings.Contains(stack, "/internal/faultnet.") {
+		if id, _, _ := strings.Cut(stack, " ["); !serverStack.MatchString(stack) {
 			stacks[id] = stack
 		}
 	}

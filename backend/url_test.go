@@ -1,0 +1,84 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestHostsAndPorts(t *testing.T) {
+	for raw, want := range map[string][]string{
+		"x://":                          {"localhost:1"},
+		"x://:7":                        {"localhost:7"},
+		"x://h:":                        {"h:1"},
+		"X://a, b:2 ,c,/":               {"a:1", "b:2", "c:1"},
+		"x://u:p@[::1],[fe80::1%25e]:2": {"[::1]:1", "[fe80::1%e]:2"},
+	} {
+		u, err := ParseURL(raw)
+		if err != nil || !slices.Equal(u.Addrs("1"), want) {
+			t.Errorf("%q gives %v, %v; want %v", raw, u, err, want)
+		}
+	}
+	for _, raw := range []string{"x://::1", "x://h:0", "x://h:65536", "x://a b", "x://[::1", "x://h?a=1&A=2", "x://h#f"} {
+		if _, err := ParseURL(raw); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%q gives the error %v", raw, err)
+		}
+	}
+}
+
+func TestUnescapedPasswordIsRefusedUnseen(t *testing.T) {
+	for _, odd := range []string{"@", "/", "%", " ", "?", "#", "?x=", "@h/"} {
+		for _, tail := range []string{"@host", "@host:1/0?ttl=1s"} {
+			for _, head := range []string{"SECRET", "123"} {
+				raw := "x://user:" + head + odd + "SECRET" + tail
+				_, err := ParseURL(raw)
+				if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), "escape") || strings.Contains(err.Error(), "SECRET") {
+					t.Errorf("%q gives the error %v", raw, err)
+				}
+			}
+		}
+	}
+}
+
+func TestPasswordFile(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "a+b")
+	if err := os.WriteFile(file, []byte(" p@ss \r\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	u, err := ParseURL("x://user@h?password_file=" + file)
+	if err != nil || u.Password != " p@ss " {
+		t.Fatalf("got %v, %v", u, err)
+	}
+	if shown := fmt.Sprintf("%v %+v %#v", u, *u, *u); strings.Contains(shown, "p@ss") {
+		t.Errorf("it prints as %s", shown)
+	}
+	for _, raw := range []string{"x://u:p@h?password_file=" + file, "x://h?password_file=" + file + "-missing"} {
+		if _, err := ParseURL(raw); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%q gives the error %v", raw, err)
+		}
+	}
+}
+
+func FuzzPasswordIsKeptAndNeverShown(f *testing.F) {
+	for _, seed := range []string{"", "@", "/0", "a b", "%zz", "?a=b", "->x://", "1/", "\n"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, password string) {
+		password += "SECRET"
+		if u, err := ParseURL("x://" + url.UserPassword("u", password).String() + "@h"); err != nil || u.Password != password {
+			t.Fatalf("escaped, it gives %v", err)
+		}
+		u, err := ParseURL("x://u:" + password + "@h")
+		if err == nil {
+			err = errors.Join(u.Allow(), errors.New(u.String()))
+		}
+		if strings.Contains(err.Error(), "SECRET") {
+			t.Fatalf("unescaped, it shows in %q", err)
+		}
+	})
+}

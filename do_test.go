@@ -1,0 +1,235 @@
+package anylock_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+)
+
+var errJob = errors.New("the job failed")
+
+func TestDoKeepsTheLockUntilTheFunctionReturns(t *testing.T) {
+	inWorld(t, func(w *world) {
+		err := w.c.Do(w.timeout(time.Second), "a", func(ctx context.Context, l anylock.Lease) error {
+			<-ctx.Done()
+			w.is(ctx.Err(), context.DeadlineExceeded)
+			time.Sleep(3 * ttl)
+			w.is(l.Err(), nil)
+			w.busy(w.rival, "a")
+			return errJob
+		})
+		w.is(err, errJob)
+		w.expect(w.claims("a") == 0, "the name was not released")
+	})
+}
+
+func TestDoReleasesOnPanic(t *testing.T) {
+	inWorld(t, func(w *world) {
+		defer func() {
+			w.expect(recover() == "boom", "the panic was swallowed")
+			w.take(w.rival, "a")
+		}()
+		_ = w.c.Do(w.ctx, "a", func(context.Context, anylock.Lease) error { panic("boom") })
+	})
+}
+
+func TestDoReportsALoss(t *testing.T) {
+	inWorld(t, func(w *world) {
+		err := w.c.Do(w.ctx, "a", func(ctx context.Context, _ anylock.Lease) error {
+			w.store.Lose("a")
+			w.is(context.Cause(ctx), anylock.ErrLost)
+			return errJob
+		})
+		w.is(err, anylock.ErrLost)
+		w.is(err, errJob)
+
+		// Only the release finds out about this one.
+		err = w.c.Do(w.ctx, "b", func(ctx context.Context, _ anylock.Lease) error {
+			entries, _ := w.rival.Inspect(ctx, "b")
+			return w.rival.ForceRelease(ctx, "b", entries[0].ID)
+		})
+		w.is(err, anylock.ErrLost)
+	})
+}
+
+func TestDoLogsAFailedRelease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var log bytes.Buffer
+		c := w.client(w.store, anylock.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		w.is(c.Do(w.ctx, "a", func(context.Context, anylock.Lease) error {
+			w.store.SetDown(true)
+			return nil
+		}), nil)
+		w.expect(strings.Contains(log.String(), "release failed"), "the log has %q", log.String())
+	})
+}
+
+func TestCloseWaitsForFunctionsWithinBounds(t *testing.T) {
+	for runsOn, closeTakes := range map[time.Duration]time.Duration{time.Second: time.Second, time.Minute: 5 * time.Second} {
+		inWorld(t, func(w *world) {
+			done := make(chan error)
+			go func() {
+				done <- w.c.Do(w.ctx, "a", func(ctx context.Context, _ anylock.Lease) error {
+					<-ctx.Done()
+					time.Sleep(runsOn / 2)
+					if runsOn < 5*time.Second {
+						w.busy(w.rival, "a")
+					}
+					time.Sleep(runsOn / 2)
+					return nil
+				})
+			}()
+			synctest.Wait()
+			w.takes(closeTakes, closeTakes, func() { w.is(w.c.Close(), nil) })
+			w.take(w.rival, "a")
+			w.is(<-done, anylock.ErrClosed)
+
+			w.is(w.c.Close(), nil)
+			w.is(w.c.Ping(w.ctx), anylock.ErrClosed)
+			w.is(w.c.Do(w.ctx, "b", nothing), anylock.ErrClosed)
+			_, err := w.c.Once(w.ctx, "b", time.Now(), nothing)
+			w.is(err, anylock.ErrClosed)
+		})
+	}
+}
+
+func TestLeadOutlastsLossAndOutage(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var terms []anylock.Token
+		err := w.c.Lead(w.ctx, "a", func(ctx context.Context, l anylock.Lease) error {
+			switch terms = append(terms, l.Token()); len(terms) {
+			case 1:
+				w.store.Lose("a")
+			case 2:
+				w.store.SetDown(true)
+				time.AfterFunc(10*ttl, func() { w.store.SetDown(false) })
+			default:
+				return errJob
+			}
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		w.is(err, errJob)
+		w.expect(len(terms) == 3 && slices.IsSorted(terms), "the terms had the tokens %v", terms)
+
+		w.take(w.rival, "a")
+		w.is(w.c.Lead(w.timeout(time.Minute), "a", untilEnded), context.DeadlineExceeded)
+	})
+}
+
+func TestLockAll(t *testing.T) {
+	inWorld(t, func(w *world) {
+		all, err := w.c.LockAll(w.ctx, []string{"b", "a", "b"})
+		w.is(err, nil)
+		w.expect(all.Lease("a").Name() == "a" && all.Lease("c") == nil, "Lease finds the wrong names")
+		_, err = w.c.Lock(all.Context(), "b")
+		w.is(err, anylock.ErrDeadlock)
+
+		w.store.Lose("b")
+		w.is(context.Cause(all.Context()), anylock.ErrLost)
+		w.is(all.Unlock(w.ctx), anylock.ErrLost)
+		w.take(w.rival, "a")
+	})
+}
+
+func TestLockAllSharesOneMaxWait(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.take(w.rival, "a")
+		w.take(w.rival, "b")
+		time.AfterFunc(7*time.Second, func() { _ = a.Unlock(w.ctx) })
+		w.takes(10*time.Second, 10*time.Second, func() {
+			_, err := w.c.LockAll(w.ctx, []string{"a", "b"}, anylock.WithMaxWait(10*time.Second))
+			w.is(err, anylock.ErrBusy)
+		})
+		w.expect(w.claims("a") == 0, "a name was kept")
+	})
+}
+
+func TestLockAllFailsIfANameIsLostWhileItWaits(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.take(w.rival, "b")
+		time.AfterFunc(time.Second, func() { w.store.Lose("a") })
+		_, err := w.c.LockAll(w.ctx, []string{"a", "b"})
+		w.is(err, anylock.ErrLost)
+		w.expect(w.claims("b") == 1, "it still waits")
+	})
+}
+
+func TestOnceSkipsEarlierTicksAndRefusesWildOnes(t *testing.T) {
+	inWorld(t, func(w *world) {
+		now := time.Now()
+		for _, c := range []struct {
+			after time.Duration
+			runs  bool
+		}{{0, true}, {time.Microsecond, false}, {-time.Hour, false}, {time.Millisecond, true}, {time.Hour, true}} {
+			ran, err := w.c.Once(w.ctx, "a", now.Add(c.after), nothing)
+			w.expect(err == nil && ran == c.runs, "the tick at %v gave %v, %v", c.after, ran, err)
+		}
+		for _, tick := range []time.Time{{}, now.Add(61 * time.Minute)} {
+			_, err := w.c.Once(w.ctx, "a", tick, nothing)
+			w.is(err, anylock.ErrInvalid)
+		}
+
+		_, err := w.store.Mark(w.ctx, backend.Key{Namespace: "anylock", Name: "b"}, now.Add(2*time.Hour).UnixMilli())
+		w.is(err, nil)
+		_, err = w.c.Once(w.ctx, "b", now, nothing)
+		w.is(err, anylock.ErrInvalid)
+		w.says(err, "forget the mark")
+	})
+}
+
+func TestOnceWaitsForAnEarlierTicksJob(t *testing.T) {
+	inWorld(t, func(w *world) {
+		go func() {
+			_, _ = w.rival.Once(w.ctx, "a", time.Now(), func(context.Context, anylock.Lease) error {
+				time.Sleep(time.Minute)
+				return nil
+			})
+		}()
+		time.Sleep(time.Second)
+		w.takes(59*time.Second, 59*time.Second, func() {
+			ran, err := w.c.Once(w.ctx, "a", time.Now(), nothing)
+			w.expect(ran && err == nil, "Once gave %v, %v", ran, err)
+		})
+	})
+}
+
+func TestTraceSeesEachStepOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		type key struct{}
+		steps := make(chan string, 1000)
+		step := func(name string) func(error) { return func(error) { steps <- name } }
+		c := w.client(w.store, anylock.WithTrace(func(context.Context, anylock.Request) anylock.Trace {
+			return anylock.Trace{
+				Refused: step("refused"), RenewFailed: step("renewal failed"), Ended: step("ended"), Lost: step("lost"),
+				Granted: func(ctx context.Context, _ anylock.Token) context.Context {
+					return context.WithValue(ctx, key{}, "span")
+				},
+			}
+		}))
+		w.is(c.Do(w.ctx, "a", func(ctx context.Context, _ anylock.Lease) error {
+			w.expect(ctx.Value(key{}) == "span", "the function's context lacks the trace's value")
+			w.busy(c, "a")
+			w.store.SetDown(true)
+			<-ctx.Done()
+			return nil
+		}), anylock.ErrLost)
+		synctest.Wait()
+
+		var got []string
+		for len(steps) > 0 {
+			got = append(got, <-steps)
+		}
+		got = slices.CompactFunc(got, func(a, b string) bool { return a == b && a == "renewal failed" })
+		w.expect(slices.Equal(got, []string{"refused", "renewal failed", "ended", "lost"}), "the steps were %q", got)
+	})
+}

@@ -1,0 +1,143 @@
+package anylock_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/membackend"
+)
+
+// moving is a world whose store is the old one of a move. c and rival are in stage 1.
+type moving struct {
+	*world
+	to           *membackend.Backend
+	both, stage3 *anylock.Client
+}
+
+func inMove(t *testing.T, f func(m *moving)) {
+	t.Helper()
+	inWorld(t, func(w *world) {
+		m := &moving{world: w, to: membackend.New()}
+		m.both, m.stage3 = m.join(w.store, m.to), w.client(m.to, anylock.WithEpoch(1))
+		f(m)
+	})
+}
+
+func (m *moving) join(from, to backend.Backend) *anylock.Client {
+	both, err := anylock.Migrate(m.client(from), m.client(to, anylock.WithEpoch(1)))
+	m.is(err, nil)
+	m.Cleanup(func() { _ = both.Close() })
+	return both
+}
+
+func (m *moving) stage(says string) {
+	m.Helper()
+	warnings, err := m.both.Check(m.ctx)
+	m.is(err, nil)
+	last := warnings[len(warnings)-1]
+	m.expect(strings.Contains(last.Problem+last.Fix, says), "the stage is %+v, want %q", last, says)
+}
+
+func TestTokensRiseThroughEveryStageAndBack(t *testing.T) {
+	inMove(t, func(m *moving) {
+		for range 10 { // the old store's numbers are the larger
+			m.is(m.c.Do(m.ctx, "a", nothing), nil)
+		}
+		var last anylock.Token
+		visit := func(clients ...*anylock.Client) {
+			for _, c := range clients {
+				l := m.take(c, "a")
+				entries, err := m.both.Inspect(m.ctx, "a")
+				m.expect(err == nil && len(entries) == 1 && entries[0].Token == l.Token(), "token %d shows as %+v, %v", l.Token(), entries, err)
+				m.expect(l.Token() > last, "token %d came after %d", l.Token(), last)
+				last = l.Token()
+				m.is(l.Unlock(m.ctx), nil)
+			}
+		}
+		visit(m.c, m.both, m.c, m.both)
+		m.stage("stage 2 of 3")
+		visit(m.stage3, m.both, m.stage3, m.both)
+		m.stage("OLD?epoch=2")
+		back := m.client(m.store, anylock.WithEpoch(2))
+		visit(back, m.both, back)
+		m.stage("epoch=3 on NEW")
+	})
+}
+
+func TestClientOfBothExcludesEitherSideInEveryMode(t *testing.T) {
+	for _, mode := range []anylock.Option{anylock.Permits(1), anylock.Permits(2), anylock.Shared()} {
+		inMove(t, func(m *moving) {
+			for _, side := range []*anylock.Client{m.c, m.stage3} {
+				l := m.take(side, "a")
+				_, err := m.both.TryLock(m.ctx, "a", mode)
+				m.is(err, anylock.ErrBusy)
+				time.AfterFunc(time.Minute, func() { _ = l.Unlock(m.ctx) })
+
+				held, err := m.both.Lock(m.ctx, "a", mode)
+				m.is(err, nil)
+				m.is(l.Err(), anylock.ErrReleased)
+				time.Sleep(3 * ttl)
+				m.busy(side, "a")
+				m.is(held.Unlock(m.ctx), nil)
+			}
+		})
+	}
+}
+
+func TestLeaseOfBothEndsWithEither(t *testing.T) {
+	inMove(t, func(m *moving) {
+		for store, other := range map[*membackend.Backend]*anylock.Client{m.store: m.stage3, m.to: m.c} {
+			l := m.take(m.both, "a")
+			store.SetDown(true)
+			m.takes(0, ttl, func() { <-l.Context().Done() })
+			m.is(other.Do(m.timeout(ttl/10), "a", nothing), nil)
+			store.SetDown(false)
+			time.Sleep(ttl)
+		}
+	})
+}
+
+// While the new store is away, the old one must not be kept from clients that can use it.
+func TestNewStoreFailsAsAWaiterReachesIt(t *testing.T) {
+	inMove(t, func(m *moving) {
+		to := &line{Backend: m.to}
+		l := m.take(m.c, "a")
+		done := make(chan error)
+		go func() { done <- m.join(m.store, to).Do(m.ctx, "a", nothing) }()
+		synctest.Wait()
+
+		to.fails.Store(new(errors.New("refused")))
+		m.is(l.Unlock(m.ctx), nil)
+		m.is(m.c.Do(m.timeout(time.Second), "a", nothing), nil)
+		m.is(<-done, anylock.ErrUnavailable)
+	})
+}
+
+func TestSkippedTickStaysSkippedInTheNextStage(t *testing.T) {
+	inMove(t, func(m *moving) {
+		runs := 0
+		for _, c := range []*anylock.Client{m.c, m.both, m.stage3} {
+			_, err := c.Once(m.ctx, "a", time.Now().Truncate(time.Hour), func(context.Context, anylock.Lease) error { runs++; return nil })
+			m.is(err, nil)
+		}
+		m.expect(runs == 1, "the tick ran %d times", runs)
+	})
+}
+
+type renamed struct{ backend.Backend }
+
+func (renamed) Info() backend.Info { return backend.Info{Store: "memory://alias"} }
+
+func TestCheckFindsOneStoreUnderTwoNames(t *testing.T) {
+	inMove(t, func(m *moving) {
+		_, err := m.join(m.store, renamed{m.store}).Check(m.ctx)
+		m.is(err, anylock.ErrInvalid)
+		m.says(err, "same store")
+	})
+}

@@ -1,0 +1,121 @@
+package anylock_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/anylock/anylock"
+)
+
+func TestContextBoundsOnlyTheWait(t *testing.T) {
+	inWorld(t, func(w *world) {
+		type key struct{}
+		l, err := w.c.Lock(context.WithValue(w.timeout(time.Second), key{}, "kept"), "a")
+		w.is(err, nil)
+		time.Sleep(10 * ttl)
+		w.is(l.Context().Err(), nil)
+		w.expect(l.Context().Value(key{}) == "kept", "the lease's context lost a value")
+
+		w.takes(time.Hour, time.Hour, func() { _, err = w.rival.Lock(w.timeout(time.Hour), "a") })
+		w.is(err, context.DeadlineExceeded)
+		w.is(err, anylock.ErrBusy)
+		w.expect(w.claims("a") == 1, "the waiter is still queued")
+	})
+}
+
+func TestEndedContextTakesNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l, err := w.c.Lock(w.timeout(0), "a")
+		w.is(err, context.DeadlineExceeded)
+		w.expect(l == nil && w.claims("a") == 0, "a lease was taken")
+	})
+}
+
+func TestMaxWait(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.take(w.rival, "a")
+		for _, d := range []time.Duration{0, time.Second, time.Minute} {
+			w.takes(d, d, func() {
+				_, err := w.c.Lock(w.ctx, "a", anylock.WithMaxWait(d))
+				w.is(err, anylock.ErrBusy)
+				w.expect(!errors.Is(err, context.DeadlineExceeded), "%v matches the context's error", err)
+			})
+		}
+	})
+}
+
+func TestMaxWaitDoesNotBoundTheStore(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := &line{Backend: w.store}
+		slow.delay.Store(int64(time.Second))
+		_, err := w.client(slow).Lock(w.ctx, "a", anylock.WithMaxWait(time.Millisecond))
+		w.is(err, nil)
+	})
+}
+
+func TestStoreOutOfReach(t *testing.T) {
+	inWorld(t, func(w *world) {
+		silent, refusing := &line{Backend: w.store}, &line{Backend: w.store}
+		silent.delay.Store(int64(time.Hour))
+		refusing.fails.Store(new(errors.New("refused")))
+		for _, l := range []*line{silent, refusing} {
+			c := w.client(l)
+			unavailable := func(_ anylock.Lease, err error) {
+				w.is(err, anylock.ErrUnavailable)
+				w.expect(!errors.Is(err, anylock.ErrBusy) && !errors.Is(err, context.DeadlineExceeded), "%v matches too much", err)
+			}
+			w.takes(0, 5*time.Second, func() { unavailable(c.TryLock(w.ctx, "a")) })
+			w.takes(0, 5*time.Second, func() { unavailable(c.Lock(w.ctx, "a", anylock.WithMaxWait(time.Second))) })
+			w.takes(ttl, ttl+5*time.Second, func() { unavailable(c.Lock(w.ctx, "a")) })
+		}
+
+		w.store.SetDown(true)
+		w.takes(0, 5*time.Second, func() { w.is(w.c.Ping(w.ctx), anylock.ErrUnavailable) })
+		_, err := w.c.Lock(w.timeout(time.Second), "a")
+		w.is(err, context.DeadlineExceeded)
+		w.is(err, anylock.ErrUnavailable)
+	})
+}
+
+func TestLockRidesOutAnOutageWhileWaiting(t *testing.T) {
+	inWorld(t, func(w *world) {
+		holder := w.take(w.rival, "a")
+		time.AfterFunc(time.Minute, func() {
+			w.store.SetDown(true)
+			time.Sleep(ttl / 2)
+			w.store.SetDown(false)
+			_ = holder.Unlock(w.ctx)
+		})
+		_, err := w.c.Lock(w.ctx, "a")
+		w.is(err, nil)
+	})
+}
+
+func TestDeniedAtOnceButRenewalsGoOn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		denying := &line{Backend: w.store}
+		c := w.client(denying)
+		l := w.take(c, "held")
+		denying.fails.Store(&anylock.ErrDenied)
+		w.takes(0, 0, func() {
+			_, err := c.Lock(w.ctx, "a")
+			w.is(err, anylock.ErrDenied)
+		})
+		time.Sleep(ttl * 2 / 3)
+		denying.fails.Store(nil)
+		time.Sleep(ttl)
+		w.is(l.Err(), nil)
+	})
+}
+
+func TestGrantThatArrivesTooLateIsNotHandedOut(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := &line{Backend: w.store}
+		slow.delay.Store(int64(200 * time.Millisecond))
+		_, err := w.client(slow).Lock(w.ctx, "a", anylock.WithTTL(150*time.Millisecond))
+		w.is(err, anylock.ErrUnavailable)
+		w.says(err, "too slowly")
+	})
+}
