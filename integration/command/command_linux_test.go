@@ -1,0 +1,213 @@
+package command
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	_ "github.com/anylock/anylock/all"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+const ttl = 2 * time.Second
+
+func TestMain(m *testing.M) {
+	if role := os.Getenv("ROLE"); role != "" {
+		os.Exit(play(role))
+	}
+	os.Exit(cmdtest.Main(m))
+}
+
+func TestStores(t *testing.T) {
+	for store, start := range map[string]servers.Start{
+		"SQLite": nil, "Redis": servers.Redis, "Etcd": servers.Etcd, "ZooKeeper": servers.ZooKeeper, "Postgres": servers.Postgres,
+	} {
+		t.Run(store, func(t *testing.T) {
+			var url string
+			if start != nil {
+				url = harness.Start(t, start, servers.Options{}).URL
+			}
+			t.Run("Counter", func(t *testing.T) { counter(cmdtest.NewUser(t, url)) })
+			t.Run("Killed", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGKILL, -1) })
+			t.Run("Stopped", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGSTOP, 75) })
+			t.Run("SkewedClocks", func(t *testing.T) { skewedClocks(cmdtest.NewUser(t, url)) })
+			t.Run("RunnerKilled", func(t *testing.T) { runnerKilled(cmdtest.NewUser(t, url)) })
+		})
+	}
+}
+
+func counter(u *cmdtest.User) {
+	const script = `for i in $(seq 25); do
+		anylock run -q counter -- sh -c 'n=$(cat count 2>/dev/null); sleep 0.005; echo $((n+1)) >count; echo $ANYLOCK_TOKEN >>tokens' || exit
+	done`
+	var workers []*cmdtest.Process
+	for range 8 {
+		workers = append(workers, u.Command("sh", "-c", script).Go())
+	}
+	for _, w := range workers {
+		w.Exits(0)
+	}
+	if count := u.Read("count"); count != "200" {
+		u.Errorf("the counter ends at %s", count)
+	}
+	var last int64
+	for text := range strings.FieldsSeq(u.Read("tokens")) {
+		token, err := strconv.ParseInt(text, 10, 64)
+		if err != nil || token <= last {
+			u.Fatalf("token %s came after %d", text, last)
+		}
+		last = token
+	}
+}
+
+func takeOver(u *cmdtest.User, sig syscall.Signal, code int) {
+	name := sig.String()
+	holder := u.Start("run", "--ttl", ttl.String(), name, "--", "sh", "-c", cmdtest.Stubborn)
+	u.Sees(&holder.Stdout, "started")
+	rival := u.Start("run", name, "--", "sh", "-c", "echo entered; "+cmdtest.AllDead)
+	u.Sees(&rival.Stderr, "waiting")
+
+	signalBetweenWrites(u, holder, sig)
+	start := time.Now()
+	u.Sees(&rival.Stdout, "entered")
+	took := time.Since(start)
+	rival.Exits(0)
+	// The allowance is for starting the rival's command on a busy machine.
+	if most := ttl + slack(u) + 2*time.Second; took > most {
+		u.Errorf("the rival entered after %v, want at most %v", took, most)
+	}
+	u.Logf("the rival entered after %v", took)
+	if sig == syscall.SIGSTOP {
+		holder.Signal(syscall.SIGCONT)
+	}
+	holder.Exits(code)
+}
+
+func slack(u *cmdtest.User) time.Duration {
+	url, err := backend.ParseURL(u.URL)
+	if err != nil {
+		u.Fatal(err)
+	}
+	url.TTL = ttl
+	b, err := backend.Open(url)
+	if err != nil {
+		u.Fatal(err)
+	}
+	defer b.Close()
+	return b.Info().Slack
+}
+
+// signalBetweenWrites keeps clear of SQLite's declared limit, that a process
+// stopped inside a write blocks the file, by being the writer at that moment.
+func signalBetweenWrites(u *cmdtest.User, p *cmdtest.Process, sig syscall.Signal) {
+	path, isSQLite := strings.CutPrefix(u.URL, "sqlite://")
+	if !isSQLite || sig != syscall.SIGSTOP {
+		p.Signal(sig)
+		return
+	}
+	db, err := sql.Open("sqlite", path+"?_txlock=immediate&_pragma=busy_timeout(10000)")
+	if err != nil {
+		u.Fatal(err)
+	}
+	defer db.Close()
+	tx, err := db.Begin()
+	if err != nil {
+		u.Fatal(err)
+	}
+	defer func() { _ = tx.Rollback() }()
+	p.Signal(sig)
+	u.Sees(procStatus(p.Process.Pid), "(stopped)")
+}
+
+type procStatus int
+
+func (pid procStatus) String() string {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", int(pid))) // empty once it is gone
+	return string(status)
+}
+
+func self(u *cmdtest.User, role string, args ...string) *cmdtest.Process {
+	program, err := os.Executable()
+	if err != nil {
+		u.Fatal(err)
+	}
+	p := u.Command(program, args...)
+	p.Env = append(p.Env, "ROLE="+role, "GORACE=atexit_sleep_ms=0")
+	return p
+}
+
+func skewedClocks(u *cmdtest.User) {
+	first := strconv.FormatInt(time.Now().Add(time.Second).UnixMilli(), 10)
+	var hosts []*cmdtest.Process
+	for _, offset := range []string{"0s", "0s", "-30ms", "-1s", "-2s"} {
+		hosts = append(hosts, self(u, "cron", first, offset).Go())
+	}
+	var runs []string
+	for _, host := range hosts {
+		runs = append(runs, strings.Fields(host.Exits(0).Stdout.String())...)
+	}
+	slices.Sort(runs)
+	if len(runs) != ticks || len(slices.Compact(slices.Clone(runs))) != ticks {
+		u.Errorf("%d ticks ran as %v", ticks, runs)
+	}
+}
+
+func runnerKilled(u *cmdtest.User) {
+	run := []string{"run", "--ttl", ttl.String(), "--tick", time.Now().Format(time.RFC3339), "--at-least-once", "invoices", "--", "sh", "-c"}
+	first := u.Start(append(run, "echo started; exec sleep 300")...)
+	u.Sees(&first.Stdout, "started")
+	var others []*cmdtest.Process
+	for range 2 {
+		others = append(others, u.Start(append(run, "echo finished >>runs")...))
+		u.Sees(&others[len(others)-1].Stderr, "waiting")
+	}
+	first.Signal(syscall.SIGKILL)
+	for _, other := range others {
+		other.Exits(0)
+	}
+	if runs := u.Read("runs"); runs != "finished" {
+		u.Errorf("the runs were %q", runs)
+	}
+}
+
+// SQLite has no link to blackhole, so the holder is stopped instead.
+func TestStoppedHolderKnowsWhenItWakes(t *testing.T) {
+	var users []*cmdtest.User
+	var holders, rivals []*cmdtest.Process
+	for range 20 {
+		u := cmdtest.NewUser(t, "")
+		holder := self(u, "holder").Go()
+		u.Sees(&holder.Stdout, "holding")
+		signalBetweenWrites(u, holder, syscall.SIGSTOP)
+		users, holders = append(users, u), append(holders, holder)
+		rivals = append(rivals, u.Start("run", "paused", "--", "touch", "taken"))
+	}
+	for i, holder := range holders {
+		rivals[i].Exits(0)
+		holder.Signal(syscall.SIGCONT)
+		users[i].Sees(&holder.Exits(0).Stdout, "lease lost")
+	}
+}
+
+func TestDeniedAndUnreachable(t *testing.T) {
+	d := harness.Start(t, servers.Redis, servers.Options{Password: "right"})
+	u := cmdtest.NewUser(t, strings.Replace(d.URL, "right", "SECRET", 1))
+	denied := u.Run(77, "run", "a", "--", "true")
+	if err := d.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range []*cmdtest.Process{denied, u.Run(69, "run", "-n", "a", "--", "true"), u.Run(69, "list")} {
+		if said := p.Stderr.String(); !strings.Contains(said, d.Nodes[0].Addr) || strings.Contains(said, "SECRET") || strings.Count(said, "\n") != 1 {
+			t.Errorf("%q said %q", p.Args, said)
+		}
+	}
+}

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/supervise"
+)
+
+func run(ctx context.Context, s *store, f *runFlags, name string, args []string) error {
+	if err := f.check(); err != nil {
+		return err
+	}
+	tick := f.currentTick()
+	// As defaults, the options also tell the adapter which TTL to size a session for.
+	return s.with(ctx, func(client *anylock.Client) error {
+		// A command that cannot run must not use up a tick, or wait for its turn.
+		path, err := exec.LookPath(args[0])
+		if err != nil && !errors.Is(err, exec.ErrDot) {
+			return cannotRun(err)
+		}
+		j := &job{client: client, flags: f, name: name, command: supervise.Command{Path: path, Args: args}}
+		return j.do(ctx, tick)
+	}, anylock.WithDefaults(f.options()...))
+}
+
+func cannotRun(err error) error {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return exit{exitNotFound, err}
+	}
+	return exit{exitCannotRun, err}
+}
+
+// job is one anylock run.
+type job struct {
+	client  *anylock.Client
+	flags   *runFlags
+	name    string
+	command supervise.Command
+}
+
+func (j *job) do(ctx context.Context, tick time.Time) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	endWait := j.attend(ctx, cancel)
+	work := func(ctx context.Context, l anylock.Lease) error {
+		if endWait(); ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		return j.execute(l)
+	}
+
+	ran, err := true, error(nil)
+	if j.flags.scheduled() {
+		ran, err = j.client.Once(ctx, j.name, tick, work)
+	} else {
+		err = j.client.Do(ctx, j.name, work)
+	}
+	endWait()
+
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, anylock.ErrBusy):
+		if !j.flags.quiet {
+			say("%s is busy%s", word(j.name), j.holders(ctx, 1))
+		}
+		return exit{code: int(j.flags.busyCode)}
+	case err == nil && !ran && !j.flags.quiet:
+		say("skipped %s: its tick of %s has been taken", word(j.name), tick.Format(time.RFC3339))
+	}
+	return err
+}
+
+// attend looks after the wait until the function that it returns is called: a
+// signal ends it, and the user is told who holds the name. Later signals are kept
+// for the command.
+func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (end func()) {
+	signals := make(chan os.Signal, 8)
+	j.command.Signals = signals
+	for _, sig := range supervise.Forwarded {
+		if !signal.Ignored(sig) { // as under nohup
+			signal.Notify(signals, sig)
+		}
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() {
+		select {
+		case sig := <-signals:
+			interrupt(exit{code: 128 + int(sig.(syscall.Signal))})
+		case <-ctx.Done():
+		}
+	})
+	if !j.flags.quiet && !j.flags.noWait {
+		helpers.Go(func() { j.announce(ctx) })
+	}
+	return func() {
+		stop()
+		helpers.Wait()
+	}
+}
+
+func (j *job) announce(ctx context.Context) {
+	for pause := 100 * time.Millisecond; ; pause *= 2 {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return
+		}
+		// With fewer than two claims, this one is not waiting behind another.
+		if holders := j.holders(ctx, 2); holders != "" {
+			say("waiting for %s%s", word(j.name), holders)
+			return
+		}
+	}
+}
+
+// holders describes who holds the name, if it has at least that many claims.
+func (j *job) holders(ctx context.Context, claims int) string {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	entries, _ := j.client.Inspect(ctx, j.name) // the message is a courtesy
+	if len(entries) < claims {
+		return ""
+	}
+	var owners []string
+	for _, e := range slices.DeleteFunc(entries, func(e anylock.Entry) bool { return !e.Held }) {
+		if e.Foreign {
+			owners = append(owners, "another lock library")
+		} else {
+			owners = append(owners, fmt.Sprintf("%s (%s, for %s)", word(e.Owner), modeOf(e), span(e.Since, time.Now())))
+		}
+	}
+	const most = 3
+	switch {
+	case len(owners) == 0:
+		return ""
+	case len(owners) > most:
+		owners = append(owners[:most], fmt.Sprintf("and %d more", len(owners)-most))
+	}
+	return ", held by " + strings.Join(owners, ", ")
+}
+
+func (j *job) execute(l anylock.Lease) error {
+	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String())
+	result, err := supervise.Run(l, j.command)
+	switch _, notStarted := errors.AsType[*fs.PathError](err); {
+	case notStarted:
+		return cannotRun(err)
+	case err != nil:
+		return exit{exitLost, err}
+	case result.Expired && l.Err() != nil:
+		return errors.New("the command was ended")
+	case result.Expired && j.flags.maxHold.Duration > 0:
+		return exit{exitLost, fmt.Errorf("ended the command: its --max-hold of %v was up, or the lease on %s could not be renewed", j.flags.maxHold.Duration, word(j.name))}
+	case result.Expired:
+		return exit{exitLost, fmt.Errorf("ended the command: the lease on %s could not be renewed and was running out", word(j.name))}
+	case result.Code != 0:
+		return exit{code: result.Code}
+	}
+	return nil
+}

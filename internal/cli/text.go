@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+)
+
+// A URL that was typed in the wrong place comes back in a usage error.
+var (
+	userinfo      = regexp.MustCompile(`(://[^/@:]*:).*@`)
+	passwordParam = regexp.MustCompile(`(?i)(password=)[^&"]*`)
+)
+
+// say prints one line on stderr, free of passwords and control characters.
+func say(format string, args ...any) {
+	line := userinfo.ReplaceAllString(fmt.Sprintf(format, args...), "${1}***@")
+	fmt.Fprintln(os.Stderr, "anylock:", escapeControls(passwordParam.ReplaceAllString(line, "${1}***")))
+}
+
+// escapeControls writes each rune that a terminal could act on as \uXXXX, which
+// is also valid inside a JSON string.
+func escapeControls(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if strconv.IsPrint(r) {
+			b.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		}
+	}
+	return b.String()
+}
+
+// word shows a user's text as one word: as it is if that is safe, else quoted.
+func word(s string) string {
+	if s != "" && s != "-" && utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return r == ' ' || r == '"' || !strconv.IsPrint(r) }) {
+		return s
+	}
+	return strconv.Quote(s)
+}
+
+func modeOf(e anylock.Entry) string {
+	switch {
+	case e.Foreign:
+		return "foreign"
+	case e.Limit == backend.Shared:
+		return "shared"
+	case e.Limit == backend.Exclusive:
+		return "exclusive"
+	default:
+		return fmt.Sprintf("permits=%d", e.Limit)
+	}
+}
+
+// span shows the time from one moment to another, or a dash if either is unknown.
+func span(from, to time.Time) string {
+	if from.IsZero() || to.IsZero() {
+		return "-"
+	}
+	d := max(to.Sub(from), 0)
+	if d < 10*time.Second {
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}

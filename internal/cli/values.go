@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// duration is a flag that holds a duration as people type it.
+type duration struct {
+	time.Duration
+	// seconds lets a bare number mean seconds, as it does for flock's -w.
+	seconds bool
+}
+
+var bareNumber = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)$`)
+
+func (*duration) Type() string { return "DURATION" }
+
+func (d *duration) String() string {
+	if d.Duration == 0 {
+		return ""
+	}
+	return d.Duration.String()
+}
+
+func (d *duration) Set(text string) (err error) {
+	text = strings.Join(strings.Fields(text), "")
+	if d.seconds && bareNumber.MatchString(text) {
+		text += "s"
+	}
+	if strings.HasSuffix(text, "M") {
+		return errors.New("M could mean minutes or months: write m for minutes")
+	}
+	if d.Duration, err = time.ParseDuration(strings.ToLower(text)); err != nil {
+		return errors.New("write a number and a unit (ms, s, m or h), such as 30s or 24h")
+	}
+	return nil
+}
+
+// instant is a flag that holds a time.
+type instant struct{ time.Time }
+
+func (*instant) Type() string   { return "TIME" }
+func (*instant) String() string { return "" }
+
+func (t *instant) Set(text string) error {
+	text = strings.ToUpper(strings.TrimSpace(text))
+	// Fewer digits are more likely a date with no dashes than a day in 1970.
+	if seconds, err := strconv.ParseInt(strings.TrimPrefix(text, "@"), 10, 64); err == nil && seconds >= 1e8 {
+		t.Time = time.Unix(seconds, 0)
+		return nil
+	}
+	text = strings.Replace(text, " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if parsed, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+			t.Time = parsed
+			return nil
+		}
+	}
+	return errors.New("write a time such as 2026-03-29T02:00:00Z, a local 2026-03-29 02:00, or Unix seconds")
+}
+
+// number is a flag that holds a decimal number. pflag's own reads 010 as eight.
+type number int
+
+func (*number) Type() string     { return "N" }
+func (n *number) String() string { return strconv.Itoa(int(*n)) }
+
+func (n *number) Set(text string) error {
+	parsed, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil {
+		return errors.New("write a whole number")
+	}
+	*n = number(parsed)
+	return nil
+}

@@ -1,0 +1,36 @@
+// Package period finds the start of a period on a local clock that can change.
+package period
+
+import "time"
+
+// Start returns when the period of length d that holds t began, by the clock of
+// t's location. Periods that divide a day count from midnight, and weeks from
+// Monday.
+//
+// When clocks go back, a period longer than the change goes on, so a day has one
+// start; shorter ones come round again. When clocks go forward past a period's
+// start, it starts at the change.
+func Start(t time.Time, d time.Duration) time.Time {
+	wall := wallStart(t, d)
+	start := wall.Add(-offset(t)).In(t.Location())
+	change, _ := t.ZoneBounds()
+	if change.IsZero() {
+		return start
+	}
+	before := change.Add(-time.Nanosecond)
+	if d > offset(before)-offset(t) && wallStart(before, d).Equal(wall) {
+		return Start(before, d)
+	}
+	if start.Before(change) {
+		return change
+	}
+	return start
+}
+
+// wallStart is what the clock read at the start of t's period, written as UTC.
+func wallStart(t time.Time, d time.Duration) time.Time { return t.UTC().Add(offset(t)).Truncate(d) }
+
+func offset(t time.Time) time.Duration {
+	_, seconds := t.Zone()
+	return time.Duration(seconds) * time.Second
+}

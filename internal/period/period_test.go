@@ -1,0 +1,69 @@
+package period
+
+import (
+	"testing"
+	"time"
+	_ "time/tzdata"
+)
+
+// Havana's clocks change at midnight, and Lord Howe's by half an hour.
+var zones = []string{"UTC", "Europe/Berlin", "Europe/Helsinki", "America/Havana", "America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"}
+
+// year calls f for each quarter of an hour of 2026 in a zone.
+func year(t *testing.T, zone string, f func(now time.Time)) {
+	loc, err := time.LoadLocation(zone)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for now := time.Date(2026, 1, 1, 0, 0, 1, 0, loc); now.Year() == 2026; now = now.Add(15 * time.Minute) {
+		f(now)
+	}
+}
+
+func TestDayHasOneStart(t *testing.T) {
+	for _, zone := range zones {
+		starts := map[int]time.Time{}
+		year(t, zone, func(now time.Time) {
+			start := Start(now, 24*time.Hour)
+			if first, ok := starts[now.YearDay()]; ok && !first.Equal(start) || start.YearDay() != now.YearDay() {
+				t.Fatalf("at %v the day starts at %v; earlier that day it started at %v", now, start, first)
+			}
+			starts[now.YearDay()] = start
+		})
+		if len(starts) != 365 {
+			t.Errorf("%s has %d days", zone, len(starts))
+		}
+	}
+}
+
+// A start that fell would make Once skip ticks, and one ahead would block them.
+func TestStartNeverFallsNorRunsAhead(t *testing.T) {
+	for _, zone := range zones {
+		for _, d := range []time.Duration{7 * time.Minute, time.Hour, 90 * time.Minute, 2 * time.Hour, 6 * time.Hour, 168 * time.Hour} {
+			var last time.Time
+			year(t, zone, func(now time.Time) {
+				start := Start(now, d)
+				if start.Before(last) || start.After(now) || now.Sub(start) > d+time.Hour {
+					t.Fatalf("at %v the period of %v starts at %v, after one at %v", now, d, start, last)
+				}
+				last = start
+			})
+		}
+	}
+}
+
+func TestEveryHourIsAPeriod(t *testing.T) {
+	starts := map[int64]bool{}
+	year(t, "Europe/Berlin", func(now time.Time) { starts[Start(now, time.Hour).Unix()] = true })
+	if len(starts) != 365*24 {
+		t.Errorf("the year has %d hours", len(starts))
+	}
+}
+
+func TestWeekStartsOnMonday(t *testing.T) {
+	year(t, "Europe/Helsinki", func(now time.Time) {
+		if start := Start(now, 168*time.Hour); start.Weekday() != time.Monday || start.Hour() != 0 {
+			t.Fatalf("at %v the week starts at %v", now, start)
+		}
+	})
+}

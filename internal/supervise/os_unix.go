@@ -1,0 +1,21 @@
+//go:build unix && !linux
+
+package supervise
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const clockID = unix.CLOCK_MONOTONIC
+
+func executable() (string, error) { return os.Executable() }
+
+// adoptOrphans leaves the reaping to init.
+func adoptOrphans() {}
+
+func commandAttr(foreground bool) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Foreground: foreground}
+}

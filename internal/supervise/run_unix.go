@@ -1,0 +1,108 @@
+//go:build unix
+
+package supervise
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/anylock/anylock"
+)
+
+// Forwarded are the signals that a caller should catch and put on Command.Signals.
+var Forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
+
+// Run runs c under l. An error means that c could not be started, or that the
+// watchdog failed; either way none of c's group is left.
+func Run(l anylock.Lease, c Command) (Result, error) {
+	tty := openTerminal()
+	defer tty.close()
+	adoptOrphans()
+	line, watchdog, err := startWatchdog(c, tty.wanted())
+	if err != nil {
+		return Result{}, fmt.Errorf("start the watchdog: %w", err)
+	}
+	defer func() {
+		_ = line.Close()
+		_ = watchdog.Wait()
+	}()
+
+	orders, reports := json.NewEncoder(line), receive[report](line)
+	limits := deadlines{lease: l}
+	var group int
+	var signals <-chan os.Signal // nil until there is a group to pass them to
+	for {
+		if limits.update() {
+			// If the watchdog is gone, its reports say so.
+			_ = orders.Encode(order{Term: onClock(limits.term), Kill: onClock(limits.kill)})
+		}
+		select {
+		case <-limits.next():
+		case sig := <-signals:
+			_ = unix.Kill(-group, sig.(syscall.Signal))
+		case r, ok := <-reports:
+			switch {
+			case !ok:
+				killOrphans(group)
+				tty.takeBack(group)
+				return Result{}, errors.New("the watchdog died, so the command was killed")
+			case r.Errno != 0:
+				return Result{}, &os.PathError{Op: "run", Path: c.Path, Err: r.Errno}
+			case r.Result != nil:
+				tty.takeBack(group)
+				return *r.Result, nil
+			case r.Stopped != 0:
+				tty.stopped(group, r.Stopped)
+			default:
+				group, signals = r.Group, c.Signals
+			}
+		}
+	}
+}
+
+func startWatchdog(c Command, foreground bool) (*os.File, *exec.Cmd, error) {
+	// The watchdog inherits its end under the number that it has here. ExtraFiles
+	// would put it at 3, over a file that the command may be meant to get.
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer unix.Close(ends[1])
+	unix.CloseOnExec(ends[0])
+	if err := unix.SetNonblock(ends[0], true); err != nil {
+		return nil, nil, err
+	}
+	line := os.NewFile(uintptr(ends[0]), "watchdog")
+
+	self, err := executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	watchdog := &exec.Cmd{
+		Path:  self,
+		Args:  append([]string{watchdogName, strconv.Itoa(ends[1]), strconv.FormatBool(foreground), c.Path}, c.Args...),
+		Env:   c.Env,
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		// In a group of its own, it is spared what is sent to this job.
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	}
+	return line, watchdog, watchdog.Start()
+}
+
+// killOrphans does the work of a watchdog that died.
+func killOrphans(group int) {
+	if group == 0 {
+		return
+	}
+	for end := time.Now().Add(unkillable); unix.Kill(-group, unix.SIGKILL) == nil && time.Now().Before(end); time.Sleep(time.Millisecond) {
+		_, _ = unix.Wait4(-group, nil, unix.WNOHANG, nil)
+	}
+}
