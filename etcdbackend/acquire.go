@@ -38,25 +38,25 @@ type claim struct {
 func (c *claim) key() string { return c.prefix + c.id }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
-	if err := s.enterGate(ctx); err != nil {
-		return backend.Ticket{}, err
-	}
-	defer func() { <-s.gate }()
-
 	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now())}
 	s.mu.Lock()
 	s.claims[c.id] = c
 	s.mu.Unlock()
 
-	count, err := s.put(ctx, c, bc)
-	switch {
-	case err != nil:
+	alone, err := s.put(ctx, c, bc)
+	if err != nil {
 		return backend.Ticket{}, err
-	case count > maxClaims:
-		return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on etcd takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
-	case count > 1:
-		if err := s.rescan(ctx, s.enterLine(c)); err != nil {
+	}
+	if !alone {
+		l := s.enterLine(c)
+		if err := s.rescan(ctx, l); err != nil {
 			return backend.Ticket{}, err
+		}
+		s.mu.Lock()
+		ahead, _ := l.find(c)
+		s.mu.Unlock()
+		if ahead >= maxClaims {
+			return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on etcd takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 		}
 	}
 	t, err := s.ticket(c, bc)
@@ -87,41 +87,50 @@ func (s *store) enterGate(ctx context.Context) error {
 	}
 }
 
-// put stores the claim, and returns how many its name then had.
-func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (count int64, err error) {
+// put stores the claim, and reports whether it is known to be its name's only one.
+func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (alone bool, err error) {
+	if err := s.enterGate(ctx); err != nil {
+		return false, err
+	}
+	defer func() { <-s.gate }()
+
 	if spare, ok := s.leases.spare(bc.TTL); ok {
-		if count, err = s.putOn(ctx, spare, c, bc); !is(err, rpctypes.ErrLeaseNotFound) {
-			return count, err
+		if alone, err = s.putOn(ctx, spare, c, bc); !is(err, rpctypes.ErrLeaseNotFound) {
+			return alone, err
 		}
 	}
 	fresh, err := s.leases.grant(ctx, bc.TTL)
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	return s.putOn(ctx, fresh, c, bc)
 }
 
-func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (count int64, err error) {
+func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (alone bool, err error) {
 	s.mu.Lock()
-	released := c.released
+	released, contended := c.released, s.lines[c.prefix] != nil
 	if !released {
 		c.lease = l
 	}
 	s.mu.Unlock()
 	if released {
 		s.leases.discard(l)
-		return 0, errReleased
+		return false, errReleased
 	}
 
 	put := opPut(c.key(), c.value, l.id)
 	if bc.Try && bc.Limit == backend.Exclusive {
 		put = opIf(put, noKeyUnder(c.prefix))
 	}
-	queue := rangeOf(c.prefix)
-	queue.CountOnly = true
-	res, err := s.do(ctx, s.acquires, request{ops: []*pb.RequestOp{put, opGet(c.key()), opRange(queue)}, apart: c.prefix})
+	ops := []*pb.RequestOp{put, opGet(c.key())}
+	if !contended { // Counting walks the queue, while every other write waits.
+		queue := rangeOf(c.prefix)
+		queue.CountOnly = true
+		ops = append(ops, opRange(queue))
+	}
+	res, err := s.do(ctx, s.acquires, request{ops: ops, apart: c.prefix})
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 
 	own := res.replies[1].GetResponseRange().GetKvs()
@@ -129,14 +138,14 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 	defer s.mu.Unlock()
 	switch {
 	case c.released:
-		return 0, errReleased
+		return false, errReleased
 	case len(own) == 0:
 		delete(s.claims, c.id)
 		s.leases.recycle(l)
-		return 0, backend.ErrBusy
+		return false, backend.ErrBusy
 	}
 	c.created, c.modified = own[0].CreateRevision, own[0].ModRevision
-	return res.replies[2].GetResponseRange().GetCount(), nil
+	return !contended && res.replies[2].GetResponseRange().GetCount() == 1, nil
 }
 
 // withdraw takes back a claim that was stored, and fails with reason.

@@ -34,11 +34,10 @@ type store struct {
 	route  *route
 	leases *leases
 	board  wake.Board
-	gate   chan struct{} // has a slot for each Acquire at work
+	gate   chan struct{} // has a slot for each claim that is being stored
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *batch.Lane[request, result]
-	scans                                *batch.Lane[*line, error]
 
 	mu     sync.Mutex
 	claims map[string]*claim // by ID
@@ -56,7 +55,6 @@ func newStore(c cluster) *store {
 	s.leases = newLeases(s.route)
 	s.acquires, s.releases = s.newLane(once), s.newLane(once)
 	s.holders, s.waiters = s.newLane(repeatable), s.newLane(repeatable)
-	s.scans = batch.New(batch.Config[*line, error]{Max: maxClaims, Send: s.scan})
 	return s
 }
 
@@ -94,7 +92,6 @@ func (s *store) Close() error {
 	for _, lane := range []*batch.Lane[request, result]{s.acquires, s.releases, s.holders, s.waiters} {
 		lane.Close()
 	}
-	s.scans.Close()
 	s.board.WakeAll()
 	return nil
 }

@@ -64,13 +64,3 @@ func TestPack(t *testing.T) {
 		t.Errorf("%d requests were packed as %d", len(requests), packed)
 	}
 }
-
-func TestRevokesLiveLeases(t *testing.T) {
-	for version, want := range map[string]bool{
-		"3.3.27": true, "3.4.30": true, "3.4.31": false, "3.5.0-beta.1": true, "3.5.12": true, "3.5.13": false, "3.6.0": false,
-	} {
-		if revokesLiveLeases(version) != want {
-			t.Errorf("version %s: want %v", version, want)
-		}
-	}
-}

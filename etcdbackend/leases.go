@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -22,6 +23,7 @@ type lease struct {
 	seconds int64         // as asked for
 	ttl     time.Duration // as granted
 	started time.Time     // no later than the last restart of the server's timer
+	term    uint64        // no later than the Raft term in which it was granted
 }
 
 func (l lease) until() time.Time { return l.started.Add(l.ttl) }
@@ -36,7 +38,9 @@ func wholeSeconds(ttl time.Duration) int64 { return int64((ttl + time.Second - 1
 // leases passes the lease of a released claim on to the next, which saves a
 // round trip and a write.
 type leases struct {
-	route *route
+	route    *route
+	term     atomic.Uint64 // the last Raft term heard of
+	granting chan struct{} // bounds the grants in flight, which cannot be batched
 
 	mu        sync.Mutex
 	spares    map[int64][]lease // by seconds
@@ -44,7 +48,7 @@ type leases struct {
 }
 
 func newLeases(r *route) *leases {
-	p := &leases{route: r, spares: map[int64][]lease{}}
+	p := &leases{route: r, granting: make(chan struct{}, 256), spares: map[int64][]lease{}}
 	r.spawn(func() {
 		for pause(r.ctx, sweepEvery) {
 			p.discardSpares(maxSpareAge)
@@ -71,7 +75,13 @@ func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
 }
 
 func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
-	granted := lease{seconds: wholeSeconds(ttl)}
+	select {
+	case p.granting <- struct{}{}:
+		defer func() { <-p.granting }()
+	case <-ctx.Done():
+		return lease{}, p.route.withFailure(ctx.Err())
+	}
+	granted := lease{seconds: wholeSeconds(ttl), term: p.term.Load()}
 	err := p.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
 		granted.started = time.Now()
 		reply, err := l.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: granted.seconds})

@@ -3,7 +3,6 @@ package etcdbackend
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -26,9 +25,9 @@ type line struct {
 	waiters map[string]*claim
 	watch   *watch
 
+	turn                  chan struct{} // held throughout a scan
 	scansBegun, scanShown int
-	scanning              int
-	struck                map[string]bool // those that left while a scan was under way
+	struck                map[string]bool // those that have left during this scan, or nil between scans
 }
 
 type place struct {
@@ -85,7 +84,7 @@ func (s *store) enterLine(c *claim) *line {
 	defer s.mu.Unlock()
 	l := s.lines[c.prefix]
 	if l == nil {
-		l = &line{prefix: c.prefix, waiters: map[string]*claim{}, struck: map[string]bool{}}
+		l = &line{prefix: c.prefix, waiters: map[string]*claim{}, turn: make(chan struct{}, 1)}
 	}
 	if !c.released {
 		s.lines[c.prefix], l.waiters[c.id], c.line = l, c, l
@@ -113,7 +112,7 @@ func (s *store) leaveLine(c *claim) {
 
 // strike notes that a claim has left the store. It needs s.mu.
 func (s *store) strike(l *line, id string) {
-	if l.scanning > 0 {
+	if l.struck != nil {
 		l.struck[id] = true
 	}
 	if at := slices.IndexFunc(l.places, func(p place) bool { return p.id == id }); at >= 0 {
@@ -134,30 +133,24 @@ func (s *store) wakeAdmitted(l *line) {
 	}
 }
 
-// rescan brings l up to date. Callers that come together share one read.
+// rescan brings l up to date. Callers that come during one scan share the next.
 func (s *store) rescan(ctx context.Context, l *line) error {
-	scanErr, err := s.scans.Do(ctx, l)
-	return cmp.Or(err, scanErr)
-}
-
-func (s *store) scan(ctx context.Context, lines []*line) ([]error, error) {
-	outcomes := map[*line]*error{}
-	for _, l := range lines {
-		outcomes[l] = new(error)
+	s.mu.Lock()
+	stale := l.scansBegun
+	s.mu.Unlock()
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return s.route.withFailure(ctx.Err())
 	}
-	inParallel(slices.Collect(maps.Keys(outcomes)), func(l *line) { *outcomes[l] = s.scanLine(ctx, l) })
-	errs := make([]error, len(lines))
-	for i, l := range lines {
-		errs[i] = *outcomes[l]
+	if l.scanShown > stale {
+		return nil
 	}
-	return errs, nil
-}
 
-func (s *store) scanLine(ctx context.Context, l *line) error {
 	s.mu.Lock()
 	l.scansBegun++
-	l.scanning++
-	number := l.scansBegun
+	l.struck = map[string]bool{}
 	s.mu.Unlock()
 
 	var entries []backend.Entry
@@ -168,8 +161,8 @@ func (s *store) scanLine(ctx context.Context, l *line) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil && number > l.scanShown {
-		l.scanShown, l.places, l.limits = number, l.places[:0], l.limits[:0]
+	if err == nil {
+		l.scanShown, l.places, l.limits = l.scansBegun, l.places[:0], l.limits[:0]
 		for i, kv := range reply.Kvs {
 			if id := string(kv.Key[len(l.prefix):]); !l.struck[id] {
 				l.places, l.limits = append(l.places, place{kv.CreateRevision, id}), append(l.limits, entries[i].Limit)
@@ -177,9 +170,7 @@ func (s *store) scanLine(ctx context.Context, l *line) error {
 		}
 		s.wakeAdmitted(l)
 	}
-	if l.scanning--; l.scanning == 0 {
-		clear(l.struck)
-	}
+	l.struck = nil
 	return err
 }
 

@@ -24,6 +24,7 @@ func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error)
 	if err != nil {
 		return 0, err
 	}
+	s.leases.term.Store(reply.GetHeader().GetRaftTerm())
 	if kept := reply.Responses[0].GetResponseRange().GetKvs(); len(kept) > 0 {
 		return decodeMark(kept[0])
 	}

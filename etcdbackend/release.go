@@ -12,9 +12,12 @@ import (
 
 func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, err error) {
 	key := queuePrefix(bc.Key) + bc.ID
-	l, unsettled := s.retire(key, bc.ID)
-	if l.id == 0 {
+	l, known, unsettled := s.retire(key, bc.ID)
+	if !known {
 		return s.removeByKey(ctx, key)
+	}
+	if l.id == 0 {
+		return false, nil // It was never sent, and now never will be.
 	}
 
 	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{opDelete(key)}})
@@ -36,12 +39,12 @@ func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, er
 // retire ends this backend's part in a claim, and returns its lease if it has one.
 // That is then the caller's alone, unless the claim's put is unsettled: such a
 // claim is remembered until its lease is revoked or has run out.
-func (s *store) retire(key, id string) (l lease, unsettled bool) {
+func (s *store) retire(key, id string) (l lease, known, unsettled bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.claims[id]
 	if c == nil || c.key() != key {
-		return lease{}, false
+		return lease{}, false, false
 	}
 	unsettled = c.created == 0 && c.lease.id != 0
 	if !unsettled {
@@ -52,7 +55,7 @@ func (s *store) retire(key, id string) (l lease, unsettled bool) {
 	}
 	c.released = true
 	s.leaveLine(c)
-	return c.lease, unsettled
+	return c.lease, true, unsettled
 }
 
 func (s *store) forget(id string) {

@@ -27,8 +27,8 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	}
 	// A lease that has expired, but is not yet revoked, is found out here too: a
 	// move alone would bring its claim back.
-	err := s.extend(ctx, c)
-	if c.moving || err == nil && seconds != wholeSeconds(t.TTL) {
+	outdated, err := s.extend(ctx, c)
+	if c.moving || err == nil && (outdated || seconds != wholeSeconds(t.TTL)) {
 		err = s.move(ctx, c, t.TTL)
 	}
 	if err != nil {
@@ -38,7 +38,11 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 }
 
 // extend restarts the claim's lease. For a waiter it also reads what is ahead.
-func (s *store) extend(ctx context.Context, c *claim) error {
+//
+// A lease is outdated once there has been an election. Before etcd 3.4.31 and
+// 3.5.13, a leader that resumes after a stall revokes the leases that it knew by
+// its own timers, however they were kept alive meanwhile.
+func (s *store) extend(ctx context.Context, c *claim) (outdated bool, err error) {
 	s.mu.Lock()
 	id, line, lane := c.lease.id, c.line, s.holders
 	var ahead sample
@@ -53,14 +57,16 @@ func (s *store) extend(ctx context.Context, c *claim) error {
 	}
 	res, err := s.do(ctx, lane, request{ops: ops, keepAlive: id})
 	if err != nil {
-		return err
+		return false, err
 	}
 	if res.replies[0].GetResponseRange().GetCount() == 0 {
-		return backend.ErrLost
+		return false, backend.ErrLost
 	}
 
 	s.mu.Lock()
-	c.lease.started = res.sent
+	if outdated = c.lease.term != res.term; !outdated {
+		c.lease.started = res.sent
+	}
 	unsure := ahead.partial
 	for i, other := range ahead.ids {
 		if res.replies[1+i].GetResponseRange().GetCount() == 0 {
@@ -70,12 +76,12 @@ func (s *store) extend(ctx context.Context, c *claim) error {
 	}
 	s.mu.Unlock()
 	if unsure {
-		return s.rescan(ctx, line)
+		return outdated, s.rescan(ctx, line)
 	}
-	return nil
+	return outdated, nil
 }
 
-// move puts the claim's key on a new lease, since a lease's TTL cannot change. The
+// move puts the claim's key on a new lease, which is how its TTL changes too. The
 // key keeps its create revision. Its mod revision stops a move that comes late.
 func (s *store) move(ctx context.Context, c *claim, ttl time.Duration) error {
 	fresh, err := s.leases.grant(ctx, ttl)

@@ -27,6 +27,7 @@ type request struct {
 type result struct {
 	replies []*pb.ResponseOp
 	sent    time.Time
+	term    uint64
 	err     error
 }
 
@@ -78,7 +79,7 @@ func pack(requests []request, results []result) (txns [][]job) {
 
 // commit carries out jobs in one transaction, or one each if that is refused.
 func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
-	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return exchange(ctx, l, jobs) })
+	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return s.exchange(ctx, l, jobs) })
 	switch {
 	case refused(err) && len(jobs) > 1:
 		inParallel(jobs, func(j job) { s.commit(ctx, mode, []job{j}) })
@@ -89,7 +90,7 @@ func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
 	}
 }
 
-func exchange(ctx context.Context, l *link, jobs []job) (err error) {
+func (s *store) exchange(ctx context.Context, l *link, jobs []job) (err error) {
 	var txn pb.TxnRequest
 	var leases []int64
 	for _, j := range jobs {
@@ -111,14 +112,17 @@ func exchange(ctx context.Context, l *link, jobs []job) (err error) {
 		if err != nil {
 			return err
 		}
+		confirmed := reply.GetHeader().GetRaftTerm()
+		s.leases.term.Store(confirmed)
 		// Keep-alives bypass Raft, so a deposed leader acknowledges them too. They
 		// count only if a majority then confirms the term in which they were taken.
-		if leases != nil && term != reply.GetHeader().GetRaftTerm() {
+		if leases != nil && term != confirmed {
 			continue
 		}
 		replies := reply.Responses
 		for _, j := range jobs {
-			j.replies, replies, j.sent = replies[:len(j.ops)], replies[len(j.ops):], sent
+			j.replies, replies = replies[:len(j.ops)], replies[len(j.ops):]
+			j.sent, j.term = sent, confirmed
 			if gone[j.keepAlive] {
 				j.err = backend.ErrLost
 			}

@@ -1,7 +1,6 @@
 package zkbackend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -34,9 +33,11 @@ type line struct {
 	used      time.Time
 	tidied    bool // the parent has been dealt with since the line was last used
 
-	nodes                       []node
-	limits                      []int // of each node
-	listingsBegun, listingShown int
+	nodes         []node
+	limits        []int         // of each node
+	listing       chan struct{} // held throughout a listing
+	listingsBegun atomic.Int64
+	listingShown  int64
 
 	followed  map[string]map[string]bool // by node name, the IDs of the waiters that it blocks
 	sightings map[string]sighting        // by node name
@@ -46,7 +47,7 @@ type line struct {
 func (s *store) lineAt(path string) *line {
 	l := s.lines[path]
 	if l == nil {
-		l = &line{path: path, preparing: make(chan struct{}, 1), claims: map[string]*claim{}}
+		l = &line{path: path, preparing: make(chan struct{}, 1), listing: make(chan struct{}, 1), claims: map[string]*claim{}}
 		s.lines[path] = l
 	}
 	l.used, l.tidied = time.Now(), false
@@ -114,36 +115,20 @@ func (s *store) lookAhead(ctx context.Context, c *claim) error {
 	return err
 }
 
-// relist reads the whole queue. Callers that come together share one read. It is
-// never older than this session's last write, even on a follower that lags.
+// relist reads the whole queue. Callers that come during one listing share the next.
+// It is never older than this session's last write, even on a follower that lags.
 func (s *store) relist(ctx context.Context, l *line) error {
-	listErr, err := s.listings.Do(ctx, l)
-	return cmp.Or(err, listErr)
-}
-
-func (s *store) listLines(ctx context.Context, asked []*line) ([]error, error) {
-	outcomes := map[*line]*error{}
-	for _, l := range asked {
-		outcomes[l] = new(error)
+	stale := l.listingsBegun.Load()
+	select {
+	case l.listing <- struct{}{}:
+		defer func() { <-l.listing }()
+	case <-ctx.Done():
+		return s.session.explain(ctx.Err())
 	}
-	lines := slices.Collect(maps.Keys(outcomes))
-	_ = inParallel(len(lines), func(i int) error {
-		*outcomes[lines[i]] = s.listLine(ctx, lines[i])
+	if l.listingShown > stale {
 		return nil
-	})
-	errs := make([]error, len(asked))
-	for i, l := range asked {
-		errs[i] = *outcomes[l]
 	}
-	return errs, nil
-}
-
-func (s *store) listLine(ctx context.Context, l *line) error {
-	s.mu.Lock()
-	l.listingsBegun++
-	number := l.listingsBegun
-	s.mu.Unlock()
-
+	number := l.listingsBegun.Add(1)
 	children, err := s.session.children(ctx, l.path)
 	if err != nil {
 		return err
@@ -152,12 +137,10 @@ func (s *store) listLine(ctx context.Context, l *line) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if number > l.listingShown {
-		l.listingShown, l.nodes, l.limits = number, nodes, limits
-		maps.DeleteFunc(l.sightings, func(name string, seen sighting) bool {
-			_, found := l.find(seen.node)
-			return !found && l.followed[name] == nil
-		})
-	}
+	l.listingShown, l.nodes, l.limits = number, nodes, limits
+	maps.DeleteFunc(l.sightings, func(name string, seen sighting) bool {
+		_, found := l.find(seen.node)
+		return !found && l.followed[name] == nil
+	})
 	return nil
 }

@@ -29,14 +29,12 @@ func newWrite(apart string, ops ...any) *write {
 	return &write{ops: ops, apart: apart, landed: make(chan struct{})}
 }
 
-// withdraw reports whether w has never been sent, and sees to it that it never is.
-func (w *write) withdraw() bool {
-	if !w.taken.CompareAndSwap(false, true) {
-		return false
+// withdraw sees to it that w is never sent, unless it has been.
+func (w *write) withdraw() {
+	if w.taken.CompareAndSwap(false, true) {
+		w.err = errWithdrawn
+		close(w.landed)
 	}
-	w.err = errWithdrawn
-	close(w.landed)
-	return true
 }
 
 var errWithdrawn = errors.New("the claim was released before it was made")

@@ -16,7 +16,6 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/wake"
 )
 
@@ -43,7 +42,6 @@ type store struct {
 
 	// Each kind of write has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *lane
-	listings                             *batch.Lane[*line, error]
 
 	mu        sync.Mutex
 	claims    map[string]*claim // by ID
@@ -66,7 +64,6 @@ func newStore(name, root string, t transport, acl []zk.ACL) *store {
 		lines:   map[string]*line{},
 	}
 	s.acquires, s.releases, s.holders, s.waiters = s.newLane(), s.newLane(), s.newLane(), s.newLane()
-	s.listings = batch.New(batch.Config[*line, error]{Max: maxClaims, Send: s.listLines})
 	s.session.spawn(s.tidy)
 	return s
 }
@@ -99,7 +96,6 @@ func (s *store) Close() error {
 	for _, lane := range []*lane{s.acquires, s.releases, s.holders, s.waiters} {
 		lane.Close()
 	}
-	s.listings.Close()
 	return nil
 }
 

@@ -5,12 +5,9 @@ package etcd_test
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/coreos/go-semver/semver"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/integration/harness"
@@ -130,15 +127,19 @@ func TestEtcdTenThousandLeases(t *testing.T) {
 	}
 }
 
-func TestEtcdClusterVersionWarning(t *testing.T) {
+// TestEtcdClusterLeaderResumes freezes the leader for longer than the TTL. Before
+// 3.4.31 and 3.5.13 it then revokes every lease that it knows of.
+func TestEtcdClusterLeaderResumes(t *testing.T) {
+	const ttl = 12 * time.Second
 	d := harness.Start(t, servers.EtcdCluster, servers.Options{})
-	member, err := driver(t, d, "", "").Status(t.Context(), d.Nodes[0].Addr)
-	must(t, err)
-	warnings, err := open(t, d.URL).Check(t.Context())
-	must(t, err)
-	version := semver.New(member.Version)
-	faulty := version.LessThan(*semver.New("3.4.31")) || version.Minor == 5 && version.Patch < 13
-	if warned := len(warnings) == 1 && strings.Contains(warnings[0].Problem, member.Version); warned != faulty {
-		t.Fatalf("version %s has the warnings %+v", member.Version, warnings)
+	c := open(t, d.URL)
+	var leases []anylock.Lease
+	for i := range 200 { // enough that it is still at it when it has stepped down
+		leases = append(leases, lock(t, c, fmt.Sprint(i), anylock.WithTTL(ttl)))
 	}
+	old := leader(t, d)
+	must(t, old.Freeze())
+	outlives(t, 5*ttl/2, leases...)
+	must(t, old.Thaw())
+	outlives(t, ttl, leases...)
 }

@@ -131,10 +131,10 @@ func start(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option)
 }
 
 // queue starts a Lock and returns when it is in the queue.
-func queue(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) <-chan outcome {
+func queue(t *testing.T, c *anylock.Client, name string) <-chan outcome {
 	t.Helper()
 	ahead := len(inspect(t, c, name))
-	done := start(t, c, name, opts...)
+	done := start(t, c, name)
 	eventually(t, "the waiter is in the queue", func() bool { return len(inspect(t, c, name)) > ahead })
 	return done
 }
