@@ -1,0 +1,10 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// a leads
+	// a steps down
+	// b leads
+	// b steps down
+}
