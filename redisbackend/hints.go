@@ -49,6 +49,10 @@ func newHints(sources ...redis.UniversalClient) *hints {
 
 func (h *hints) channel() string { return "anylock:" + h.client }
 
+// majority is how many sources must be heard. A release reaches a majority too,
+// so one of them will tell.
+func (h *hints) majority() int64 { return int64(len(h.sources)/2 + 1) }
+
 func (h *hints) wait(ctx context.Context, t backend.Ticket) {
 	h.start.Do(func() {
 		for _, source := range h.sources {
@@ -70,8 +74,7 @@ func (h *hints) close() {
 func (h *hints) listen(source redis.UniversalClient) {
 	for {
 		h.subscribe(source)
-		// A release reaches a majority, so it is heard while a majority is.
-		if int(h.hearing.Load()) <= len(h.sources)/2 {
+		if h.hearing.Load() < h.majority() {
 			h.WakeAll()
 		}
 		select {
@@ -96,9 +99,10 @@ func (h *hints) subscribe(source redis.UniversalClient) {
 	if _, err := sub.ReceiveTimeout(ctx, probeEvery); err != nil {
 		return
 	}
-	h.hearing.Add(1)
+	if h.hearing.Add(1) == h.majority() {
+		h.WakeAll() // for what was published before
+	}
 	defer h.hearing.Add(-1)
-	h.WakeAll() // for what was published before
 
 	for probed := false; ; {
 		received, err := sub.ReceiveTimeout(h.ctx, probeEvery)

@@ -11,6 +11,8 @@ import (
 var (
 	//go:embed lua/queue.lua
 	queueLua string
+	//go:embed lua/common.lua
+	commonLua string
 	//go:embed lua/single.lua
 	singleLua string
 	//go:embed lua/redlock.lua
@@ -20,8 +22,8 @@ var (
 	//go:embed lua/batch.lua
 	batchLua string
 
-	singleScript  = newScript(queueLua + singleLua + batchLua)
-	redlockScript = newScript(queueLua + redlockLua + quarantineLua + batchLua)
+	singleScript  = newScript(queueLua + commonLua + singleLua + batchLua)
+	redlockScript = newScript(queueLua + commonLua + redlockLua + quarantineLua + batchLua)
 )
 
 // script is a Lua program that serves a batch of requests.
