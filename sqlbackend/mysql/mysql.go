@@ -30,9 +30,9 @@ func New(db *sql.DB) backend.Backend {
 	return sqlstore.New(config(sqlstore.Unnamed("mysql", db), db, db))
 }
 
-func config(name string, db, renewals *sql.DB) sqlstore.Config {
+func config(name string, db, urgent *sql.DB) sqlstore.Config {
 	return sqlstore.Config{
-		Engine: engine{}, Statements: statements, DB: db, Renewals: renewals, Name: name,
+		Engine: engine{}, Statements: statements, DB: db, UrgentDB: urgent, Name: name,
 		Caveats: []backend.Caveat{backend.LossyFailover, backend.ServerClock},
 		MinPoll: 4 * time.Millisecond, MaxPoll: 100 * time.Millisecond,
 	}

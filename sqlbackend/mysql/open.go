@@ -30,10 +30,10 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, invalidURL(err)
 	}
-	db, renewals := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
-	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, db, renewals)
+	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
+	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, db, urgent)
 	c.Close = func() error {
-		_, _ = db.Close(), renewals.Close() // it is no failure that the server missed the farewell
+		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell
 		return nil
 	}
 	return sqlstore.New(c), nil

@@ -14,9 +14,12 @@ ORDER BY c.queue, ticket
 -- name: fronts
 CALL anylock_fronts_v1(?)
 
--- name: oldest
-SELECT HEX(queue), expires <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
-FROM anylock_claim ORDER BY expires LIMIT 512
+-- name: expired
+-- The queues of up to 512 expired rows, and one more row unless the table is empty.
+SELECT HEX(queue), TRUE
+FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))) LIMIT 512) AS page
+UNION ALL
+SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim LIMIT 1) AS sample
 
 -- name: settings
 SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@global.read_only, @@autocommit,

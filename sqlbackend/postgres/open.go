@@ -51,11 +51,11 @@ func open(u *backend.URL) (backend.Backend, error) {
 	cfg.DialFunc = dialSessions(alive, cfg.DialFunc)
 
 	connector := sessionConnector{stdlib.GetConnector(*cfg)}
-	db, renewals := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
-	c := config(storeName(cfg), db, renewals)
+	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
+	c := config(storeName(cfg), db, urgent)
 	c.Close = func() error {
 		defer cut()
-		_, _ = db.Close(), renewals.Close() // it is no failure that the server missed the farewell
+		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell
 		return nil
 	}
 	return sqlstore.New(c), nil

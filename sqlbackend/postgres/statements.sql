@@ -23,9 +23,12 @@ LEFT JOIN LATERAL (
     SELECT ticket, expires FROM anylock_claim WHERE queue = q.queue AND turn > 0 ORDER BY turn LIMIT 1
 ) AS front ON true
 
--- name: oldest
-SELECT encode(queue, 'hex'), expires <= date_part('epoch', statement_timestamp()) * 1e6
-FROM anylock_claim ORDER BY expires LIMIT 512
+-- name: expired
+-- The queues of up to 512 expired rows, and one more row unless the table is empty.
+SELECT encode(queue, 'hex'), TRUE
+FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT date_part('epoch', statement_timestamp()) * 1e6) LIMIT 512) AS page
+UNION ALL
+SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim LIMIT 1) AS sample
 
 -- name: serialise setup
 -- CREATE TABLE IF NOT EXISTS is not safe against itself. The key spells "anylock".

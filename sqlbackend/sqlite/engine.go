@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"modernc.org/sqlite"
@@ -31,19 +32,31 @@ type engine struct {
 
 func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlstore.Result, error) {
 	results := make([]sqlstore.Result, len(ops))
-	err := e.write(ctx, db, ops[0].Urgent, func(conn *sql.Conn) error {
+	run := func(conn *sql.Conn) error {
+		tx := &transaction{conn: conn, prepared: map[string]*sql.Stmt{}, blocked: map[string]bool{}}
+		defer tx.close()
 		var version sql.NullInt64
-		err := conn.QueryRowContext(context.WithoutCancel(ctx), statements["format"]).Scan(&version)
-		if version.Int64 > sqlstore.Format {
+		if tx.row("format")(&version); version.Int64 > sqlstore.Format {
 			return sqlstore.ErrNewerFormat
 		}
-		for i := 0; i < len(ops) && err == nil; i++ {
-			results[i], err = apply(conn, ops[i])
+		for i, op := range ops {
+			results[i] = apply(tx, op)
 		}
-		return err
-	})
-	return results, err
+		return tx.err
+	}
+	if slices.ContainsFunc(ops, writes) {
+		return results, e.write(ctx, db, ops[0].Urgent, run)
+	}
+	// Every Ping and List reads a mark, and need not wait for the write lock.
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	return results, run(conn)
 }
+
+func writes(op sqlstore.Op) bool { return op.Kind != sqlstore.Mark || op.Mark > 0 }
 
 func (e *engine) Create(ctx context.Context, db *sql.DB) error {
 	return e.write(ctx, db, false, func(conn *sql.Conn) error {

@@ -1,28 +1,22 @@
 package sqlite
 
 import (
-	"context"
-	"database/sql"
-	"errors"
 	"time"
 
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
-// queue is one queue during one op, inside a write transaction. After an error
-// its statements do nothing, so the steps read without a check after each.
+// queue is one queue during one op.
 type queue struct {
-	conn *sql.Conn
-	name []byte
-	now  int64
-	err  error
-
+	*transaction
+	name     []byte
+	now      int64
 	admitted int64 // the ticket of the last waiter admitted
 }
 
 // apply does here what the servers do in their routine anylock_apply_v1.
-func apply(conn *sql.Conn, op sqlstore.Op) (sqlstore.Result, error) {
-	q := &queue{conn: conn, name: []byte(op.Queue), now: time.Now().UnixMicro()}
+func apply(tx *transaction, op sqlstore.Op) sqlstore.Result {
+	q := &queue{transaction: tx, name: []byte(op.Queue), now: time.Now().UnixMicro()}
 	r := sqlstore.Result{Outcome: sqlstore.Done}
 	switch op.Kind {
 	case sqlstore.Acquire, sqlstore.Try:
@@ -43,7 +37,7 @@ func apply(conn *sql.Conn, op sqlstore.Op) (sqlstore.Result, error) {
 		q.exec("unmark", q.name)
 	}
 	r.Admitted = q.admitted
-	return r, q.err
+	return r
 }
 
 func (q *queue) acquire(op sqlstore.Op) (sqlstore.Outcome, int64) {
@@ -68,6 +62,7 @@ func (q *queue) acquire(op sqlstore.Op) (sqlstore.Outcome, int64) {
 	outcome := q.standing(op.ID, turn)
 	if outcome == sqlstore.Waiting && op.Kind == sqlstore.Try {
 		q.exec("remove", op.ID, q.name)
+		delete(q.blocked, string(q.name))
 		return sqlstore.Busy, 0
 	}
 	return outcome, ticket
@@ -98,7 +93,7 @@ func (q *queue) release(id string) sqlstore.Outcome {
 
 // standing says whether a live claim holds, once those before it have had their turn.
 func (q *queue) standing(id string, turn int64) sqlstore.Outcome {
-	if turn > 0 {
+	if turn > 0 && !q.blocked[string(q.name)] {
 		if q.admit(); q.admitted != 0 {
 			q.row("turn", id)(&turn)
 		}
@@ -112,6 +107,7 @@ func (q *queue) standing(id string, turn int64) sqlstore.Outcome {
 // admit makes holders of the waiters at the front, by the rule of
 // backend.Admitted. It removes an expired claim before it passes over one.
 func (q *queue) admit() {
+	delete(q.blocked, string(q.name))
 	var id string
 	var ticket, expires, capacity int64
 	for q.row("first waiter", q.name)(&id, &ticket, &expires, &capacity) {
@@ -127,30 +123,8 @@ func (q *queue) admit() {
 			q.exec("admit", id)
 			q.admitted = ticket
 		default:
+			q.blocked[string(q.name)] = true
 			return
 		}
-	}
-}
-
-// Statements run without a deadline: they wait for nothing, and to interrupt
-// one could leave the transaction open.
-
-func (q *queue) exec(name string, args ...any) {
-	if q.err == nil {
-		_, q.err = q.conn.ExecContext(context.Background(), statements[name], args...)
-	}
-}
-
-// row returns a function that runs a query, scans its row and reports whether there was one.
-func (q *queue) row(name string, args ...any) func(into ...any) bool {
-	return func(into ...any) bool {
-		if q.err != nil {
-			return false
-		}
-		err := q.conn.QueryRowContext(context.Background(), statements[name], args...).Scan(into...)
-		if !errors.Is(err, sql.ErrNoRows) {
-			q.err = err
-		}
-		return err == nil
 	}
 }

@@ -34,9 +34,9 @@ func New(db *sql.DB) backend.Backend {
 	return sqlstore.New(config(sqlstore.Unnamed("sqlite", db), &engine{}, db, db))
 }
 
-func config(name string, e *engine, db, renewals *sql.DB) sqlstore.Config {
+func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {
 	return sqlstore.Config{
-		Engine: e, Statements: statements, DB: db, Renewals: renewals, Name: name,
+		Engine: e, Statements: statements, Prepare: true, DB: db, UrgentDB: urgent, Name: name,
 		Caveats: []backend.Caveat{backend.StoppedWriterBlocks, backend.ServerClock},
 		MinPoll: 2 * time.Millisecond, MaxPoll: 50 * time.Millisecond,
 	}
@@ -66,8 +66,8 @@ func open(u *backend.URL) (backend.Backend, error) {
 		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
 	}
 
-	db, renewals := sqlstore.Pool(connector, 2), sqlstore.Pool(connector, 1)
-	c := config("sqlite://"+path.Clean(u.Path), &engine{path: u.Path}, db, renewals)
-	c.Close = func() error { return errors.Join(db.Close(), renewals.Close()) }
+	db, urgent := sqlstore.Pool(connector, 2), sqlstore.Pool(connector, 1)
+	c := config("sqlite://"+path.Clean(u.Path), &engine{path: u.Path}, db, urgent)
+	c.Close = func() error { return errors.Join(db.Close(), urgent.Close()) }
 	return sqlstore.New(c), nil
 }

@@ -21,8 +21,12 @@ FROM (SELECT unhex(value) AS queue, unixepoch('subsec') * 1e6 AS now FROM json_e
 LEFT JOIN anylock_claim AS front
     ON front.id = (SELECT id FROM anylock_claim WHERE queue = q.queue AND turn > 0 ORDER BY turn LIMIT 1)
 
--- name: oldest
-SELECT hex(queue), expires <= unixepoch('subsec') * 1e6 FROM anylock_claim ORDER BY expires LIMIT 512
+-- name: expired
+-- The queues of up to 512 expired rows, and one more row unless the table is empty.
+SELECT hex(queue), TRUE
+FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT unixepoch('subsec') * 1e6) LIMIT 512) AS page
+UNION ALL
+SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim LIMIT 1) AS sample
 
 -- name: settings
 SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'), journal_mode, synchronous

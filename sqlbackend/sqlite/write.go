@@ -13,8 +13,8 @@ import (
 
 // SQLite keeps no queue for its write lock, and its busy handler sleeps longer
 // the longer it has waited, so a busy process can starve a renewal. Instead,
-// writers try again at a steady pace, renewals most often, and a backend that
-// has written for a stint leaves a gap wide enough for a renewal to get in.
+// writers try again at a steady pace, holders most often, and a backend that
+// has written for a stint leaves a gap wide enough for a holder to get in.
 const (
 	urgentRetry = 500 * time.Microsecond
 	plainRetry  = 4 * time.Millisecond

@@ -43,11 +43,13 @@ type Notifier interface {
 // Config describes one store.
 type Config struct {
 	Engine Engine
-	// Statements has the queries "format", "list", "fronts" and "oldest".
+	// Statements has the queries "format", "list", "fronts" and "expired".
 	Statements Statements
-	// DB serves everything but holders' renewals, which go through Renewals.
-	// They may be the same.
-	DB, Renewals *sql.DB
+	// Prepare keeps them compiled, which is not safe behind a pooler.
+	Prepare bool
+	// DB serves everything but urgent ops, which go through UrgentDB. They may be
+	// the same.
+	DB, UrgentDB *sql.DB
 	// Close, if set, closes what the adapter opened.
 	Close func() error
 	// Name is backend.Info's Store.

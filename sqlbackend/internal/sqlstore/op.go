@@ -63,7 +63,8 @@ type Op struct {
 	TTL      int64  `json:"ttl,omitempty"` // in microseconds
 	Mark     int64  `json:"mark,omitempty"`
 
-	// Urgent is set for a holder's renewal.
+	// Urgent is set for a holder's renewal or release, and for the renewal of a waiter
+	// that was admitted. They must not wait behind a flood of other waiters.
 	Urgent bool `json:"-"`
 }
 

@@ -25,6 +25,13 @@ func (s *store) newLane(db *sql.DB) *batch.Lane[Op, Result] {
 	})
 }
 
+func (s *store) do(ctx context.Context, op Op) (Result, error) {
+	if op.Urgent {
+		return s.urgent.Do(ctx, op)
+	}
+	return s.requests.Do(ctx, op)
+}
+
 // send applies ops in the order of their stripes, so that two batches cannot
 // deadlock. Those of one queue keep their order.
 func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error) {
@@ -122,7 +129,7 @@ func (s *store) retry(ctx context.Context, f func() error) error {
 
 // query calls scan for each row of a named statement.
 func (s *store) query(ctx context.Context, name string, scan func(*sql.Rows) error, args ...any) error {
-	rows, err := s.DB.QueryContext(ctx, s.Statements[name], args...)
+	rows, err := s.rows(ctx, name, args)
 	if err != nil {
 		return err
 	}
@@ -133,6 +140,23 @@ func (s *store) query(ctx context.Context, name string, scan func(*sql.Rows) err
 		}
 	}
 	return rows.Err()
+}
+
+func (s *store) rows(ctx context.Context, name string, args []any) (*sql.Rows, error) {
+	if !s.Prepare {
+		return s.DB.QueryContext(ctx, s.Statements[name], args...)
+	}
+	stmt, ok := s.prepared.Load(name)
+	if !ok {
+		fresh, err := s.DB.PrepareContext(ctx, s.Statements[name])
+		if err != nil {
+			return nil, err
+		}
+		if stmt, ok = s.prepared.LoadOrStore(name, fresh); ok {
+			_ = fresh.Close()
+		}
+	}
+	return stmt.(*sql.Stmt).QueryContext(ctx, args...)
 }
 
 // Sleep reports whether d passed before ctx ended.

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,8 +20,9 @@ const maxBatch = 128
 
 type store struct {
 	Config
-	requests, renewals *batch.Lane[Op, Result]
-	waiters            waiters
+	requests, urgent *batch.Lane[Op, Result]
+	waiters          waiters
+	prepared         sync.Map // of *sql.Stmt, by name
 
 	joined    signal // a waiter has joined
 	written   signal // there may be rows to sweep
@@ -36,7 +38,7 @@ type store struct {
 func New(config Config) backend.Backend {
 	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.requests, s.renewals = s.newLane(s.DB), s.newLane(s.Renewals)
+	s.requests, s.urgent = s.newLane(s.DB), s.newLane(s.UrgentDB)
 	s.loops.Go(s.poll)
 	s.loops.Go(s.sweep)
 	if n, ok := s.Engine.(Notifier); ok {
@@ -60,12 +62,14 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 
 	s.waiters.expect(c.ID)
 	sent := time.Now()
-	r, err := s.requests.Do(ctx, op)
-	if r.Outcome == Waiting {
+	r, err := s.do(ctx, op)
+	switch {
+	case r.Outcome == Waiting:
 		s.joined.raise()
 		s.contended.raise()
-	} else {
+	case err == nil:
 		s.waiters.leave(op.Queue, c.ID)
+	default: // it may be waiting, until the Release that follows
 	}
 	if err != nil {
 		return backend.Ticket{}, err
@@ -80,12 +84,9 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	if err != nil {
 		return backend.Ticket{}, err
 	}
-	lane := s.requests
-	if t.Held {
-		lane, op.Urgent = s.renewals, true
-	}
+	op.Urgent = t.Held || s.waiters.isAdmitted(t.ID)
 	sent := time.Now()
-	r, err := lane.Do(ctx, op)
+	r, err := s.do(ctx, op)
 	if err != nil {
 		return backend.Ticket{}, err
 	}
@@ -100,20 +101,21 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	op.Urgent = !s.waiters.has(c.ID)
 	defer s.waiters.leave(op.Queue, c.ID)
-	r, err := s.requests.Do(ctx, op)
+	r, err := s.do(ctx, op)
 	return r.Outcome == Done, err
 }
 
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	op := newOp(Mark, queueOf(k))
 	op.Mark = n
-	r, err := s.requests.Do(ctx, op)
+	r, err := s.do(ctx, op)
 	return r.Value, err
 }
 
 func (s *store) Unmark(ctx context.Context, k backend.Key) error {
-	_, err := s.requests.Do(ctx, newOp(Unmark, queueOf(k)))
+	_, err := s.do(ctx, newOp(Unmark, queueOf(k)))
 	return err
 }
 
@@ -132,8 +134,11 @@ func (s *store) Info() backend.Info {
 func (s *store) Close() error {
 	s.cancel()
 	s.requests.Close()
-	s.renewals.Close()
+	s.urgent.Close()
 	s.loops.Wait()
+	for _, stmt := range s.prepared.Range {
+		_ = stmt.(*sql.Stmt).Close()
+	}
 	if s.Config.Close == nil {
 		return nil
 	}

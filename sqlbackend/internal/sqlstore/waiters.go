@@ -13,9 +13,10 @@ import (
 type waiters struct {
 	wake.Board
 
-	mu      sync.Mutex
-	queues  map[Bytes][]waiter // each sorted by ticket
-	tickets map[string]int64   // by ID; zero until the claim is in line
+	mu       sync.Mutex
+	queues   map[Bytes][]waiter // each sorted by ticket
+	tickets  map[string]int64   // by ID; zero until the claim is in line
+	admitted map[string]bool    // by ID; those that have yet to confirm it
 }
 
 type waiter struct {
@@ -30,10 +31,17 @@ func (w *waiters) expect(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.queues == nil {
-		w.queues, w.tickets = map[Bytes][]waiter{}, map[string]int64{}
+		w.queues, w.tickets, w.admitted = map[Bytes][]waiter{}, map[string]int64{}, map[string]bool{}
 	}
 	w.tickets[id] = 0
 	w.Add(id)
+}
+
+func (w *waiters) has(id string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, known := w.tickets[id]
+	return known
 }
 
 // join puts a claim in line, unless it has left already.
@@ -71,8 +79,25 @@ func (w *waiters) leave(queue Bytes, id string) {
 		}
 	}
 	delete(w.tickets, id)
+	delete(w.admitted, id)
 	w.Wake(id)
 	w.Remove(id)
+}
+
+// admit wakes a waiter whose admission was announced.
+func (w *waiters) admit(id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, known := w.tickets[id]; known {
+		w.admitted[id] = true
+		w.Wake(id)
+	}
+}
+
+func (w *waiters) isAdmitted(id string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.admitted[id]
 }
 
 // wakeThrough wakes the waiters in queue whose tickets are at most last.
@@ -83,6 +108,7 @@ func (w *waiters) wakeThrough(queue Bytes, last int64) {
 		if waiter.ticket > last {
 			return
 		}
+		w.admitted[waiter.id] = true
 		w.Wake(waiter.id)
 	}
 }

@@ -19,7 +19,7 @@ const (
 
 	sweepEvery = 2 * time.Second
 	relisten   = time.Second
-	// page is how many queues one query asks about, and the LIMIT of "oldest".
+	// page is how many queues one query asks about, and the LIMIT of "expired".
 	page = 512
 )
 
@@ -124,7 +124,7 @@ func (s *store) listen(n Notifier) {
 		err := n.Listen(s.ctx, s.DB, func() {
 			s.listening.Store(true)
 			s.look(s.waiters.newest())
-		}, s.waiters.Wake)
+		}, s.waiters.admit)
 		s.listening.Store(false)
 		if err == nil || !Sleep(s.ctx, relisten) {
 			return
@@ -138,7 +138,7 @@ func (s *store) listen(n Notifier) {
 func (s *store) sweep() {
 	for s.written.await(s.ctx) {
 		for empty := false; !empty; {
-			rows, expired, err := s.sweepOldest()
+			rows, expired, err := s.sweepPage()
 			empty = err == nil && rows == 0
 			if more := err == nil && expired == page; !more && !Sleep(s.ctx, sweepEvery-rand.N(sweepEvery/4)) {
 				return
@@ -147,12 +147,12 @@ func (s *store) sweep() {
 	}
 }
 
-// sweepOldest counts the rows it saw, up to a page, and those that had expired.
-func (s *store) sweepOldest() (rows, expired int, err error) {
+// sweepPage sweeps up to a page of expired rows. rows is zero if the table is empty.
+func (s *store) sweepPage() (rows, expired int, err error) {
 	ctx, cancel := context.WithTimeout(s.ctx, patience)
 	defer cancel()
 	stale := map[Bytes]Op{}
-	err = s.query(ctx, "oldest", func(r *sql.Rows) error {
+	err = s.query(ctx, "expired", func(r *sql.Rows) error {
 		var queue Bytes
 		var over bool
 		if err := r.Scan(&queue, &over); err != nil {
