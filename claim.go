@@ -24,9 +24,10 @@ type claim struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	// turn is held while place is in use, from the grant on.
+	// turn is held while place and pace are in use, from the grant on.
 	turn  chan struct{}
 	place place
+	pace  pace
 
 	// Fixed at the grant.
 	id      string
@@ -44,10 +45,9 @@ type claim struct {
 	span       time.Duration // how long the last renewal was good for
 	renewErr   error         // why the last renewal failed
 	renewal    *time.Timer
-	timer      *time.Timer // at validUntil; after the end, at the next step of leaving
+	timer      *time.Timer // at validUntil; after a loss, at the time to leave
+	removedID  string      // the last ID that the backend said was gone
 	leaving    bool
-	lingering  bool // it waits out a minimum hold
-	closing    bool // Close does not wait for that
 
 	gone     chan struct{} // closed when leaving has succeeded or been given up
 	leaveErr error         // read after gone
@@ -106,10 +106,13 @@ func (cl *claim) hold(ctx context.Context, got standing, sent time.Time) (*lease
 	}
 	cl.held = true
 	cl.extend(got, sent, true)
-	l := cl.newLease(ctx)
+	l, removed := cl.newLease(ctx), cl.removedID == cl.id
 	cl.mu.Unlock()
 
 	cl.debug("lock granted")
+	if removed {
+		_ = cl.end(errRemoved)
+	}
 	return l, nil
 }
 
@@ -191,6 +194,7 @@ var errRemoved = fmt.Errorf("%w: the store no longer has its claim", ErrLost)
 func (cl *claim) removed(id string) {
 	cl.mu.Lock()
 	holds := cl.held && cl.id == id
+	cl.removedID = id
 	cl.mu.Unlock()
 	if holds {
 		_ = cl.end(errRemoved)

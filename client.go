@@ -88,7 +88,8 @@ func (c *Client) Ping(ctx context.Context) error {
 
 // Close ends every lease and wait with ErrClosed. It gives running functions
 // 5 s to return and the store 2 s to free the names, and then closes the
-// backend. A name that could not be freed is free after its TTL.
+// backend. Renewals stop at once, so a function that runs on has its name only
+// until the lease's ValidUntil. A name that could not be freed is free after its TTL.
 func (c *Client) Close() error { return c.close() }
 
 func (c *Client) shutDown() error {
@@ -102,7 +103,7 @@ func (c *Client) shutDown() error {
 	}
 	await(&c.functions, closeFunctions)
 	for _, cl := range claims {
-		cl.close()
+		cl.leaveBehind()
 	}
 	await(&c.unfinished, closeReleases)
 	c.stop()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 )
 
 // Do locks name, runs fn, and unlocks when fn returns or panics. The context
@@ -27,7 +26,7 @@ func (c *Client) Do(ctx context.Context, name string, fn func(ctx context.Contex
 // that time cannot mend, such as ErrDenied or ErrClosed.
 func (c *Client) Lead(ctx context.Context, name string, fn func(ctx context.Context, l Lease) error, opts ...Option) error {
 	o := c.options(opts)
-	for {
+	for pause := (backoff{}); ; pause.sleep(ctx, minTry) {
 		l, err := c.lock(ctx, name, o)
 		if err == nil {
 			result := c.run(ctx, l, fn)
@@ -37,7 +36,6 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(ctx context.Cont
 		} else if ctx.Err() != nil || !errors.Is(err, ErrUnavailable) {
 			return err
 		}
-		new(backoff).sleep(ctx, time.Second)
 	}
 }
 

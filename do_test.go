@@ -233,3 +233,10 @@ func TestTraceSeesEachStepOnce(t *testing.T) {
 		w.expect(slices.Equal(got, []string{"refused", "renewal failed", "ended", "lost"}), "the steps were %q", got)
 	})
 }
+
+func TestOnceNeverJoinsALease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		_, err := w.c.Once(w.take(w.c, "a").Context(), "a", time.Now(), nothing, anylock.Reentrant())
+		w.is(err, anylock.ErrDeadlock)
+	})
+}

@@ -99,7 +99,7 @@ func (c *Client) ForceRelease(ctx context.Context, name, id string) error {
 	id = strings.ToLower(strings.TrimSpace(id))
 	err := checkName(name)
 	if err == nil && !idShape.MatchString(id) {
-		err = fmt.Errorf("%w ID %.40q: it must be the 32 hex digits that Inspect shows", ErrInvalid, id)
+		err = fmt.Errorf("%w ID %.40q: it must be the 32 hex digits of a listed claim", ErrInvalid, id)
 	}
 	if err != nil {
 		return c.failed("release", name, err)

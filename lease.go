@@ -95,9 +95,7 @@ func (l *lease) Renew(ctx context.Context) error {
 
 func (l *lease) Unlock(ctx context.Context) error {
 	cl := l.claim
-	if l.Err() == nil {
-		l.end(ErrReleased)
-	}
+	l.end(cmp.Or(l.Err(), ErrReleased))
 
 	cl.mu.Lock()
 	cl.leases = slices.DeleteFunc(cl.leases, func(other *lease) bool { return other == l })

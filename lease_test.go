@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -175,5 +176,44 @@ func TestHandlesAreCountedAndLostTogether(t *testing.T) {
 		fresh, err := w.c.Lock(context.WithoutCancel(outer.Context()), "a", anylock.Reentrant())
 		w.is(err, nil)
 		w.expect(fresh.Token() > outer.Token(), "a lost lease was joined")
+	})
+}
+
+func TestSlowStoreThatGrantedAlsoRenews(t *testing.T) {
+	for _, c := range []struct{ ttl, before, after time.Duration }{
+		{1200 * time.Millisecond, 300 * time.Millisecond, 300 * time.Millisecond},
+		{time.Hour, 0, 20 * time.Second},
+	} {
+		inWorld(t, func(w *world) {
+			slow := &line{Backend: w.store}
+			slow.delay.Store(int64(c.before))
+			l := w.take(w.client(slow), "a", anylock.WithTTL(c.ttl))
+			slow.delay.Store(int64(c.after))
+			time.Sleep(5 * c.ttl)
+			w.is(l.Err(), nil)
+		})
+	}
+}
+
+func TestLossBetweenGrantAndLease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := &line{Backend: w.store}
+		slow.delay.Store(int64(time.Second))
+		time.AfterFunc(time.Second/2, func() { w.store.Lose("a") })
+		w.is(w.take(w.client(slow), "a").Err(), anylock.ErrLost)
+	})
+}
+
+func TestLossIsReportedBehindAnEndedContext(t *testing.T) {
+	inWorld(t, func(w *world) {
+		lost := make(chan error, 1)
+		l := w.take(w.client(w.store, anylock.WithTrace(func(context.Context, anylock.Request) anylock.Trace {
+			return anylock.Trace{Lost: func(err error) { lost <- err }}
+		})), "a")
+		entries, _ := w.rival.Inspect(w.ctx, "a")
+		w.is(w.rival.ForceRelease(w.ctx, "a", entries[0].ID), nil)
+		w.is(l.Unlock(w.timeout(0)), nil)
+		synctest.Wait()
+		w.expect(len(lost) == 1, "the loss was not traced")
 	})
 }

@@ -26,7 +26,8 @@ const maxAhead = time.Hour
 // fn runs as under [Client.Do]. A tick or mark over an hour ahead is ErrInvalid.
 func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(ctx context.Context, l Lease) error, opts ...Option) (ran bool, err error) {
 	o := c.defaults.with(opts, c.info)
-	o.require(o.limit == backend.Exclusive, "options: Once needs an exclusive lock")
+	o.reentrant = false // handles of one lease would not exclude each other
+	o.require(o.limit == backend.Exclusive, "options: a job that runs once needs an exclusive lock")
 	o.require(tick.UnixMilli() > 0, "tick %v: it must be after 1970", tick)
 	o.require(time.Until(tick) <= maxAhead, "tick %v: it is over an hour ahead of this host's clock", tick)
 	if err := errors.Join(checkName(name), o.err); err != nil {

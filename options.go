@@ -102,7 +102,8 @@ func Permits(n int) Option {
 // Reentrant lets a call whose context comes from a lease of this client on the
 // same name join that lease, in place of ErrDeadlock. The new handle has the same
 // token and settings, and the name is free when every handle has been unlocked.
-// Asking for more than is held, such as exclusive within shared, is still ErrDeadlock.
+// Asking for more than is held, such as exclusive within shared, is still
+// ErrDeadlock, and so is Once.
 func Reentrant() Option { return func(o *options) { o.reentrant = true } }
 
 // AtLeastOnce makes [Client.Once] count a tick as done only when its function

@@ -37,7 +37,7 @@ func (cl *claim) startLeaving() bool {
 // leaveBehind leaves the store with no caller waiting.
 func (cl *claim) leaveBehind() {
 	if cl.startLeaving() {
-		go cl.keepLeaving()
+		go func() { _ = cl.leaveFirst(cl.client.background, callTimeout) }()
 	}
 }
 
@@ -45,14 +45,13 @@ func (cl *claim) leaveBehind() {
 func (cl *claim) leave(ctx context.Context, limit time.Duration) error {
 	start := time.Now()
 	var failure error
-	if cl.startLeaving() {
+	if ctx.Err() != nil {
+		cl.leaveBehind()
+	} else if cl.startLeaving() {
 		// The first try runs here, which spares the usual case a goroutine.
-		failure = try(ctx, min(limit, tryTimeout(cl.lastSpan())), cl.leaveFirst)
-		if failure == nil || errors.Is(failure, ErrLost) {
-			cl.finish(failure)
+		if failure = cl.leaveFirst(ctx, limit); failure == nil || errors.Is(failure, ErrLost) {
 			return failure
 		}
-		go cl.keepLeaving()
 	}
 	select {
 	case <-cl.gone:
@@ -64,26 +63,36 @@ func (cl *claim) leave(ctx context.Context, limit time.Duration) error {
 	}
 }
 
-// leaveFirst is the first try at leaving, the only one whose answer can show a
-// loss. A later one may find the claim gone through an earlier try's doing, and
-// a slow one through expiry after the lease was over.
-func (cl *claim) leaveFirst(ctx context.Context) error {
-	wasLive, err := cl.leaveOnce(ctx)
-	cl.mu.Lock()
-	lost := err == nil && !wasLive && !cl.expired() && !errors.Is(cl.cause, ErrLost)
-	cl.mu.Unlock()
-	if lost {
-		cl.reportLost(errRemoved)
-		return errRemoved
+// leaveFirst makes the first try at leaving, and hands a failure to a goroutine.
+//
+// Only this try's answer can show a loss. A later one may find the claim gone
+// through an earlier try's doing, and a slow one through expiry after the lease.
+func (cl *claim) leaveFirst(ctx context.Context, limit time.Duration) error {
+	var wasLive bool
+	leave := func(ctx context.Context) (err error) {
+		wasLive, err = cl.leaveOnce(ctx)
+		return err
 	}
+	if err := try(ctx, min(limit, cl.releaseTimeout()), leave); err != nil {
+		go func() { cl.finish(cl.persist(leave)) }()
+		return err
+	}
+
+	var err error
+	cl.mu.Lock()
+	if !wasLive && !cl.expired() && !errors.Is(cl.cause, ErrLost) {
+		err = errRemoved
+	}
+	cl.mu.Unlock()
+	if err != nil {
+		cl.reportLost(err)
+	}
+	cl.finish(err)
 	return err
 }
 
-func (cl *claim) keepLeaving() {
-	cl.finish(cl.persist(func(ctx context.Context) error {
-		_, err := cl.leaveOnce(ctx)
-		return err
-	}))
+func (cl *claim) releaseTimeout() time.Duration {
+	return min(max(cl.opts.ttl/5, time.Second), 3*time.Second)
 }
 
 // leaveOnce releases the claim or, within a minimum hold, has the store drop it
@@ -118,49 +127,38 @@ func (cl *claim) persist(request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(cl.client.background, max(cl.opts.ttl, minCleanUp))
 	defer cancel()
 	var pause backoff
+	var tries pace
 	for {
-		err := try(ctx, max(tryTimeout(cl.opts.ttl), time.Second), request)
+		err := tries.try(ctx, min(tries.grow(cl.releaseTimeout()), minCleanUp/4), request)
 		if err == nil || permanent(err) || !pause.sleep(ctx, max(cl.opts.ttl/10, minTry)) {
 			return err
 		}
 	}
 }
 
-// finish records how leaving went. A claim within its minimum hold stays with
-// the client, which releases it on time; the store's own timer may be coarse.
+// finish records how leaving went, and ends the client's count of the claim.
 func (cl *claim) finish(err error) {
-	cl.mu.Lock()
-	held := cl.held
-	lingering := held && err == nil && !cl.place.vacant() && !cl.closing
-	if cl.lingering = lingering; lingering {
-		cl.timer = time.AfterFunc(cl.minHoldLeft(), func() {
-			_ = cl.persist(cl.releaseQuietly) // it expires anyway
-			cl.client.forget(cl)
-		})
-	}
-	cl.mu.Unlock()
-
 	switch {
 	case err != nil && !errors.Is(err, ErrLost):
 		cl.warn("release failed; the claim will expire", err)
-	case held:
+	case cl.held:
 		cl.debug("lock released")
+	}
+	if err == nil && cl.held && !cl.place.vacant() {
+		cl.releaseAfterMinHold()
 	}
 	cl.leaveErr = err
 	close(cl.gone)
-	if !lingering {
-		cl.client.forget(cl)
-	}
+	cl.client.forget(cl)
 }
 
-// close makes an ended claim leave the store, and leaves a minimum hold to it.
-func (cl *claim) close() {
-	cl.mu.Lock()
-	cl.closing = true
-	stopped := cl.lingering && cl.timer.Stop()
-	cl.mu.Unlock()
-	if stopped {
-		cl.client.forget(cl)
-	}
-	cl.leaveBehind()
+// releaseAfterMinHold frees the name on time, unless the client closes first.
+// The store would do so by itself, but its timer may be coarse.
+func (cl *claim) releaseAfterMinHold() {
+	hold, cancel := context.WithTimeout(cl.client.background, cl.minHoldLeft())
+	context.AfterFunc(hold, func() {
+		if cancel(); cl.client.background.Err() == nil {
+			_ = cl.persist(cl.releaseQuietly)
+		}
+	})
 }

@@ -108,13 +108,13 @@ func (cl *claim) renew(ctx context.Context, asked bool) error {
 
 func (cl *claim) sendRenewal(ctx context.Context) (got standing, sent time.Time, err error) {
 	cl.mu.Lock()
-	ended, timeout := cl.cause != nil || cl.expired(), tryTimeout(cl.span)
+	ended, span := cl.cause != nil || cl.expired(), cl.span
 	cl.mu.Unlock()
 	if ended {
 		return got, sent, ErrLost
 	}
 	sent = time.Now()
-	err = try(ctx, timeout, func(ctx context.Context) (err error) {
+	err = cl.pace.try(ctx, cl.pace.renewal(span), func(ctx context.Context) (err error) {
 		got, err = cl.place.renew(ctx, cl.storeTTL())
 		return err
 	})

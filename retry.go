@@ -18,10 +18,32 @@ const (
 	minTry = 250 * time.Millisecond
 )
 
-// tryTimeout bounds one try at renewing a claim that was granted for span. A try
+// pace sets the timeouts of one claim's requests from how the earlier ones went.
+// A dead connection calls for a short timeout, and a slow store for a long one.
+type pace struct {
+	answered time.Duration // how long the last answer took
+	timeouts int           // since then
+}
+
+// grow doubles d for each timeout.
+func (p *pace) grow(d time.Duration) time.Duration { return d << min(p.timeouts, 16) }
+
+// renewal bounds one try at renewing a claim that was granted for span. A try
 // that hangs through an outage of a third of span leaves time for another.
-func tryTimeout(span time.Duration) time.Duration {
-	return min(max(span/5, minTry), 3*time.Second)
+func (p *pace) renewal(span time.Duration) time.Duration {
+	return max(min(p.grow(3*time.Second), span/5), min(2*p.answered, span*2/5), minTry)
+}
+
+// try is the function try, and notes how it went.
+func (p *pace) try(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
+	start := time.Now()
+	err := try(ctx, timeout, request)
+	if took := time.Since(start); err == nil {
+		*p = pace{answered: took}
+	} else if took >= timeout {
+		p.timeouts++
+	}
+	return err
 }
 
 // backoff spaces out tries. Its zero value starts short, since the commonest

@@ -1,7 +1,6 @@
 package anylock
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -20,11 +19,12 @@ var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailabl
 // waiter takes a claim from its request to its grant.
 type waiter struct {
 	*claim
-	deadline time.Time // of WithMaxWait; zero for none
-	heard    time.Time // when the store last gave an answer of use
-	seen     error     // ErrBusy, or the store's last failure
-	queued   bool      // place is known to be in the queue
-	pause    backoff
+	deadline  time.Time // of WithMaxWait; zero for none
+	heard     time.Time // when the store last gave an answer of use
+	seen      error     // ErrBusy, or the store's last failure
+	queued    bool      // place is known to be in the queue
+	rejoining bool      // it has lost its place since it last slept
+	pause     backoff
 }
 
 // wait returns the grant, and when the request that brought it was sent. On an
@@ -46,7 +46,7 @@ func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
 			return got, sent, nil
 		case ctx.Err() != nil:
 		case err == nil && got.held:
-			err = w.confirm(ttl)
+			err = w.confirm(ctx, ttl)
 		case err == nil:
 			err = w.sleep(ctx, got)
 		case errors.Is(err, ErrBusy) || permanent(err):
@@ -66,17 +66,7 @@ func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
 
 // ask renews the claim if it is queued, and otherwise joins the queue.
 func (w *waiter) ask(ctx context.Context, ttl time.Duration) (got standing, err error) {
-	timeout := callTimeout
-	if w.opts.maxWait == 0 {
-		timeout = min(timeout, callLimit-time.Since(w.heard))
-	}
-	if w.queued {
-		timeout = min(timeout, tryTimeout(w.opts.ttl))
-		if w.granted.IsZero() && !w.deadline.IsZero() {
-			timeout = min(timeout, max(time.Until(w.deadline), minTry))
-		}
-	}
-	err = try(ctx, timeout, func(ctx context.Context) (err error) {
+	err = w.pace.try(ctx, w.timeout(), func(ctx context.Context) (err error) {
 		if w.queued {
 			got, err = w.place.renew(ctx, ttl)
 			w.queued = !errors.Is(err, ErrLost)
@@ -86,12 +76,30 @@ func (w *waiter) ask(ctx context.Context, ttl time.Duration) (got standing, err 
 		}
 		return err
 	})
-	if !w.queued {
+	if err != nil {
 		w.granted = time.Time{}
 	} else if got.held && w.granted.IsZero() {
 		w.token, w.granted = got.token, time.Now()
 	}
 	return got, err
+}
+
+// timeout bounds the next request.
+func (w *waiter) timeout() time.Duration {
+	silent := time.Since(w.heard)
+	timeout := max(callTimeout, min(w.pace.grow(callTimeout), w.opts.ttl-silent))
+	if w.queued {
+		timeout = w.pace.renewal(w.opts.ttl)
+	}
+	switch {
+	case w.deadline.IsZero():
+		return timeout
+	case w.queued && w.granted.IsZero():
+		return min(timeout, max(time.Until(w.deadline), minTry))
+	default:
+		// However short the wait, the store gets as long to answer as for TryLock.
+		return min(timeout, max(time.Until(w.deadline), callLimit-silent))
+	}
 }
 
 // join enters the queue under a fresh ID. An earlier ID whose fate is unknown is
@@ -125,16 +133,16 @@ func (w *waiter) usable(got standing, sent time.Time, ttl time.Duration) bool {
 }
 
 // confirm decides whether to renew a grant that is not usable yet.
-func (w *waiter) confirm(ttl time.Duration) error {
+func (w *waiter) confirm(ctx context.Context, ttl time.Duration) error {
 	if w.storeTTL() > ttl {
 		return nil
 	}
-	return w.failure(w.ctx, errSlow)
+	return w.failure(ctx, errSlow)
 }
 
 // sleep waits for a hint, or until the claim needs renewing.
 func (w *waiter) sleep(ctx context.Context, got standing) error {
-	w.heard, w.seen, w.pause = time.Now(), ErrBusy, backoff{}
+	w.heard, w.seen, w.rejoining, w.pause = time.Now(), ErrBusy, false, backoff{}
 	d := min(time.Until(got.until)/3, w.opts.ttl/3, maxSleep)
 	if !w.deadline.IsZero() {
 		d = min(d, time.Until(w.deadline))
@@ -151,12 +159,14 @@ func (w *waiter) sleep(ctx context.Context, got standing) error {
 // failure pauses after a request that failed, or returns the error to give up with.
 func (w *waiter) failure(ctx context.Context, err error) error {
 	if errors.Is(err, ErrLost) {
-		if errors.Is(w.seen, ErrBusy) {
+		if errors.Is(w.seen, ErrBusy) && !w.rejoining {
 			// The place lapsed or was removed. Join again at the back.
-			w.heard = time.Now()
+			w.heard, w.rejoining = time.Now(), true
 			return nil
 		}
-		err = cmp.Or(w.seen, errSlow)
+		if err = errSlow; errors.Is(w.seen, ErrUnavailable) {
+			err = w.seen
+		}
 	}
 	w.seen = err
 	limit := w.opts.ttl

@@ -119,3 +119,23 @@ func TestGrantThatArrivesTooLateIsNotHandedOut(t *testing.T) {
 		w.says(err, "too slowly")
 	})
 }
+
+func TestWaiterThatKeepsLosingItsPlaceGivesUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.take(w.rival, "a")
+		forgetful := &line{Backend: w.store}
+		time.AfterFunc(time.Second, func() { forgetful.fails.Store(&anylock.ErrLost) })
+		_, err := w.client(forgetful).Lock(w.timeout(time.Hour), "a")
+		w.is(err, anylock.ErrUnavailable)
+		w.expect(!errors.Is(err, context.DeadlineExceeded), "it went on for an hour")
+	})
+}
+
+func TestLockGivesAnOverloadedStoreMoreTime(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := &line{Backend: w.store}
+		slow.delay.Store(int64(6 * time.Second))
+		_, err := w.client(slow).Lock(w.ctx, "a", anylock.WithTTL(time.Minute))
+		w.is(err, nil)
+	})
+}

@@ -37,7 +37,9 @@ type Backend interface {
 
 	// Renew makes a claim last t.TTL from now, which may differ from the TTL it
 	// had. A waiter learns here that it holds. If the claim has expired or is
-	// gone, Renew returns ErrLost: it never brings one back.
+	// gone, Renew returns ErrLost: it never brings one back. Unless the TTL is
+	// shorter than before, no Renew, even one that fails or arrives late, lets the
+	// store drop the claim before an earlier ticket's Until.
 	//
 	// t is the latest ticket returned for the claim. A call that was given up on
 	// may still be running when the next one starts.

@@ -19,6 +19,10 @@ const (
 var (
 	urlShape  = regexp.MustCompile(`(?s)^([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)([^?#]*)(?:\?([^#]*))?(#.*)?$`)
 	hostShape = regexp.MustCompile(`^(\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\]|[\w./-]*)(?::(\d*))?$`)
+	// A parameter that follows the wrong sign would become part of a path or a
+	// value, which messages quote.
+	pathWithParam = regexp.MustCompile(`[&;]\w+=`)
+	misjoined     = regexp.MustCompile(`[?;]\w+=`)
 
 	errUnescaped = invalidURL("escape the user name, the password and any other value: write @ as %%40, / as %%2F, %% as %%25, ? as %%3F, # as %%23 and a space as %%20")
 )
@@ -34,10 +38,15 @@ func ParseURL(raw string) (*URL, error) {
 
 	// A raw /, ? or # in a password ends the authority early, and leaves the rest
 	// of the password, with its @, in a part that later errors would quote.
-	if strings.Contains(authority, ":") && strings.Contains(path+query+fragment, "@") {
+	rest := path + "?" + query + fragment
+	switch at := strings.LastIndex(rest, "@"); {
+	case strings.Contains(rest, "->") || strings.Contains(rest, "=>"):
+		return nil, invalidURL("a move is two whole URLs, as in redis://old -> etcd://new?epoch=1")
+	case at >= 0 && strings.Contains(authority+rest[:at], ":"):
 		return nil, errUnescaped
-	}
-	if fragment != "" {
+	case pathWithParam.MatchString(path) || misjoined.MatchString(query):
+		return nil, invalidURL("put ? before the first parameter and & before the others; elsewhere write ? as %%3F and = as %%3D")
+	case fragment != "":
 		return nil, invalidURL("write # as %%23")
 	}
 

@@ -82,3 +82,14 @@ func FuzzPasswordIsKeptAndNeverShown(f *testing.F) {
 		}
 	})
 }
+
+func TestTypoShowsNoPassword(t *testing.T) {
+	for _, raw := range []string{
+		"x:///a.db => redis://:SECRET@h", "x://a/0 -> redis:/:SECRET@h", "x:///a.db->b.db",
+		"x://h?ttl=15s?password=SECRET", "x://h?namespace=x;password=SECRET", "x://h/0&password=SECRET",
+	} {
+		if _, err := ParseURL(raw); !errors.Is(err, ErrInvalid) || strings.Contains(err.Error(), "SECRET") {
+			t.Errorf("%q gives the error %v", raw, err)
+		}
+	}
+}

@@ -163,3 +163,31 @@ func TestDailyJobAcrossClockChanges(t *testing.T) {
 		}
 	}
 }
+
+func TestWatchdogStopped(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	holder := u.Start("run", "--max-hold", "4s", "a", "--", "sh", "-c", "kill -STOP $PPID; "+cmdtest.Stubborn)
+	u.Sees(&holder.Stdout, "started")
+	u.Run(0, "run", "a", "--", "sh", "-c", cmdtest.AllDead)
+	holder.Exits(75)
+}
+
+func TestNestedRunDiesWithTheOuterLease(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	holder := u.Start("run", "--max-hold", "4s", "outer", "--", "anylock", "run", "--ttl", "1m", "inner", "--", "sh", "-c", cmdtest.Stubborn)
+	u.Sees(&holder.Stdout, "started")
+	u.Run(0, "run", "outer", "--", "sh", "-c", cmdtest.AllDead)
+	holder.Exits(75)
+}
+
+func TestScriptWithoutAnInterpreterLine(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	u.Command("sh", "-c", `echo 'exit $1' >script; chmod +x script`).Go().Exits(0)
+	u.Run(6, "run", "--once-per", "1d", "a", "--", "./script", "6")
+}
+
+func TestNameThatLooksLikeAURLIsShownWhole(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	hold(u, "--owner", "deploy@web1", "https://example.com:8443/job")
+	u.Sees(&u.Run(1, "run", "-n", "https://example.com:8443/job", "--", "true").Stderr, "8443/job is busy, held by deploy@web1")
+}

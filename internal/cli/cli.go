@@ -44,18 +44,20 @@ func Main() int {
 	logging.Disable() // go-redis would repeat on stderr what our errors say
 
 	err := newRoot().ExecuteContext(context.Background())
-	code := exitUsage // cobra's errors, and ErrInvalid
+	code := exitUsage
 	switch e, isExit := errors.AsType[exit](err); {
 	case err == nil:
 		return 0
+	case isExit && (e.code == exitLost && e.err != nil || !errors.Is(err, anylock.ErrLost)):
+		code, err = e.code, e.err
 	case errors.Is(err, anylock.ErrLost):
 		code = exitLost
-	case isExit:
-		code, err = e.code, e.err
 	case errors.Is(err, anylock.ErrDenied):
 		code = exitDenied
 	case errors.Is(err, anylock.ErrUnavailable):
 		code = exitUnavailable
+	case !errors.Is(err, anylock.ErrInvalid):
+		err = errors.New(usageMessage(err))
 	}
 	if err != nil {
 		say("%s", strings.TrimPrefix(err.Error(), "anylock: "))
@@ -73,8 +75,6 @@ func newRoot() *cobra.Command {
   anylock list`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		// Suggestions come on several lines, and messages are kept to one.
-		DisableSuggestions: true,
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
@@ -138,6 +138,6 @@ func localURL() (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", exit{exitUnavailable, fmt.Errorf("--local needs a state folder: %w", err)}
 	}
-	path := "/" + strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
-	return (&url.URL{Scheme: "sqlite", Path: path}).String(), nil
+	path := strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
+	return "sqlite:///" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20"), nil
 }

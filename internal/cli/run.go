@@ -22,6 +22,9 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 	if err := f.check(); err != nil {
 		return err
 	}
+	if url, _ := s.resolve(); strings.HasPrefix(strings.ToLower(url), "memory:") {
+		say("warning: memory:// excludes no other process; for one host, give --local")
+	}
 	tick := f.currentTick()
 	// As defaults, the options also tell the adapter which TTL to size a session for.
 	return s.with(ctx, func(client *anylock.Client) error {
@@ -156,6 +159,7 @@ func (j *job) holders(ctx context.Context, claims int) string {
 
 func (j *job) execute(l anylock.Lease) error {
 	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String())
+	start, maxHold := time.Now(), j.flags.maxHold.Duration
 	result, err := supervise.Run(l, j.command)
 	switch _, notStarted := errors.AsType[*fs.PathError](err); {
 	case notStarted:
@@ -163,9 +167,9 @@ func (j *job) execute(l anylock.Lease) error {
 	case err != nil:
 		return exit{exitLost, err}
 	case result.Expired && l.Err() != nil:
-		return errors.New("the command was ended")
-	case result.Expired && j.flags.maxHold.Duration > 0:
-		return exit{exitLost, fmt.Errorf("ended the command: its --max-hold of %v was up, or the lease on %s could not be renewed", j.flags.maxHold.Duration, word(j.name))}
+		return exit{exitLost, fmt.Errorf("ended the command: %s: %w", word(j.name), l.Err())}
+	case result.Expired && maxHold > 0 && l.ValidUntil().Sub(start) > maxHold*9/10:
+		return exit{exitLost, fmt.Errorf("ended the command: its --max-hold of %v was nearly up", maxHold)}
 	case result.Expired:
 		return exit{exitLost, fmt.Errorf("ended the command: the lease on %s could not be renewed and was running out", word(j.name))}
 	case result.Code != 0:

@@ -20,10 +20,15 @@ var (
 	passwordParam = regexp.MustCompile(`(?i)(password=)[^&"]*`)
 )
 
-// say prints one line on stderr, free of passwords and control characters.
+// usageMessage puts cobra's error on one line, free of passwords.
+func usageMessage(err error) string {
+	line := strings.Join(strings.Fields(err.Error()), " ")
+	return passwordParam.ReplaceAllString(userinfo.ReplaceAllString(line, "${1}***@"), "${1}***")
+}
+
+// say prints one line on stderr, free of control characters.
 func say(format string, args ...any) {
-	line := userinfo.ReplaceAllString(fmt.Sprintf(format, args...), "${1}***@")
-	fmt.Fprintln(os.Stderr, "anylock:", escapeControls(passwordParam.ReplaceAllString(line, "${1}***")))
+	fmt.Fprintln(os.Stderr, "anylock:", escapeControls(fmt.Sprintf(format, args...)))
 }
 
 // escapeControls writes each rune that a terminal could act on as \uXXXX, which

@@ -31,11 +31,14 @@ func (d *duration) Set(text string) (err error) {
 	if d.seconds && bareNumber.MatchString(text) {
 		text += "s"
 	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(strings.ToLower(text), "d"), 10, 16); err == nil && !bareNumber.MatchString(text) {
+		text = strconv.FormatUint(24*days, 10) + "h"
+	}
 	if strings.HasSuffix(text, "M") {
 		return errors.New("M could mean minutes or months: write m for minutes")
 	}
 	if d.Duration, err = time.ParseDuration(strings.ToLower(text)); err != nil {
-		return errors.New("write a number and a unit (ms, s, m or h), such as 30s or 24h")
+		return errors.New("write a number and a unit (ms, s, m, h or d), such as 30s or 24h")
 	}
 	return nil
 }

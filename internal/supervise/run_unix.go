@@ -37,16 +37,33 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 
 	orders, reports := json.NewEncoder(line), receive[report](line)
 	limits := deadlines{lease: l}
+	overdueTimer := time.NewTimer(time.Hour)
+	defer overdueTimer.Stop()
 	var group int
 	var signals <-chan os.Signal // nil until there is a group to pass them to
+	var warned, overdue bool
+	feed := func() {
+		// If the watchdog is gone, its reports say so.
+		_ = orders.Encode(order{Term: onClock(limits.term), Kill: onClock(limits.kill), Warned: warned})
+	}
 	for {
 		if limits.update() {
-			// If the watchdog is gone, its reports say so.
-			_ = orders.Encode(order{Term: onClock(limits.term), Kill: onClock(limits.kill)})
+			feed()
+			// Should the watchdog be the one that is stopped, this process stands in.
+			overdueTimer.Reset(time.Until(limits.kill))
 		}
 		select {
 		case <-limits.next():
+		case <-overdueTimer.C:
+			if _ = watchdog.Process.Signal(unix.SIGCONT); group != 0 {
+				overdue = true
+				_ = unix.Kill(-group, unix.SIGKILL)
+			}
 		case sig := <-signals:
+			if sig == unix.SIGTERM {
+				warned = true
+				feed()
+			}
 			_ = unix.Kill(-group, sig.(syscall.Signal))
 		case r, ok := <-reports:
 			switch {
@@ -58,7 +75,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 				return Result{}, &os.PathError{Op: "run", Path: c.Path, Err: r.Errno}
 			case r.Result != nil:
 				tty.takeBack(group)
-				return *r.Result, nil
+				return Result{Code: r.Result.Code, Expired: r.Result.Expired || overdue && r.Result.Code == 128+int(unix.SIGKILL)}, nil
 			case r.Stopped != 0:
 				tty.stopped(group, r.Stopped)
 			default:

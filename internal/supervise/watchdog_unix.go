@@ -27,7 +27,12 @@ const (
 
 // order gives the watchdog new deadlines. They are absolute, since the sender
 // can be stopped between working them out and sending them.
-type order struct{ Term, Kill time.Duration }
+type order struct {
+	Term, Kill time.Duration
+	// Warned means that a TERM has been passed on, so if the sender is then killed
+	// the group has had its grace. An outer anylock run ends an inner one that way.
+	Warned bool
+}
 
 // report is one piece of news from the watchdog.
 type report struct {
@@ -105,8 +110,12 @@ func (w *watchdog) run(foreground bool, path string, args []string) {
 	adoptOrphans()
 	runtime.LockOSThread() // a parent-death signal follows the thread that forked
 
+	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: commandAttr(foreground)}
 	var err error
-	w.group, err = syscall.ForkExec(path, args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: commandAttr(foreground)})
+	if w.group, err = syscall.ForkExec(path, args, attr); errors.Is(err, unix.ENOEXEC) {
+		// A script with no #! line is the shell's, as it is for flock.
+		w.group, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, args[1:]...), attr)
+	}
 	if err != nil {
 		errno, _ := errors.AsType[syscall.Errno](err)
 		w.send(report{Errno: errno})
@@ -126,10 +135,12 @@ func (w *watchdog) run(foreground bool, path string, args []string) {
 		case o, ok := <-w.orders:
 			switch {
 			case !ok:
-				w.orders = nil
+				if w.orders = nil; w.Warned {
+					w.Kill = min(w.Kill, clock())
+				}
 				w.end()
 			case w.ending:
-				w.Kill = min(w.Kill, o.Kill)
+				w.Kill, w.Warned = min(w.Kill, o.Kill), o.Warned
 			default:
 				w.order = o
 			}
