@@ -31,9 +31,6 @@ type electorate struct {
 	// minority is the most nodes that a majority can do without.
 	minority int
 
-	ctx    context.Context
-	cancel context.CancelFunc
-
 	mu     sync.RWMutex
 	closed bool
 	tasks  sync.WaitGroup
@@ -51,7 +48,6 @@ type voter struct {
 
 func newElectorate(clients []*redis.Client, config nodeConfig) *electorate {
 	e := &electorate{minority: (len(clients) - 1) / 2}
-	e.ctx, e.cancel = context.WithCancel(context.Background())
 	for _, client := range clients {
 		e.voters = append(e.voters, &voter{node: newNode(client, config), addr: client.Options().Addr})
 	}
@@ -83,7 +79,6 @@ func (e *electorate) close() {
 	e.mu.Lock()
 	e.closed = true
 	e.mu.Unlock()
-	e.cancel()
 	for _, v := range e.voters {
 		v.close()
 	}
@@ -98,7 +93,7 @@ func (v *voter) silence() time.Duration {
 }
 
 // ask sends req to one node in the background, and passes its answer to done.
-func (e *electorate) ask(v *voter, req *request, done func(answer)) {
+func (e *electorate) ask(ctx context.Context, v *voter, req *request, done func(answer)) {
 	if v.backlog.Load() >= maxBacklog && v.silence() > time.Second {
 		done(answer{reply{err: errBacklog}, v})
 		return
@@ -109,7 +104,7 @@ func (e *electorate) ask(v *voter, req *request, done func(answer)) {
 	}
 	e.spawn(func() {
 		defer v.backlog.Add(-1)
-		ctx, cancel := context.WithTimeout(e.ctx, pollLife)
+		ctx, cancel := context.WithTimeout(ctx, pollLife)
 		defer cancel()
 		r := v.do(ctx, req)
 		if r.err = explain(r.err); r.err == nil {

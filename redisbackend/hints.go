@@ -19,7 +19,9 @@ import (
 const (
 	// probeEvery is how long a subscription may be silent before it is tested.
 	probeEvery = time.Second
-	// deafPoll is how often waiters ask while hints cannot reach them.
+	// subscribeWait is how long a server has to confirm a subscription.
+	subscribeWait = 3 * time.Second
+	// deafPoll is how often a subscription is tried again, and how often waiters ask while it is refused.
 	deafPoll = 250 * time.Millisecond
 )
 
@@ -73,8 +75,10 @@ func (h *hints) close() {
 
 func (h *hints) listen(source redis.UniversalClient) {
 	for {
-		h.subscribe(source)
-		if h.hearing.Load() < h.majority() {
+		// Only a refusal makes the waiters poll. A server that is slow or away would
+		// sink under that, and they are woken when the subscription is back.
+		_, refused := errors.AsType[redis.Error](h.subscribe(source))
+		if refused && h.hearing.Load() < h.majority() {
 			h.WakeAll()
 		}
 		select {
@@ -86,18 +90,18 @@ func (h *hints) listen(source redis.UniversalClient) {
 }
 
 // subscribe passes on hints until the subscription fails.
-func (h *hints) subscribe(source redis.UniversalClient) {
+func (h *hints) subscribe(source redis.UniversalClient) error {
 	sub := source.Subscribe(h.ctx)
 	defer sub.Close()
 	defer context.AfterFunc(h.ctx, func() { _ = sub.Close() })()
 
-	ctx, cancel := context.WithTimeout(h.ctx, probeEvery)
+	ctx, cancel := context.WithTimeout(h.ctx, subscribeWait)
 	defer cancel()
-	if sub.Subscribe(ctx, h.channel()) != nil {
-		return
+	if err := sub.Subscribe(ctx, h.channel()); err != nil {
+		return err
 	}
-	if _, err := sub.ReceiveTimeout(ctx, probeEvery); err != nil {
-		return
+	if _, err := sub.ReceiveTimeout(ctx, subscribeWait); err != nil {
+		return err
 	}
 	if h.hearing.Add(1) == h.majority() {
 		h.WakeAll() // for what was published before
@@ -112,11 +116,10 @@ func (h *hints) subscribe(source redis.UniversalClient) {
 			h.Wake(message.Payload)
 			probed = false
 		case !errors.Is(err, os.ErrDeadlineExceeded) || probed:
-			return
+			return err
 		case h.waiting.Load() > 0:
-			if probed = true; h.probe(source) != nil {
-				return
-			}
+			// A probe that could not be sent says nothing of the subscription.
+			probed = h.probe(source) == nil
 		}
 	}
 }

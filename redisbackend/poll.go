@@ -22,19 +22,25 @@ type poll struct {
 	*electorate
 	answers []answer
 	inbox   chan answer
+	// ctx carries the requests. It outlives a caller that has its majority, but not
+	// one that gave up: its retry would queue behind requests that nobody awaits.
+	ctx     context.Context
+	abandon context.CancelFunc
 }
 
 func (e *electorate) poll(req *request) *poll {
 	p := e.newPoll()
 	for _, v := range e.voters {
-		e.ask(v, req, p.deliver)
+		e.ask(p.ctx, v, req, p.deliver)
 	}
 	return p
 }
 
 // newPoll returns a poll to which the caller must deliver an answer of each node.
 func (e *electorate) newPoll() *poll {
-	return &poll{electorate: e, answers: make([]answer, 0, len(e.voters)), inbox: make(chan answer, len(e.voters))}
+	p := &poll{electorate: e, answers: make([]answer, 0, len(e.voters)), inbox: make(chan answer, len(e.voters))}
+	p.ctx, p.abandon = context.WithCancel(context.Background())
+	return p
 }
 
 func (p *poll) deliver(a answer) { p.inbox <- a }
@@ -64,6 +70,7 @@ func (p *poll) await(ctx context.Context, decided func() bool) {
 		case a := <-p.inbox:
 			p.answers = append(p.answers, a)
 		case <-ctx.Done():
+			p.abandon()
 			return
 		}
 	}
@@ -103,7 +110,7 @@ func (p *poll) heard(v *voter) bool {
 func (p *poll) follow(req *request, needs func(answer) bool) {
 	mend := func(a answer) {
 		if needs(a) {
-			p.ask(a.from, req, func(answer) {})
+			p.ask(p.ctx, a.from, req, func(answer) {})
 		}
 	}
 	for _, a := range p.answers {

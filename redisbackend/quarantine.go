@@ -52,7 +52,7 @@ func (r *redlock) found(ctx context.Context) bool {
 
 	p := r.newPoll()
 	for _, a := range survey.answers {
-		r.ask(a.from, &request{op: opFound, claim: backend.Claim{ID: set}, number: a.number}, p.deliver)
+		r.ask(p.ctx, a.from, &request{op: opFound, claim: backend.Claim{ID: set}, number: a.number}, p.deliver)
 	}
 	p.await(ctx, func() bool { return false })
 	return p.has(statusOK)
