@@ -51,8 +51,10 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 	}
 	run := func(c testCase) {
 		t.Run(c.group+"/"+c.name, func(t *testing.T) {
-			if slices.Contains(s.info.Caveats, c.excusedBy) {
-				t.Skipf("the backend declares the caveat %s", c.excusedBy)
+			for _, caveat := range c.excusedBy {
+				if slices.Contains(s.info.Caveats, caveat) {
+					t.Skipf("the backend declares the caveat %s", caveat)
+				}
 			}
 			if err := s.run(c); err != nil {
 				t.Error(err)
@@ -85,8 +87,10 @@ type testCase struct {
 	run         func(*scene)
 	// alone is for a case that breaks the server, loads it, or counts goroutines.
 	alone     bool
-	excusedBy backend.Caveat
+	excusedBy caveats
 }
+
+type caveats = []backend.Caveat
 
 // cases starts with the groups that wait longest.
 func cases() []testCase {
@@ -96,7 +100,7 @@ func cases() []testCase {
 		group("Fencing", fencing),
 		group("Prompt", prompt),
 		group("NoDeadlock", noDeadlock),
-		group("ToldFirst", toldFirst),
+		group("ToldFirst", slices.Concat(toldFirst, paused)),
 		group("OwnerOnly", ownerOnly),
 		group("Fair", fair),
 		group("Recipes", recipes),

@@ -9,15 +9,15 @@ import (
 
 // A dead holder or waiter is gone after its TTL plus the store's stated slack.
 var noDeadlock = []testCase{
-	{name: "HolderProcessKilled", excusedBy: backend.OneProcess, run: func(s *scene) {
+	{name: "HolderProcessKilled", excusedBy: caveats{backend.OneProcess}, run: func(s *scene) {
 		rival := s.client(s.long())
-		token, kill := s.startHolder()
+		holder := s.startHolder()
 		p := rival.queue(name)
 		s.sleep(short)
 		p.waiting()
-		kill()
+		s.must(holder.Kill())
 		l := p.granted(s.takeover())
-		s.expect(l.Token() > token, "token %d came after %d", l.Token(), token)
+		s.expect(l.Token() > holder.token, "token %d came after %d", l.Token(), holder.token)
 	}},
 
 	{name: "ExpiryWakesWaiter", run: func(s *scene) {

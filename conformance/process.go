@@ -2,11 +2,13 @@ package conformance
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -17,6 +19,7 @@ const (
 	childURL       = "ANYLOCK_CONFORMANCE_URL"
 	childNamespace = "ANYLOCK_CONFORMANCE_NAMESPACE"
 	childHolds     = "holding with token "
+	childLost      = "has lost its lease: "
 )
 
 // holdIfChild plays the holder if this process was started by startHolder.
@@ -35,12 +38,21 @@ func holdIfChild(t *testing.T) {
 		t.Fatal(err)
 	}
 	fmt.Println(childHolds + l.Token().String())
-	_, _ = io.Copy(io.Discard, os.Stdin) // ends if the parent dies
+	for asked := bufio.NewScanner(os.Stdin); asked.Scan(); { // ends if the parent dies
+		fmt.Println(childLost + strconv.FormatBool(errors.Is(l.Err(), anylock.ErrLost)))
+	}
 	os.Exit(1)
 }
 
-// startHolder starts a process that holds name, and returns its token.
-func (s *scene) startHolder() (token anylock.Token, kill func()) {
+// holderProcess holds name, and answers each line with whether it has lost it.
+type holderProcess struct {
+	*os.Process
+	token anylock.Token
+	in    io.Writer
+	out   *bufio.Scanner
+}
+
+func (s *scene) startHolder() holderProcess {
 	parts := strings.Split(s.test, "/")
 	for i, part := range parts {
 		parts[i] = "^" + regexp.QuoteMeta(part) + "$"
@@ -49,20 +61,26 @@ func (s *scene) startHolder() (token anylock.Token, kill func()) {
 	s.must(err)
 	child := exec.CommandContext(s.ctx, self, "-test.run="+strings.Join(parts, "/"))
 	child.Env = append(os.Environ(), childURL+"="+s.URL, childNamespace+"="+s.namespace)
-	_, err = child.StdinPipe()
+	stdin, err := child.StdinPipe()
 	s.must(err)
 	stdout, err := child.StdoutPipe()
 	s.must(err)
 	s.must(child.Start())
 	s.cleanUp(func() { _ = child.Wait() })
 
+	p := holderProcess{Process: child.Process, in: stdin, out: bufio.NewScanner(stdout)}
+	s.must(p.token.UnmarshalText([]byte(s.hear(p, childHolds))))
+	return p
+}
+
+// hear returns the rest of the next line of p that starts with prefix.
+func (s *scene) hear(p holderProcess, prefix string) string {
 	var said []string
-	for lines := bufio.NewScanner(stdout); lines.Scan(); said = append(said, lines.Text()) {
-		if text, ok := strings.CutPrefix(lines.Text(), childHolds); ok {
-			s.must(token.UnmarshalText([]byte(text)))
-			return token, func() { s.must(child.Process.Kill()) }
+	for ; p.out.Scan(); said = append(said, p.out.Text()) {
+		if text, ok := strings.CutPrefix(p.out.Text(), prefix); ok {
+			return text
 		}
 	}
-	s.fail("the holder's process ended without the lock: %s", strings.Join(said, "\n"))
-	return 0, nil
+	s.fail("the holder's process ended: %s", strings.Join(said, "\n"))
+	return ""
 }

@@ -20,12 +20,12 @@ var recipes = []testCase{
 		}
 	}},
 
-	{name: "MinimumHoldPastClose", excusedBy: backend.MinHoldEndsWithClient, run: func(s *scene) {
+	{name: "MinimumHoldPastClose", excusedBy: caveats{backend.MinHoldEndsWithClient}, run: func(s *scene) {
 		c := s.client(s.long())
 		s.heldFor(c, short, func(anylock.Lease) { s.must(c.Close()) })
 	}},
 
-	{name: "MinimumHoldPastDeath", excusedBy: backend.MinHoldEndsWithClient, run: func(s *scene) {
+	{name: "MinimumHoldPastDeath", excusedBy: caveats{backend.MinHoldEndsWithClient}, run: func(s *scene) {
 		c := s.faulty(short)
 		s.heldFor(c, 2*short, func(anylock.Lease) { c.link.Cut() })
 	}},

@@ -13,70 +13,70 @@ type cells = map[Event]Cell
 
 // Deployments lists the table's rows.
 var Deployments = []Deployment{
-	{"Redis, `appendfsync always`", "redis://h", suite(redis+"TestRedis", cells{
+	{"Redis, `appendfsync always`", "redis://localhost", onRedis("TestRedis", cells{
 		DataLost: {TwoHolders, redis + "TestRedisDataLost"},
 	})},
-	{"Redis, no persistence", "redis://h", suite(redis+"TestRedis", cells{
+	{"Redis, no persistence", "redis://localhost", onRedis("TestRedis", cells{
 		Restart:  {TwoHolders, redis + "TestRedisDataLost"},
 		DataLost: {TwoHolders, redis + "TestRedisDataLost"},
 	})},
-	{"Sentinel", "redis+sentinel://h?master_name=m", suite(redis+"TestSentinel", cells{
+	{"Sentinel", "redis+sentinel://localhost?master_name=m", onRedis("TestSentinel", cells{
 		Failover: {TwoHolders, redis + "TestSentinelFailover"},
 		DataLost: {TwoHolders, redis + "TestSentinelDataLost"},
 	})},
-	{"Sentinel, `replicas=N`", "redis+sentinel://h?master_name=m&replicas=1", suite(redis+"TestSentinelReplicas", cells{
+	{"Sentinel, `replicas=N`", "redis+sentinel://localhost?master_name=m&replicas=1", onRedis("TestSentinelReplicas", cells{
 		Failover: {Holds, redis + "TestSentinelFailover"},
 		DataLost: {TwoHolders, redis + "TestSentinelDataLost"},
 	})},
-	{"Cluster", "redis+cluster://h", suite(redis+"TestCluster", cells{
+	{"Cluster", "redis+cluster://localhost", onRedis("TestCluster", cells{
 		Failover: {TwoHolders, redis + "TestClusterFailover"},
 		DataLost: {TwoHolders, redis + "TestClusterDataLost"},
 	})},
-	{"Cluster, `replicas=N`", "redis+cluster://h?replicas=1", suite(redis+"TestClusterReplicas", cells{
+	{"Cluster, `replicas=N`", "redis+cluster://localhost?replicas=1", onRedis("TestClusterReplicas", cells{
 		Failover: {Holds, redis + "TestClusterFailover"},
 		DataLost: {TwoHolders, redis + "TestClusterDataLost"},
 	})},
-	{"Redlock", "redlock://a,b,c", suite(redis+"TestRedlock", cells{
+	{"Redlock", "redlock://localhost:1,localhost:2,localhost:3", onRedis("TestRedlock", cells{
 		Failover: {Holds, redis + "TestRedlockFailover"},
 		DataLost: {Holds, redis + "TestRedlockDataLost"},
 	})},
-	{"Redlock, `quarantine=off`", "redlock://a,b,c?quarantine=off", suite(redis+"TestRedlockUnguarded", cells{
+	{"Redlock, `quarantine=off`", "redlock://localhost:1,localhost:2,localhost:3?quarantine=off", onRedis("TestRedlock", cells{
 		Failover: {Holds, redis + "TestRedlockFailover"},
-		DataLost: {TokensFall, redis + "TestRedlockWithoutQuarantine"},
+		DataLost: {TwoHolders, redis + "TestRedlockWithoutQuarantine"},
 	})},
-	{"etcd, one member", "etcd://h", suite(etcd+"TestEtcd", cells{
+	{"etcd, one member", "etcd://localhost", suite(etcd+"TestEtcd", cells{
 		DataLost:  {TokensFall, etcd + "TestEtcdDataLost"},
 		ClockJump: {Outcome: Holds},
 	})},
-	{"etcd, three members", "etcd://a,b,c", suite(etcd+"TestEtcdCluster", cells{
+	{"etcd, three members", "etcd://localhost:1,localhost:2,localhost:3", suite(etcd+"TestEtcdCluster", cells{
 		Failover:  {Holds, etcd + "TestEtcdClusterFailover"},
 		DataLost:  {TokensFall, etcd + "TestEtcdClusterDataLost"},
 		ClockJump: {Outcome: Holds},
 	})},
-	{"ZooKeeper, one server", "zk://h", suite(zookeeper+"TestZooKeeper", cells{
+	{"ZooKeeper, one server", "zk://localhost", suite(zookeeper+"TestZooKeeper", cells{
 		DataLost:  {TokensFall, zookeeper + "TestZooKeeperDataLost"},
 		ClockJump: {Outcome: Holds},
 	})},
-	{"ZooKeeper, three servers", "zk://a,b,c", suite(zookeeper+"TestZooKeeperEnsemble", cells{
+	{"ZooKeeper, three servers", "zk://localhost:1,localhost:2,localhost:3", suite(zookeeper+"TestZooKeeperEnsemble", cells{
 		Failover:  {Holds, zookeeper + "TestZooKeeperEnsembleFailover"},
 		DataLost:  {TokensFall, zookeeper + "TestZooKeeperEnsembleDataLost"},
 		ClockJump: {Outcome: Holds},
 	})},
-	{"PostgreSQL", "postgres://h/db", suite(sql+"TestPostgres", cells{
+	{"PostgreSQL", "postgres://localhost/db", suite(sql+"TestPostgres", cells{
 		DataLost: {TwoHolders, sql + "TestPostgresDataLost"},
 	})},
-	{"PostgreSQL, asynchronous standby", "postgres://a,b/db", suite(sql+"TestPostgres", cells{
+	{"PostgreSQL, asynchronous standby", "postgres://localhost:1,localhost:2/db", suite(sql+"TestPostgres", cells{
 		Failover: {TwoHolders, sql + "TestPostgresFailover"},
 		DataLost: {TwoHolders, sql + "TestPostgresDataLost"},
 	})},
-	{"PostgreSQL, synchronous standby", "postgres://a,b/db", suite(sql+"TestPostgres", cells{
+	{"PostgreSQL, synchronous standby", "postgres://localhost:1,localhost:2/db", suite(sql+"TestPostgres", cells{
 		Failover: {Holds, sql + "TestPostgresSynchronousFailover"},
 		DataLost: {TwoHolders, sql + "TestPostgresDataLost"},
 	})},
-	{"PostgreSQL behind PgBouncer", "postgres://h:6432/db", suite(sql+"TestPgBouncer", cells{
+	{"PostgreSQL behind PgBouncer", "postgres://localhost:6432/db", suite(sql+"TestPgBouncer", cells{
 		DataLost: {TwoHolders, sql + "TestPgBouncerDataLost"},
 	})},
-	{"MariaDB", "mysql://h/db", suite(sql+"TestMariaDB", cells{
+	{"MariaDB", "mysql://localhost/db", suite(sql+"TestMariaDB", cells{
 		Failover: {TwoHolders, sql + "TestMariaDBFailover"},
 		DataLost: {TwoHolders, sql + "TestMariaDBDataLost"},
 	})},
@@ -86,6 +86,13 @@ var Deployments = []Deployment{
 		Restart:      {Outcome: Impossible},
 		DataLost:     {TwoHolders, "sqlbackend/sqlite TestSQLiteDataLost"},
 	})},
+}
+
+// onRedis is suite for a store that forgets an idle name's last token, and
+// relies on its clock for the next.
+func onRedis(test string, differ cells) cells {
+	differ[ClockJump] = Cell{Outcome: TokensFall}
+	return suite(redis+test, differ)
 }
 
 // suite returns the row of one server that keeps time by its wall clock, and
