@@ -12,22 +12,31 @@ endif
 
 # Go's cache of results cannot see that a server has changed, hence -count=1.
 GOTEST = go test -race -count=1 -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
+LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
 
-.PHONY: test test-all test-short lint
+.PHONY: test test-all test-peers test-short lint
 
 test:
 ifeq ($(strip $(SERVERS)),native)
-	scripts/install-servers
+	scripts/install-servers $(NEEDS)
 endif
 	$(GOTEST) $(PKGS)
 
 test-all: TAGS += slow
-test-all: test
+test-all: NEEDS := all
+test-all: test test-peers
+
+test-peers:
+	scripts/install-servers all
+	cd peers && $(GOTEST) ./...
 
 test-short:
 	packages=$$(go list $(PKGS)) && $(GOTEST) $$(echo "$$packages" | grep -Ev '/integration(/|$$)')
 
 lint:
-	"$$(go -C tools tool -n golangci-lint)" run --build-tags=slow,docker $(PKGS)
+	$(LINT) $(PKGS)
 	go vet -tags=slow,docker $(PKGS)
 	go vet $(PKGS)
+ifeq ($(PKGS),./...)
+	cd peers && $(LINT) ./... && go vet ./...
+endif
