@@ -97,9 +97,16 @@ const DebianClassPath = zooKeeperJar + ":/usr/share/java/slf4j-simple.jar:/usr/s
 
 const zooKeeperJar = "/usr/share/java/zookeeper.jar"
 
+// MissingError says that a server is not installed, and how to install it.
+type MissingError struct{ Server string }
+
+func (e MissingError) Error() string {
+	return fmt.Sprintf("%s is not installed; run: sudo apt-get install %s", e.Server, debianPackages[e.Server])
+}
+
 // locate finds the program on the PATH or where Debian keeps it.
 func locate(c Command) (string, error) {
-	missing := fmt.Errorf("%s is not installed; run: sudo apt-get install %s", c.Server, debianPackages[c.Server])
+	missing := MissingError{c.Server}
 	if _, err := os.Stat(zooKeeperJar); err != nil && c.Server == "zookeeper" {
 		return "", missing
 	}

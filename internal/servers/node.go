@@ -16,7 +16,8 @@ import (
 
 const loopback = "127.0.0.1"
 
-var errExited = errors.New("exited")
+// ErrExited means that a server ended by itself.
+var ErrExited = errors.New("exited")
 
 // A Node is one server. Its methods may be called from any goroutine, and do
 // nothing when it is already in the state that they ask for.
@@ -73,7 +74,7 @@ func (n *Node) Start(ctx context.Context) error {
 		err = poll(ctx, func(ctx context.Context) error {
 			select {
 			case <-proc.Done():
-				return errors.Join(errExited, proc.Err())
+				return errors.Join(ErrExited, proc.Err())
 			default:
 				return n.ready(ctx)
 			}
@@ -86,6 +87,15 @@ func (n *Node) Start(ctx context.Context) error {
 		return fmt.Errorf("start %s: %w", n, err)
 	}
 	return nil
+}
+
+// Boot is Start for a member that cannot serve yet, and has no password to set. It waits
+// only until the node listens.
+func (n *Node) Boot(ctx context.Context) error {
+	if _, _, err := n.boot(ctx); err != nil {
+		return err
+	}
+	return poll(ctx, n.listens)
 }
 
 // boot launches the node if it is down, and reports whether its data was empty.

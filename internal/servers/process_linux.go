@@ -99,7 +99,7 @@ func (p *process) Err() error { return p.err }
 func (p *process) Freeze() (err error) {
 	select {
 	case <-p.done:
-		return errExited
+		return ErrExited
 	default:
 	}
 	p.stopped = stopTree(p.pid)

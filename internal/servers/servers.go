@@ -205,7 +205,7 @@ func poll(ctx context.Context, try func(context.Context) error) error {
 		attempt, cancel := context.WithTimeout(ctx, 2*time.Second)
 		err := try(attempt)
 		cancel()
-		if err == nil || errors.Is(err, errExited) {
+		if err == nil || errors.Is(err, ErrExited) {
 			return err
 		}
 		select {
