@@ -53,7 +53,7 @@ type pair struct {
 }
 
 // both runs f on the two stores at once, so that one that hangs does not keep a
-// request from the other.
+// request from the other. Of two errors it returns a loss, or else a definite one.
 func both[S, T any](from, to S, f func(S) (T, error)) (a, b T, err error) {
 	failed := make(chan error)
 	go func() {
@@ -62,7 +62,8 @@ func both[S, T any](from, to S, f func(S) (T, error)) (a, b T, err error) {
 		failed <- err
 	}()
 	a, err = f(from)
-	if other := <-failed; err == nil || other != nil && !errors.Is(classify(other), ErrUnavailable) {
+	other := <-failed
+	if definite := other != nil && !errors.Is(classify(other), ErrUnavailable); err == nil || definite && !errors.Is(err, ErrLost) {
 		err = other
 	}
 	return a, b, err
@@ -93,8 +94,12 @@ func (p *pair) unmark(ctx context.Context, name string) error {
 	return cmp.Or(p.from.unmark(ctx, name), p.to.unmark(ctx, name))
 }
 
+// remove takes the ID that a listing of either store showed.
 func (p *pair) remove(ctx context.Context, name, id string) (bool, error) {
-	a, b, err := both(p.from, p.to, func(s *single) (bool, error) { return s.remove(ctx, name, id) })
+	a, b, err := both(p.from, p.to, func(s *single) (bool, error) {
+		given, twin, err := both(id, twinID(id), func(id string) (bool, error) { return s.remove(ctx, name, id) })
+		return given || twin, err
+	})
 	return a || b, err
 }
 
@@ -114,12 +119,12 @@ func (p *pair) list(ctx context.Context, name string, prefix bool) iter.Seq2[Ent
 		epoch, fromNew := marks.Lead(p.from.epoch)
 		inNew := map[string]int{}
 		for i, e := range entries {
-			inNew[e.ID] = i
+			inNew[twinID(e.ID)] = i
 		}
 		for _, e := range old {
 			if i, ok := inNew[e.ID]; !ok || e.Foreign {
 				entries = append(entries, e)
-			} else if entries[i].Since = e.Since; entries[i].Held && !fromNew {
+			} else if entries[i].ID, entries[i].Since = e.ID, e.Since; entries[i].Held && !fromNew {
 				entries[i].Token = newToken(epoch, e.Token.number())
 			}
 		}

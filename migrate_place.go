@@ -3,6 +3,7 @@ package anylock
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -28,7 +29,22 @@ const (
 )
 
 func (p *pair) place(c backend.Claim) place {
-	return &twoSeats{pair: p, from: p.from.seat(c, true), to: p.to.seat(c, true)}
+	s := &twoSeats{pair: p, from: p.from.seat(c, true)}
+	c.ID = twinID(c.ID)
+	s.to = p.to.seat(c, true)
+	return s
+}
+
+// twinID turns a claim's ID in one store of a move into its ID in the other. They
+// differ because the two may be namespaces of one store, where an ID is one claim.
+func twinID(id string) string {
+	const digits = "0123456789abcdef"
+	return strings.Map(func(r rune) rune {
+		if i := strings.IndexRune(digits, r); i >= 0 {
+			return rune(digits[i^1])
+		}
+		return r
+	}, id)
 }
 
 func (s *twoSeats) acquire(ctx context.Context) (standing, error) {

@@ -141,3 +141,38 @@ func TestCheckFindsOneStoreUnderTwoNames(t *testing.T) {
 		m.says(err, "same store")
 	})
 }
+
+// One backend can serve both sides, and may keep its claims by ID alone.
+func TestEachSideHasItsOwnIDAndAnyListedOneForcesBoth(t *testing.T) {
+	inMove(t, func(m *moving) {
+		id := func(c *anylock.Client) string {
+			entries, err := c.Inspect(m.ctx, "a")
+			m.expect(err == nil && len(entries) == 1, "got %+v, %v; want one entry", entries, err)
+			return entries[0].ID
+		}
+		for _, lister := range []*anylock.Client{m.both, m.c, m.stage3} {
+			m.take(m.both, "a")
+			m.expect(id(m.c) != id(m.stage3), "both sides have the ID %s", id(m.c))
+			m.is(m.both.ForceRelease(m.ctx, "a", id(lister)), nil)
+			m.is(m.c.Do(m.ctx, "a", nothing, anylock.WithMaxWait(0)), nil)
+			m.is(m.stage3.Do(m.ctx, "a", nothing, anylock.WithMaxWait(0)), nil)
+		}
+		for _, holder := range []*anylock.Client{m.c, m.stage3} {
+			m.take(holder, "a")
+			m.expect(id(m.both) == id(holder), "the ID %s shows as %s", id(holder), id(m.both))
+			m.is(m.both.ForceRelease(m.ctx, "a", id(holder)), nil)
+		}
+	})
+}
+
+func TestLossInOneStoreIsNotHiddenByARefusalInTheOther(t *testing.T) {
+	inMove(t, func(m *moving) {
+		from, to := &line{Backend: m.store}, &line{Backend: m.to}
+		l := m.take(m.join(from, to), "a")
+		from.fails.Store(&backend.ErrLost)
+		to.fails.Store(&backend.ErrDenied)
+		m.is(l.Renew(m.ctx), anylock.ErrLost)
+		from.fails.Store(nil)
+		to.fails.Store(nil)
+	})
+}
