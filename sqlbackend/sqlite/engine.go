@@ -58,7 +58,16 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sq
 
 func writes(op sqlstore.Op) bool { return op.Kind != sqlstore.Mark || op.Mark > 0 }
 
+// Create refuses a database that has no file. Each connection of a pool can have
+// one of its own, and with tables in each, every one would grant the same name.
 func (e *engine) Create(ctx context.Context, db *sql.DB) error {
+	var file string
+	if err := db.QueryRowContext(ctx, statements["file"]).Scan(&file); err != nil {
+		return err
+	}
+	if file == "" {
+		return fmt.Errorf("%w: the database is in memory: open a file, or for locks within one process use memory://", backend.ErrInvalid)
+	}
 	return e.write(ctx, db, false, func(conn *sql.Conn) error {
 		_, err := conn.ExecContext(context.WithoutCancel(ctx), Schema)
 		return err

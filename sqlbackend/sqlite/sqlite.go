@@ -29,7 +29,7 @@ var Schema string
 func init() { backend.Register(open, "sqlite") }
 
 // New returns a backend over db, which must use the driver modernc.org/sqlite
-// and should be in WAL mode. The backend never closes db.
+// on a file, and should be in WAL mode. The backend never closes db.
 func New(db *sql.DB) backend.Backend {
 	return sqlstore.New(config(sqlstore.Unnamed("sqlite", db), &engine{}, db, db))
 }

@@ -209,11 +209,15 @@ func TestSQLiteDataLost(t *testing.T) {
 }
 
 func TestCheck(t *testing.T) {
+	memory := openDB(t, "file:check?mode=memory&cache=shared")
+	if _, err := memory.Exec(sqlite.Schema); err != nil {
+		t.Fatal(err)
+	}
 	for want, c := range map[string]*anylock.Client{
 		"":             open(t, urlOf(tempFile(t))),
 		"synchronous":  over(t, openDB(t, tempFile(t)+"?_journal_mode=wal&_synchronous=normal")),
 		"journal_mode": over(t, openDB(t, tempFile(t))),
-		"in memory":    over(t, openDB(t, "file:check?mode=memory&cache=shared")),
+		"in memory":    over(t, memory),
 	} {
 		warnings, err := c.Check(t.Context())
 		if err != nil || len(warnings) != min(len(want), 1) || !strings.Contains(fmt.Sprint(warnings), want) {
@@ -240,5 +244,49 @@ func TestWaiterLimit(t *testing.T) {
 		if _, err := c.Lock(t.Context(), "a", anylock.WithMaxWait(2*time.Second)); !errors.Is(err, step.want) {
 			t.Fatalf("got %v, want %q", err, step.want)
 		}
+	}
+}
+
+func TestMoveBetweenNamespacesOfOneFile(t *testing.T) {
+	url := urlOf(tempFile(t))
+	from, to := url+"?namespace=old", url+"?namespace=new&epoch=1"
+	lock(t, open(t, from+" -> "+to))
+	for _, side := range []string{from, to} {
+		if _, err := open(t, side).TryLock(t.Context(), "a"); !errors.Is(err, anylock.ErrBusy) {
+			t.Errorf("%s: got %v, want ErrBusy", side, err)
+		}
+	}
+}
+
+// Each connection to ":memory:" is a database of its own, with holders of its own.
+func TestMemoryHandleIsRefused(t *testing.T) {
+	db := openDB(t, ":memory:")
+	c := over(t, db)
+	_, first := c.TryLock(t.Context(), "a")
+	busy, err := db.Conn(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer busy.Close()
+	_, second := c.TryLock(t.Context(), "a")
+	if !errors.Is(first, anylock.ErrInvalid) || !errors.Is(second, anylock.ErrInvalid) || !strings.Contains(first.Error(), "memory://") {
+		t.Errorf("got %v and then %v, want ErrInvalid that names memory://", first, second)
+	}
+}
+
+// A name is a label of metrics, so it must be the same after a restart.
+func TestHandlesAreNumbered(t *testing.T) {
+	nameOf := func(db *sql.DB) string {
+		b := sqlite.New(db)
+		defer b.Close()
+		return b.Info().Store
+	}
+	first, second := openDB(t, tempFile(t)), openDB(t, tempFile(t))
+	var n int
+	if _, err := fmt.Sscanf(nameOf(first), "sqlite://#%d", &n); err != nil {
+		t.Fatalf("%s: %v", nameOf(first), err)
+	}
+	if got, want := nameOf(second)+" "+nameOf(first), fmt.Sprintf("sqlite://#%d sqlite://#%d", n+1, n); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }

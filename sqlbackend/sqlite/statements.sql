@@ -28,6 +28,9 @@ FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT unixepoch('subsec
 UNION ALL
 SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim LIMIT 1) AS sample
 
+-- name: file
+SELECT file FROM pragma_database_list WHERE name = 'main'
+
 -- name: settings
 SELECT (SELECT file FROM pragma_database_list WHERE name = 'main'), journal_mode, synchronous
 FROM pragma_journal_mode, pragma_synchronous

@@ -5,9 +5,12 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"time"
+	"weak"
 )
 
 // Pool returns a pool of up to n connections, which close when they have been
@@ -18,6 +21,24 @@ func Pool(connector driver.Connector, n int) *sql.DB {
 	db.SetMaxIdleConns(n)
 	db.SetConnMaxIdleTime(time.Minute)
 	return db
+}
+
+var (
+	handlesMu sync.Mutex
+	handles   = map[weak.Pointer[sql.DB]]int{}
+)
+
+// Unnamed names a store that is known only by a user's handle, which does not
+// tell where it leads. Handles are numbered in the order of their first use, so
+// that a label of metrics is the same after a restart.
+func Unnamed(scheme string, db *sql.DB) string {
+	handlesMu.Lock()
+	defer handlesMu.Unlock()
+	handle := weak.Make(db)
+	if handles[handle] == 0 {
+		handles[handle] = len(handles) + 1
+	}
+	return fmt.Sprintf("%s://#%d", scheme, handles[handle])
 }
 
 // Discard closes conn instead of returning it to its pool.

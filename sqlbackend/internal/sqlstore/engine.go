@@ -10,7 +10,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"strings"
 	"time"
 
@@ -58,12 +57,6 @@ type Config struct {
 	// MinPoll and MaxPoll bound the pause between two looks at the queues that
 	// this process waits in, while nothing is announced.
 	MinPoll, MaxPoll time.Duration
-}
-
-// Unnamed names a store that is known only by a user's handle, which does not
-// tell where it leads.
-func Unnamed(scheme string, db *sql.DB) string {
-	return fmt.Sprintf("%s (*sql.DB %p)", scheme, db)
 }
 
 // Statements is the content of an SQL file, by name.
