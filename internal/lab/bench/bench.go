@@ -1,0 +1,110 @@
+// Package bench measures a store's speed through the public API, with no faults.
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/anylock/anylock"
+	_ "github.com/anylock/anylock/all" // any URL will do
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/lab/result"
+)
+
+const (
+	// overtime is how long a measurement may run past its share of the time.
+	overtime = 10 * time.Second
+	// longestGrace bounds the wait for what expires by itself. Only the SQL stores state
+	// more, for traces that a lock which was granted and released does not leave.
+	longestGrace = 5 * time.Second
+)
+
+// Bench is two clients of one store, in a namespace that nobody else has.
+type Bench struct {
+	// Store names the store, without its credentials and parameters.
+	Store string
+
+	url         backend.URL
+	mine, other *anylock.Client
+	grace       time.Duration
+	used        time.Time // when a lock was last asked for
+}
+
+// Open checks a URL and makes its clients, without asking the store. The URL's
+// namespace and epoch are set aside, and at epoch 0 a client stores no epoch mark.
+func Open(url string) (*Bench, error) {
+	if _, after, found := strings.Cut(url, "->"); found && strings.Contains(after, "://") {
+		return nil, fmt.Errorf("%w URL: give the two stores of a move as two URLs", anylock.ErrInvalid)
+	}
+	u, err := backend.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	u.Namespace, u.Epoch = "anylock-bench-"+strings.ToLower(rand.Text()[:10]), 0
+	b := &Bench{url: *u}
+	if b.mine, err = b.open(); err != nil {
+		return nil, err
+	}
+	if b.other, err = b.open(); err != nil {
+		return nil, errors.Join(err, b.mine.Close())
+	}
+	return b, nil
+}
+
+func (b *Bench) open() (*anylock.Client, error) {
+	store, err := backend.Open(new(b.url))
+	if err != nil {
+		return nil, err
+	}
+	b.Store, b.grace = store.Info().Store, min(store.Info().Grace, longestGrace)
+	client, err := anylock.New(store, anylock.WithNamespace(b.url.Namespace), anylock.WithDefaults(anylock.WithTTL(b.url.TTL)))
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return client, nil
+}
+
+// Measure takes about d. When ctx ends, it lets the requests in flight finish, since
+// one that is cut short leaves a trace.
+func (b *Bench) Measure(ctx context.Context, d time.Duration) (speed result.Speed, err error) {
+	if err := errors.Join(b.mine.Ping(ctx), ctx.Err()); err != nil {
+		return speed, b.explain(err)
+	}
+	defer func() { b.used = time.Now() }()
+	for _, measure := range []func(context.Context, func() bool, *result.Speed) error{b.latency, b.throughput, b.handOff} {
+		end := time.Now().Add(d / 3)
+		requests, cancel := context.WithDeadline(context.WithoutCancel(ctx), end.Add(overtime))
+		err = measure(requests, func() bool { return ctx.Err() == nil && time.Now().Before(end) }, &speed)
+		cancel()
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return result.Speed{}, b.explain(err)
+		}
+	}
+	return speed, nil
+}
+
+func (b *Bench) explain(err error) error {
+	if errors.Is(err, anylock.ErrDenied) {
+		return fmt.Errorf("%w (the login needs the right to use namespaces anylock-bench-*)", err)
+	}
+	return err
+}
+
+// Close closes the clients. What they leave is for Tidy.
+func (b *Bench) Close() error { return errors.Join(b.mine.Close(), b.other.Close()) }
+
+// Tidy, after Close, removes what would last, and waits for the rest to expire.
+func (b *Bench) Tidy() error {
+	if b.used.IsZero() {
+		return nil
+	}
+	if s := b.url.Scheme; s == "zk" || s == "zks" || s == "zookeeper" {
+		return removeZooKeeperNamespace(b.url)
+	}
+	time.Sleep(b.grace - time.Since(b.used))
+	return nil
+}

@@ -1,0 +1,191 @@
+// Package compare runs a matrix of trials, several at a time.
+package compare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/anylock/anylock/internal/lab/bench"
+	"github.com/anylock/anylock/internal/lab/result"
+	"github.com/anylock/anylock/internal/lab/trial"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+// speedTime is how long each round measures a store's speed for.
+const speedTime = 1500 * time.Millisecond
+
+// Options choose what runs.
+type Options struct {
+	Stores   []trial.Store
+	Faults   []trial.Fault
+	Controls []trial.Control
+	// Every includes the cells that a default run leaves out.
+	Every bool
+	// Rounds is how often each script is played.
+	Rounds int
+	Seed   uint32
+	// Worker is the command that starts a worker.
+	Worker []string
+	// Progress is given a line for each piece of work that ends, one at a time.
+	Progress func(line string)
+}
+
+// job is a trial, and where its outcome goes.
+type job struct {
+	trial.Plan
+	name        string
+	outcome     *result.Trial
+	unavailable *string
+}
+
+type runner struct {
+	Options
+	// Starting servers is most of the work, and a trial mostly waits.
+	starting chan struct{}
+
+	mu          sync.Mutex
+	done, total int
+}
+
+// Run measures each store's speed with nothing else running, and then plays the
+// trials. When it returns, every server and worker is gone.
+func Run(ctx context.Context, o Options) (result.Run, error) {
+	cores := runtime.GOMAXPROCS(0)
+	r := &runner{Options: o, starting: make(chan struct{}, cores)}
+	run := result.Run{
+		Seed: o.Seed, Started: time.Now().UTC().Truncate(time.Second), Stores: make([]result.Store, len(o.Stores)),
+		Controls: make([]result.Control, len(o.Controls)),
+		Machine:  fmt.Sprintf("%s/%s, %d cores, %s", runtime.GOOS, runtime.GOARCH, cores, runtime.Version()),
+	}
+	for i, s := range o.Stores {
+		if run.Stores[i] = r.measure(ctx, s); ctx.Err() != nil {
+			return run, ctx.Err()
+		}
+	}
+
+	jobs := r.plan(&run)
+	r.total = len(jobs)
+	queue := make(chan job, len(jobs))
+	for _, j := range jobs {
+		queue <- j
+	}
+	close(queue)
+	var all sync.WaitGroup
+	for range min(3*cores, 12) {
+		all.Go(func() {
+			for j := range queue {
+				if ctx.Err() == nil {
+					r.play(ctx, j)
+				}
+			}
+		})
+	}
+	all.Wait()
+
+	for _, s := range run.Stores {
+		for i := range s.Cells {
+			if s.Cells[i].Verdict != result.NoSuchFault {
+				s.Cells[i].Judge()
+			}
+		}
+	}
+	for i := range run.Controls {
+		run.Controls[i].Judge()
+	}
+	run.Took = time.Since(run.Started)
+	return run, ctx.Err()
+}
+
+func (r *runner) measure(ctx context.Context, s trial.Store) result.Store {
+	row := result.Store{Name: s.Name, Title: s.Title}
+	err := r.withServers(ctx, s, func(d *servers.Deployment) error {
+		b, err := bench.Open(d.URL)
+		if err != nil {
+			return err
+		}
+		defer b.Close()
+		// Once to warm up: ZooKeeper's first second is its compiler's.
+		for _, d := range []time.Duration{speedTime / 3, speedTime * time.Duration(r.Rounds)} {
+			if row.Speed, err = b.Measure(ctx, d); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		row.Unavailable = err.Error()
+		r.Progress(fmt.Sprintf("[speed] %s: %v", s.Name, err))
+	default:
+		r.Progress(fmt.Sprintf("[speed] %s: %.0f locks a second", s.Name, row.Speed.Throughput))
+	}
+	return row
+}
+
+func (r *runner) withServers(ctx context.Context, s trial.Store, f func(*servers.Deployment) error) error {
+	r.starting <- struct{}{}
+	d, err := s.Start(ctx)
+	<-r.starting
+	if err != nil {
+		return err
+	}
+	return errors.Join(f(d), d.Close())
+}
+
+// plan lays out the matrix and returns its trials. They go by fault, so that those
+// which run together are on different stores.
+func (r *runner) plan(run *result.Run) (jobs []job) {
+	add := func(name string, plans []trial.Plan, unavailable *string) []result.Trial {
+		trials := make([]result.Trial, len(plans))
+		for i, p := range plans {
+			jobs = append(jobs, job{p, name, &trials[i], unavailable})
+		}
+		return trials
+	}
+	for i, c := range r.Controls {
+		control := &run.Controls[i]
+		*control = result.Control{Name: string(c.Flaw), Title: c.Title, Sign: c.Sign, Cell: result.Cell{Fault: c.Fault.Name}}
+		control.Cell.Trials = add("control "+control.Name, c.Plans(r.Seed, r.Rounds), &control.Unavailable)
+	}
+	for _, f := range r.Faults {
+		run.Faults = append(run.Faults, result.Fault{Name: f.Name, Title: f.Title})
+		for i, s := range r.Stores {
+			row, cell := &run.Stores[i], result.Cell{Fault: f.Name, Verdict: result.NoSuchFault}
+			if plans := f.Plans(s, r.Seed, r.Rounds); len(plans) > 0 {
+				cell.Verdict = result.NotRun
+				cell.Promise, cell.Forced = f.Promise(s)
+				if row.Unavailable == "" && (r.Every || f.Usual(s)) {
+					cell.Trials = add(s.Name+"/"+f.Name, plans, &row.Unavailable)
+				}
+			}
+			row.Cells = append(row.Cells, cell)
+		}
+	}
+	return jobs
+}
+
+func (r *runner) play(ctx context.Context, j job) {
+	start, t := time.Now(), j.Trial()
+	t.NotExercised = "its servers did not start"
+	err := r.withServers(ctx, j.Store, func(d *servers.Deployment) error {
+		t = j.Run(ctx, d, r.Worker)
+		return nil
+	})
+	*j.outcome = t
+	alone := result.Cell{Trials: []result.Trial{t}}
+	alone.Judge()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil {
+		*j.unavailable = err.Error()
+	}
+	if r.done++; ctx.Err() == nil {
+		r.Progress(fmt.Sprintf("[%d/%d] %s: %s (%.0f s)", r.done, r.total, j.name, alone.Verdict, time.Since(start).Seconds()))
+	}
+}

@@ -1,0 +1,87 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/anylock/anylock/internal/lab/history"
+	"github.com/anylock/anylock/internal/lab/result"
+)
+
+// episode is a trial with a violation.
+type episode struct {
+	result.Trial
+	// Cell is "store/fault", or "control/name".
+	Cell, Title string
+	// Verdict is the cell's. First marks the episode that the cell links to.
+	Verdict        result.Cell
+	First, Control bool
+}
+
+func episodes(run result.Run) (all []episode) {
+	add := func(cell, title string, c result.Cell, control bool) {
+		first := true
+		for _, t := range c.Trials {
+			if t.Timeline != nil {
+				all, first = append(all, episode{t, cell, title, c, first, control}), false
+			}
+		}
+	}
+	for i, f := range run.Faults {
+		for _, s := range run.Stores {
+			add(s.Name+"/"+f.Name, s.Title+" · "+f.Title, s.Cells[i], false)
+		}
+	}
+	for _, c := range run.Controls {
+		add("control/"+c.Name, c.Title, c.Cell, true)
+	}
+	return all
+}
+
+func gravestFirst(violations []history.Violation) []history.Violation {
+	order := []history.Kind{history.Stuck, history.TokenOrder, history.Overlap, history.NotTold}
+	return slices.SortedStableFunc(slices.Values(violations), func(a, b history.Violation) int {
+		return cmp.Compare(slices.Index(order, a.Kind), slices.Index(order, b.Kind))
+	})
+}
+
+// mostTold is how many violations of one trial are put into words.
+const mostTold = 3
+
+// Account says in words what the timeline shows.
+func (e episode) Account() (sentences []string) {
+	all := e.Timeline.Violations
+	violations := slices.DeleteFunc(gravestFirst(all), func(v history.Violation) bool {
+		// An overlap already says that the holder did not know.
+		return v.Kind == history.NotTold && slices.ContainsFunc(all, func(o history.Violation) bool { return o.Kind == history.Overlap && o.First == v.First })
+	})
+	for _, v := range violations[:min(len(violations), mostTold)] {
+		sentences = append(sentences, describe(v))
+	}
+	if more := len(violations) - mostTold; more > 0 {
+		sentences = append(sentences, fmt.Sprintf("%s followed.", plural(more, "more violation", "more violations")))
+	}
+	if i := slices.IndexFunc(e.Timeline.Writes, func(w history.Write) bool { return w.Refused }); i >= 0 {
+		w := e.Timeline.Writes[i]
+		sentences = append(sentences, fmt.Sprintf("The fence refused %s's write with token %v.", history.WorkerName(w.Worker), w.Token))
+	}
+	if e.LostPlain+e.LostFenced > 0 {
+		sentences = append(sentences, fmt.Sprintf("Updates lost: %d without the fence, %d with it.", e.LostPlain, e.LostFenced))
+	}
+	return sentences
+}
+
+func describe(v history.Violation) string {
+	first, second, long := history.WorkerName(v.First.Worker), history.WorkerName(v.Second.Worker), span(v.To-v.From)
+	switch v.Kind {
+	case history.Overlap:
+		return fmt.Sprintf("%s and %s both held the name for %s.", first, second, long)
+	case history.NotTold:
+		return fmt.Sprintf("%s's lease had ended, but it was still at work %s after the name went to %s.", first, long, second)
+	case history.TokenOrder:
+		return fmt.Sprintf("%s was granted after %s, but has token %v to its %v.", second, first, v.Second.Token, v.First.Token)
+	default:
+		return fmt.Sprintf("The name was still busy %s after the last lease had ended.", long)
+	}
+}

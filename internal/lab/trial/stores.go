@@ -1,0 +1,82 @@
+package trial
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/anylock/anylock/internal/servers"
+)
+
+// shape is how a deployment's servers relate, which decides what a fault means there.
+type shape int
+
+const (
+	single shape = iota
+	sentinel
+	standby
+	redlock
+	consensus
+)
+
+// Store is a deployment that the lab can start.
+type Store struct {
+	Name, Title string
+	// Twin says that another deployment differs from this one only in what its servers survive.
+	Twin bool
+
+	row      string // in the table of guarantees
+	shape    shape
+	start    servers.Start
+	volatile bool
+	param    string
+	// expire ends the holder's claim on a node, as its clock would. It is nil where
+	// no wall clock has a say.
+	expire func(context.Context, *servers.Node) error
+}
+
+// Stores lists the deployments.
+var Stores = []Store{
+	{Name: "redis", Title: "Redis, appendfsync always", row: "Redis, `appendfsync always`",
+		start: servers.Redis, expire: expireRedis},
+	volatileRedis,
+	{Name: "sentinel", Title: "Redis Sentinel", row: "Sentinel",
+		shape: sentinel, start: servers.Sentinel, expire: expireRedis},
+	{Name: "sentinel-replicas", Title: "Redis Sentinel, replicas=1", row: "Sentinel, `replicas=N`", Twin: true,
+		shape: sentinel, start: servers.Sentinel, param: "replicas=1", expire: expireRedis},
+	{Name: "redlock", Title: "Redlock, five nodes", row: "Redlock",
+		shape: redlock, start: servers.Redlock, volatile: true, expire: expireRedis},
+	{Name: "redlock-unguarded", Title: "Redlock, quarantine=off", row: "Redlock, `quarantine=off`", Twin: true,
+		shape: redlock, start: servers.Redlock, volatile: true, param: "quarantine=off", expire: expireRedis},
+	{Name: "etcd", Title: "etcd, three members", row: "etcd, three members",
+		shape: consensus, start: servers.EtcdCluster},
+	{Name: "zookeeper", Title: "ZooKeeper, three servers", row: "ZooKeeper, three servers",
+		shape: consensus, start: servers.ZooKeeperEnsemble},
+	{Name: "postgres", Title: "PostgreSQL", row: "PostgreSQL",
+		start: servers.Postgres, expire: expirePostgres},
+	{Name: "postgres-standby", Title: "PostgreSQL, asynchronous standby", row: "PostgreSQL, asynchronous standby", Twin: true,
+		shape: standby, start: servers.PostgresStandby, expire: expirePostgres},
+	{Name: "mariadb", Title: "MariaDB", row: "MariaDB",
+		start: servers.MariaDB, expire: expireMariaDB},
+}
+
+var volatileRedis = Store{Name: "redis-volatile", Title: "Redis, no persistence", row: "Redis, no persistence", Twin: true,
+	start: servers.Redis, volatile: true, expire: expireRedis}
+
+// Start starts new servers. The deployment's URL has the store's parameters.
+func (s Store) Start(ctx context.Context) (*servers.Deployment, error) {
+	ctx, cancel := context.WithTimeout(ctx, startLimit)
+	defer cancel()
+	d, err := s.start(ctx, servers.Options{Volatile: s.volatile})
+	if missing, ok := errors.AsType[servers.MissingError](err); ok {
+		return nil, missing // without each node's empty log
+	}
+	switch {
+	case err != nil || s.param == "":
+	case strings.Contains(d.URL, "?"):
+		d.URL += "&" + s.param
+	default:
+		d.URL += "?" + s.param
+	}
+	return d, err
+}
