@@ -24,6 +24,16 @@ func staleToken(err error) bool {
 	return is(err, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision)
 }
 
+// wrongPassword is the whole cluster's answer, unlike one member's certificate.
+func wrongPassword(err error) bool { return is(err, rpctypes.ErrAuthFailed) }
+
+// watchDenied is staleToken for a watch, of whose refusal only the text is kept.
+// Older servers give every such refusal as a lack of permission.
+func watchDenied(err error) bool {
+	causes := []error{rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrPermissionDenied}
+	return slices.ContainsFunc(causes, func(cause error) bool { return strings.Contains(err.Error(), cause.Error()) })
+}
+
 // refused reports whether a transaction certainly did nothing, for a reason that
 // may lie with only some of the requests in it.
 func refused(err error) bool {

@@ -97,17 +97,17 @@ func (s *store) Close() error {
 }
 
 // inParallel calls f for each item, a bounded number at a time.
-func inParallel[T any](items []T, f func(T)) {
+func inParallel[T any](items []T, f func(int, T)) {
 	if len(items) == 1 {
-		f(items[0])
+		f(0, items[0])
 		return
 	}
 	var calls sync.WaitGroup
 	slots := make(chan struct{}, 64)
-	for _, item := range items {
+	for i, item := range items {
 		slots <- struct{}{}
 		calls.Go(func() {
-			f(item)
+			f(i, item)
 			<-slots
 		})
 	}

@@ -129,7 +129,7 @@ func (p *leases) sweep(ctx context.Context) {
 	discarded := p.discarded
 	p.discarded = nil
 	p.mu.Unlock()
-	inParallel(discarded, func(l lease) {
+	inParallel(discarded, func(_ int, l lease) {
 		if err := p.revoke(ctx, l); err != nil && !definite(err) && time.Now().Before(l.until()) {
 			p.discard(l)
 		}

@@ -2,12 +2,15 @@ package etcdbackend
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"iter"
+	"math"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/grpc"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/escape"
@@ -92,9 +95,13 @@ func (s *store) describe(ctx context.Context, name string, idOffset int, queue [
 		if !e.Foreign && e.Held {
 			e.Token = kv.CreateRevision
 		}
-		if e.Expires, err = s.expiry(ctx, kv.Lease); err != nil {
-			return nil, err
-		}
+	}
+
+	// Each takes a round trip, and one after another a long queue's would outlast the call.
+	errs := make([]error, len(queue))
+	inParallel(queue, func(i int, kv *mvccpb.KeyValue) { entries[i].Expires, errs[i] = s.expiry(ctx, kv.Lease) })
+	if err := cmp.Or(errs...); err != nil {
+		return nil, err
 	}
 	return entries, nil
 }
@@ -116,7 +123,8 @@ func (s *store) expiry(ctx context.Context, lease int64) (at time.Time, err erro
 
 func (s *store) read(ctx context.Context, r *pb.RangeRequest) (reply *pb.RangeResponse, err error) {
 	err = s.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
-		reply, err = l.kv.Range(ctx, r)
+		// A long queue is over the 4 MiB that gRPC takes by default.
+		reply, err = l.kv.Range(ctx, r, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 		return err
 	})
 	return reply, err

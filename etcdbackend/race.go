@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,7 +47,9 @@ func (r *route) race(incumbent *link) (*link, error) {
 	for i, endpoint := range endpoints {
 		runners.Go(func() {
 			var l *link
-			l, errs[i] = r.reach(ctx, endpoint)
+			if l, errs[i] = r.reach(ctx, endpoint); wrongPassword(errs[i]) {
+				cancel()
+			}
 			if defend(); l != nil && !win(l) {
 				l.close()
 			}
@@ -56,6 +59,9 @@ func (r *route) race(incumbent *link) (*link, error) {
 
 	if winner != nil {
 		return winner, nil
+	}
+	if at := slices.IndexFunc(errs, wrongPassword); at >= 0 {
+		return nil, errs[at]
 	}
 	err := fmt.Errorf("%w: the etcd client has no endpoints", backend.ErrInvalid)
 	for _, err = range errs {

@@ -102,8 +102,8 @@ func (r *route) call(ctx context.Context, mode resend, f func(context.Context, *
 		case err == nil:
 			l.answers.Add(1)
 			return nil
-		case staleToken(err) && r.user != "" && !signedInAgain:
-			l.drop()
+		case staleToken(err) && !signedInAgain:
+			l.drop() // A user's client renews its token too, but not on a stream that is open.
 			signedInAgain = true
 		case status.Code(err) == codes.Unavailable || l.ctx.Err() != nil:
 			l.drop()

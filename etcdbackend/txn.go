@@ -42,7 +42,7 @@ func (s *store) newLane(mode resend) *batch.Lane[request, result] {
 		Max: 128,
 		Send: func(ctx context.Context, requests []request) ([]result, error) {
 			results := make([]result, len(requests))
-			inParallel(pack(requests, results), func(jobs []job) { s.commit(ctx, mode, jobs) })
+			inParallel(pack(requests, results), func(_ int, jobs []job) { s.commit(ctx, mode, jobs) })
 			return results, nil
 		},
 	})
@@ -82,7 +82,7 @@ func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
 	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return s.exchange(ctx, l, jobs) })
 	switch {
 	case refused(err) && len(jobs) > 1:
-		inParallel(jobs, func(j job) { s.commit(ctx, mode, []job{j}) })
+		inParallel(jobs, func(_ int, j job) { s.commit(ctx, mode, []job{j}) })
 	case err != nil:
 		for _, j := range jobs {
 			j.err = err

@@ -71,6 +71,10 @@ func (s *store) follow(ctx context.Context, l *link, w *watch) error {
 	}
 	for news := range l.watcher.Watch(ctx, w.line.prefix+w.id, options...) {
 		if err := news.Err(); err != nil {
+			// All watches share a stream, which keeps the token that it was opened with.
+			if watchDenied(err) {
+				l.drop()
+			}
 			return err
 		}
 		if news.Created {

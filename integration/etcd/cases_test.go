@@ -41,6 +41,8 @@ func TestEtcdCases(t *testing.T) {
 		"LongQueue":          s.longQueue,
 		"WideSemaphore":      s.wideSemaphore,
 		"TooManyClaims":      s.tooManyClaims,
+		"BulkyQueue":         s.bulkyQueue,
+		"DistantInspect":     s.distantInspect,
 		"UsersClient":        s.usersClient,
 		"HostIsNamedToDial":  s.hostIsNamedToDial,
 		"NotAnEtcdServer":    notAnEtcdServer,
@@ -245,23 +247,6 @@ func (s server) wideSemaphore(t *testing.T) {
 	second, err := b.Renew(t.Context(), second)
 	if must(t, err); second.Held {
 		t.Fatal("one permit admitted two waiters")
-	}
-}
-
-func (s server) tooManyClaims(t *testing.T) {
-	for i := range 200 {
-		puts := make([]clientv3.Op, 100)
-		for j := range puts {
-			puts[j] = clientv3.OpPut(fmt.Sprintf("anylock/full/%d-%d", i, j), "")
-		}
-		_, err := s.raw.Txn(t.Context()).Then(puts...).Commit()
-		must(t, err)
-	}
-	_, err := open(t, s.url).Lock(t.Context(), "full")
-	wantError(t, err, anylock.ErrInvalid, "20000")
-	reply, err := s.raw.Delete(t.Context(), "anylock/full/", clientv3.WithPrefix())
-	if must(t, err); reply.Deleted != 20_000 {
-		t.Fatalf("the refused claim left the queue at %d", reply.Deleted)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/etcdbackend"
 	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/servers"
@@ -100,10 +101,42 @@ func TestEtcdAuthentication(t *testing.T) {
 		must(t, l.Unlock(t.Context()))
 		granted(t, done)
 	})
+	t.Run("DeniedWithAMemberDown", func(t *testing.T) {
+		dial, _ := nearTo(d.Nodes[0])
+		c := openThrough(t, as("locker", password+"!")+",down.invalid", dial)
+		wantError(t, c.Ping(t.Context()), anylock.ErrDenied, "password")
+	})
 	t.Run("OpenDoesNotWait", func(t *testing.T) {
 		dial, connect := nearTo(&servers.Node{})
 		c := openThrough(t, as("locker", password), dial)
 		connect()
 		must(t, c.Ping(t.Context()))
 	})
+}
+
+// TestEtcdWatchOutlivesToken has a user's client, whose streams keep the token that
+// they were opened with. Turning authentication on spoils it at once, as expiry would.
+func TestEtcdWatchOutlivesToken(t *testing.T) {
+	d := harness.Start(t, servers.Etcd, servers.Options{})
+	root := driver(t, d, "root", password)
+	holder, b := openBackend(t, "etcd://"+url.UserPassword("root", password).String()+"@"+d.Nodes[0].Addr), etcdbackend.New(root)
+	defer b.Close()
+	waitBehind := func(name string) (held, waiter backend.Ticket) {
+		held, waiter = acquire(t, holder, newClaim(name, time.Hour)), acquire(t, b, newClaim(name, time.Hour))
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		b.Wait(ctx, waiter)
+		return held, waiter
+	}
+	waitBehind("standby") // Its watch keeps the stream open.
+
+	_, addRole := root.RoleAdd(t.Context(), "root")
+	_, addUser := root.UserAdd(t.Context(), "root", password)
+	_, grant := root.UserGrantRole(t.Context(), "root", "root")
+	_, enable := root.AuthEnable(t.Context())
+	must(t, errors.Join(addRole, addUser, grant, enable))
+
+	held, waiter := waitBehind("later")
+	release(t, holder, held.Claim)
+	admitted(t, b, waiter)
 }
