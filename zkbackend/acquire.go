@@ -100,10 +100,12 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 		if err != nil {
 			return 0, err
 		}
-		// Only a write to the parent returns a Stat, which has the zxid and the count.
 		w := newWrite(c.line.path,
-			&zk.CreateRequest{Path: c.line.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential},
-			&zk.SetDataRequest{Path: c.line.path, Data: parent.data, Version: anyVersion})
+			&zk.CreateRequest{Path: c.line.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential})
+		if parent.ours() {
+			// Only a write to the parent returns a Stat, which has the zxid and the count.
+			w.ops = append(w.ops, &zk.SetDataRequest{Path: c.line.path, Data: parent.data, Version: anyVersion})
+		}
 		s.mu.Lock()
 		if c.creation = w; c.over {
 			w.withdraw()
@@ -123,14 +125,35 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 			return 0, zk.ErrSessionExpired
 		}
 
-		stat := w.replies[1].Stat
+		zxid, count, err := s.outcome(ctx, w.replies)
+		if err != nil {
+			return 0, err
+		}
 		s.mu.Lock()
 		c.node, _ = parseNode(path.Base(w.replies[0].String))
-		c.creation, c.session, c.token, c.held = nil, p.session, stat.Mzxid, stat.NumChildren == 1
+		c.creation, c.session, c.token, c.held = nil, p.session, zxid, count == 1
 		s.extend(c, sent, bc.TTL, p)
 		s.mu.Unlock()
-		return stat.NumChildren, nil
+		return count, nil
 	}
+}
+
+// outcome returns the zxid of a creation, and how many children the parent had with
+// the new one. A parent that is not ours is only read, as its data may be in use.
+func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse) (zxid int64, count int32, err error) {
+	if len(replies) > 1 {
+		return replies[1].Stat.Mzxid, replies[1].Stat.NumChildren, nil
+	}
+	parent, err := s.session.get(ctx, path.Dir(replies[0].String))
+	if err != nil {
+		return 0, 0, err
+	}
+	// Read second, this also shows that the node was among those counted.
+	child, err := s.session.get(ctx, replies[0].String)
+	if err != nil {
+		return 0, 0, err
+	}
+	return child.stat.Czxid, parent.stat.NumChildren, nil
 }
 
 // withdraw takes back a claim that was stored, and fails with reason.

@@ -11,10 +11,10 @@ import (
 
 // parent is a name's node, as it was last seen.
 type parent struct {
-	data []byte // written back with every claim, in case it is another library's
+	data []byte
 }
 
-// ours reports whether anylock made the node, and so may delete it.
+// ours reports whether anylock made the node, and so may write to it and delete it.
 func (p *parent) ours() bool { return p != nil && string(p.data) == header }
 
 // prepare sees to it that the line's node exists, or lately did.

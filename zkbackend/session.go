@@ -130,6 +130,9 @@ func repeat[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error))
 // explain makes err definite if trying again cannot mend it.
 func (s *session) explain(err error) error {
 	switch {
+	case err == nil:
+	case err.Error() == "unknown error: -124": // The driver has no name for it.
+		return fmt.Errorf("%w: the server wants a user name and password, or SASL, which the driver lacks: %w", backend.ErrDenied, err)
 	case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrAuthFailed):
 		return fmt.Errorf("%w: the user name or password is wrong, or a node's ACL lacks one of cdrw: %w", backend.ErrDenied, err)
 	case errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrNoChildrenForEphemerals), errors.Is(err, zk.ErrInvalidPath):

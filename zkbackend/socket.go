@@ -107,12 +107,17 @@ func definite(err error) bool {
 	return errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid)
 }
 
+// Write leaves it to Read to report a socket that breaks after the handshake. The
+// driver answers a request whose write failed twice, and if that request carries
+// the credentials, it blocks for ever on the second answer.
 func (s *socket) Write(p []byte) (int, error) {
-	n, err := s.Conn.Write(p)
-	if err != nil && s.greeting == nil {
-		return n, s.abandon(err)
+	if n, err := s.Conn.Write(p); err != nil {
+		if s.greeting == nil {
+			return n, s.abandon(err)
+		}
+		_ = s.Close()
 	}
-	return n, err
+	return len(p), nil
 }
 
 func (s *socket) Read(p []byte) (int, error) {

@@ -3,9 +3,12 @@ package zookeeper_test
 import (
 	"context"
 	"errors"
+	"net"
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -98,6 +101,22 @@ func TestZooKeeperAuthentication(t *testing.T) {
 		lock(t, open(t, as("locker", password)+"?acl=Open"), "public")
 		busy(t, open(t, as("admin", password)+"?acl=open"), "public")
 	})
+	t.Run("ResetWhileSigningIn", func(t *testing.T) {
+		link := newLink(t)
+		var doomed atomic.Bool
+		c := openThrough(t, as("locker", password), func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := link.Dial(ctx, network, addr)
+			if err == nil && doomed.Swap(false) {
+				conn = &brokenAfterHandshake{Conn: conn}
+			}
+			return conn, err
+		})
+		l := lock(t, c, "reset")
+		doomed.Store(true)
+		link.Strand()
+		eventually(t, "the client has dialled again", func() bool { return !doomed.Load() })
+		must(t, l.Renew(t.Context()))
+	})
 	t.Run("UsersConnection", func(t *testing.T) {
 		const timeout = 4 * time.Second
 		conn := driver(t, d, timeout, "locker", password)
@@ -106,4 +125,25 @@ func TestZooKeeperAuthentication(t *testing.T) {
 		_, err := children(anonymous, "/anylock/own")
 		wantError(t, err, zk.ErrNoAuth)
 	})
+}
+
+// brokenAfterHandshake fails every write but the first, as a socket does that has been reset.
+type brokenAfterHandshake struct {
+	net.Conn
+	greeted atomic.Bool
+}
+
+func (c *brokenAfterHandshake) Write(p []byte) (int, error) {
+	if c.greeted.Swap(true) {
+		return 0, syscall.ECONNRESET
+	}
+	return c.Conn.Write(p)
+}
+
+func TestZooKeeperEnforcedAuthentication(t *testing.T) {
+	d := harness.Start(t, servers.ZooKeeper, servers.Options{
+		Args: []string{"-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.auth.schemes=digest"},
+	})
+	works(t, open(t, "zk://"+url.UserPassword("locker", password).String()+"@"+d.Nodes[0].Addr))
+	denied(t, d, d.URL, "user name", "SASL")
 }
