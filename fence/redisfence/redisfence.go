@@ -36,18 +36,19 @@ var errChanged = fmt.Errorf("%w: the fence changed before the write", rule.ErrSt
 // In fn, read from the primary through rdb, and write only through write, whose
 // commands have their results once Do has returned. They may touch other keys too,
 // which on Cluster must share key's hash slot. As in any MULTI, a command that
-// fails while it runs does not undo the others.
+// fails while it runs does not undo the others. A pipeline started on write adds
+// to the same queue, and its Exec sends nothing and returns anylock.ErrInvalid.
 func Do(ctx context.Context, rdb redis.UniversalClient, key string, token anylock.Token, fn func(write redis.Cmdable) error) error {
 	if err := raise(ctx, rdb, key, token); err != nil {
 		return rule.Failed(key, err)
 	}
-	// The queue only collects. No connection is held while fn runs, since its reads
-	// would wait for ever once such connections filled the pool.
-	queue := rdb.TxPipeline()
-	if err := fn(queue); err != nil {
+	// No connection is held while fn runs, since its reads would wait for ever once
+	// such connections filled the pool.
+	write := queue{rdb.TxPipeline()}
+	if err := fn(write); err != nil {
 		return err
 	}
-	return rule.Failed(key, apply(ctx, rdb, fenceKey(key), token, queue.Cmds()))
+	return rule.Failed(key, apply(ctx, rdb, fenceKey(key), token, write.Cmds()))
 }
 
 // Forget deletes the fence of a key that is gone for good: any token passes

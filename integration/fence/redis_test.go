@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/fence"
 	"github.com/anylock/anylock/fence/redisfence"
 )
@@ -86,6 +87,28 @@ func testRedis(t *testing.T, p places) {
 			return failure
 		}), failure)
 		c.has(t, t.Name(), 1, 7)
+	})
+
+	// Code that takes a redis.Cmdable often starts a pipeline on it.
+	t.Run("PipelineCannotPassTheGuard", func(t *testing.T) {
+		key := t.Name()
+		incr := func(p redis.Pipeliner) error { return p.Incr(ctx, key).Err() }
+		for name, send := range map[string]func(redis.Cmdable) ([]redis.Cmder, error){
+			"Pipelined":   func(w redis.Cmdable) ([]redis.Cmder, error) { return w.Pipelined(ctx, incr) },
+			"TxPipelined": func(w redis.Cmdable) ([]redis.Cmder, error) { return w.TxPipelined(ctx, incr) },
+			"Pipeline":    func(w redis.Cmdable) ([]redis.Cmder, error) { w.Incr(ctx, key); return w.Pipeline().Exec(ctx) },
+			"TxPipeline":  func(w redis.Cmdable) ([]redis.Cmder, error) { w.Incr(ctx, key); return w.TxPipeline().Exec(ctx) },
+		} {
+			must(t, redisfence.Forget(ctx, rdb, key))
+			err := redisfence.Do(ctx, rdb, key, 1, func(write redis.Cmdable) error {
+				must(t, c.add(ctx, key, 2, 0))
+				_, err := send(write)
+				return err
+			})
+			if n, _ := rdb.GetDel(ctx, key).Int(); n != 0 || !errors.Is(err, anylock.ErrInvalid) {
+				t.Errorf("%s: the stale holder added %d and got %v; want 0 and ErrInvalid", name, n, err)
+			}
+		}
 	})
 
 	t.Run("StoredFormatAndForget", func(t *testing.T) {
