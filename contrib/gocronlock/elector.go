@@ -11,6 +11,9 @@ import (
 	"github.com/anylock/anylock"
 )
 
+// forEver overrides a client's maximum wait, which would end a follower's Run.
+const forEver = 100 * 365 * 24 * time.Hour
+
 var errNotLeader = errors.New("gocronlock: this host does not lead")
 
 // Elector is a [gocron.Elector]. It can lead only while [Elector.Run] runs.
@@ -32,7 +35,7 @@ func NewElector(client *anylock.Client, name string, skew time.Duration, opts ..
 	if err := checkSkew(skew); err != nil {
 		return nil, err
 	}
-	return &Elector{client: client, name: name, skew: skew, opts: exclusive(opts)}, nil
+	return &Elector{client: client, name: name, skew: skew, opts: append(exclusive(opts), anylock.WithMaxWait(forEver))}, nil
 }
 
 // Run stands for election, and again after each loss or outage, until ctx ends;

@@ -59,8 +59,8 @@ func (f *fleet) host(lag time.Duration, opt gocron.SchedulerOption) {
 	f.t.Cleanup(func() { must(f.t, s.Shutdown()) })
 }
 
-func (f *fleet) elector(ctx context.Context) *gocronlock.Elector {
-	e, err := gocronlock.NewElector(f.client(), "scheduler", skew)
+func (f *fleet) elector(ctx context.Context, opts ...anylock.ClientOption) *gocronlock.Elector {
+	e, err := gocronlock.NewElector(f.client(opts...), "scheduler", skew)
 	must(f.t, err)
 	go func() {
 		if err := e.Run(ctx); err != nil {
@@ -121,6 +121,20 @@ func TestElectorStandsAgainAfterAnOutage(t *testing.T) {
 				t.Errorf("store down: %t, leads: %t", down, leads)
 			}
 		}
+	})
+}
+
+func TestFollowerOutwaitsTheClientsMaximumWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t)
+		first, stepDown := context.WithCancel(t.Context())
+		defer stepDown()
+		f.elector(first)
+		follower := f.elector(t.Context(), anylock.WithDefaults(anylock.WithMaxWait(time.Second)))
+		time.Sleep(time.Hour)
+		stepDown()
+		time.Sleep(2 * skew)
+		must(t, follower.IsLeader(t.Context()))
 	})
 }
 
