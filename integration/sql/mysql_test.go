@@ -16,6 +16,16 @@ func TestMariaDBCases(t *testing.T) {
 			typed := " MariaDB" + db.url[len("mysql"):] + "/?parseTime=true&charset=utf8mb4,utf8&loc=Europe/Oslo&CLIENTFOUNDROWS=1\n"
 			handOff(t, open(t, typed), open(t, db.url))
 		}},
+		storeCase{"SettingsWithOrWithoutQuotes", func(t *testing.T, db database) {
+			for _, setting := range []string{
+				"time_zone=+02:00", "time_zone='%2B02:00'", `time_zone="-03:00"`, "tx_isolation=READ-COMMITTED", "sql_mode=ANSI,NO_BACKSLASH_ESCAPES", "sql_mode=",
+			} {
+				if _, err := open(t, db.url+"?"+setting).TryLock(t.Context(), setting); err != nil {
+					t.Errorf("%s: %v", setting, err)
+				}
+			}
+			refused(t, open(t, db.url+"?time_zone=Nowhere"), "a", anylock.ErrInvalid, "Nowhere")
+		}},
 		storeCase{"LongQueueIsNotRead", func(t *testing.T, db database) {
 			longQueue(t, db, openBackend(t, db.url, nil))
 			exec(t, db.admin, "DELETE FROM anylock_claim WHERE turn = 100000")

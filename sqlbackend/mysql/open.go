@@ -18,8 +18,11 @@ var driverParams = strings.Fields(`
 	allowCleartextPasswords allowFallbackToPlaintext allowNativePasswords allowOldPasswords charset
 	checkConnLiveness clientFoundRows collation columnsWithAlias compress connectionAttributes
 	interpolateParams loc maxAllowedPacket multiStatements parseTime readTimeout rejectReadOnly
-	serverPubKey timeout timeTruncate tinyInt1IsBool tls writeTimeout
-	sql_mode time_zone transaction_isolation tx_isolation`)
+	serverPubKey timeout timeTruncate tinyInt1IsBool tls writeTimeout`)
+
+// sessionParams are the server's variables. The driver pastes their values into
+// a SET statement as they are.
+var sessionParams = []string{"sql_mode", "time_zone", "transaction_isolation", "tx_isolation"}
 
 func open(u *backend.URL) (backend.Backend, error) {
 	cfg, err := parse(u)
@@ -56,7 +59,15 @@ func parse(u *backend.URL) (*mysql.Config, error) {
 			params = append(params, name+"="+strings.ReplaceAll(url.QueryEscape(value), "%2C", ","))
 		}
 	}
-	if err := u.Allow(known...); err != nil {
+	for _, name := range sessionParams {
+		if value, ok := u.Params[name]; ok {
+			if value = strings.Trim(value, `'"`); strings.ContainsAny(value, `'\`) {
+				return nil, fmt.Errorf("%w URL: the value of %s has a quote or a backslash in it", backend.ErrInvalid, name)
+			}
+			params = append(params, name+"="+url.QueryEscape("'"+value+"'"))
+		}
+	}
+	if err := u.Allow(slices.Concat(known, sessionParams)...); err != nil {
 		return nil, err
 	}
 	secure, err := u.TLS(false)
@@ -67,14 +78,13 @@ func parse(u *backend.URL) (*mysql.Config, error) {
 		return nil, fmt.Errorf("%w URL: ca, cert and key ask for verified TLS, and tls=%s for something else", backend.ErrInvalid, mode)
 	}
 
-	network, addr := "tcp", u.Addrs("3306")[0]
-	if socket := u.Params["socket"]; socket != "" {
-		network, addr = "unix", socket
-	}
-	// The credentials stay out of this text, which has no way to escape them.
-	cfg, err := mysql.ParseDSN(network + "(" + addr + ")/?" + strings.Join(params, "&"))
+	// The credentials and the socket stay out of this text, which has no way to escape them.
+	cfg, err := mysql.ParseDSN("tcp(" + u.Addrs("3306")[0] + ")/?" + strings.Join(params, "&"))
 	if err != nil {
 		return nil, invalidURL(err)
+	}
+	if socket := u.Params["socket"]; socket != "" {
+		cfg.Net, cfg.Addr = "unix", socket
 	}
 	cfg.User, cfg.Passwd, cfg.DBName = u.User, u.Password, u.Path[1:]
 	cfg.TLS, cfg.DialFunc, cfg.Logger = cmp.Or(secure, cfg.TLS), u.Dial, &mysql.NopLogger{}

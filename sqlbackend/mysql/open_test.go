@@ -27,6 +27,7 @@ func TestStoreNames(t *testing.T) {
 		"MariaDB://db:3307/my%20shop/?parseTime=True": "mysql://db:3307/my shop",
 		"mysql://[::1]/shop":                          "mysql://[::1]:3306/shop",
 		"mysql://me@/shop?socket=/run/my.sock":        "mysql:///run/my.sock/shop",
+		"mysql://me@/shop?socket=/run/my@2.sock":      "mysql:///run/my@2.sock/shop",
 	} {
 		if got, err := storeOf(url); got != want || err != nil {
 			t.Errorf("%s: got %q, %v; want %q", url, got, err, want)
@@ -41,6 +42,7 @@ func TestBadURLs(t *testing.T) {
 		"mysql://me:s3cret@db/shop?parsetme=true": `unknown parameter "parsetme"`,
 		"mysql://me:s3cret@db/shop?timeout=soon":  "soon",
 		"mysql://me:s3cret@db/shop?tls=always":    "always",
+		"mysql://me:s3cret@db/shop?sql_mode=a'b":  "sql_mode",
 		"mysql://me:s3cret@tcp(db:3306)/shop":     "host:port",
 	} {
 		_, err := storeOf(url)
