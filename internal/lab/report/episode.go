@@ -46,21 +46,17 @@ func gravestFirst(violations []history.Violation) []history.Violation {
 	})
 }
 
-// mostTold is how many violations of one trial are put into words.
-const mostTold = 3
-
-// Account says in words what the timeline shows.
+// Account says in words what the timeline shows: the first violation of each kind.
 func (e episode) Account() (sentences []string) {
-	all := e.Timeline.Violations
-	violations := slices.DeleteFunc(gravestFirst(all), func(v history.Violation) bool {
-		// An overlap already says that the holder did not know.
-		return v.Kind == history.NotTold && slices.ContainsFunc(all, func(o history.Violation) bool { return o.Kind == history.Overlap && o.First == v.First })
-	})
-	for _, v := range violations[:min(len(violations), mostTold)] {
-		sentences = append(sentences, describe(v))
-	}
-	if more := len(violations) - mostTold; more > 0 {
-		sentences = append(sentences, fmt.Sprintf("%s followed.", plural(more, "more violation", "more violations")))
+	sameKind := func(a, b history.Violation) bool { return a.Kind == b.Kind }
+	for _, v := range slices.CompactFunc(gravestFirst(e.Timeline.Violations), sameKind) {
+		switch {
+		case v.Kind == history.NotTold && e.Overlaps > 0: // an overlap says as much
+		case v.Kind == history.Overlap && e.Overlaps > 1:
+			sentences = append(sentences, fmt.Sprintf("%s In all, %d grants came during another lease.", describe(v), e.Overlaps))
+		default:
+			sentences = append(sentences, describe(v))
+		}
 	}
 	if i := slices.IndexFunc(e.Timeline.Writes, func(w history.Write) bool { return w.Refused }); i >= 0 {
 		w := e.Timeline.Writes[i]

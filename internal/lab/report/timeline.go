@@ -56,7 +56,7 @@ func draw(t *result.Timeline, title string, width float64) string {
 	counter := top + lanes*lane
 	axis := counter + lane + 18
 	fmt.Fprintf(c, `<svg xmlns="http://www.w3.org/2000/svg" class="timeline" viewBox="0 0 %.0f %.0f" role="img" aria-label="%s">`+"\n",
-		width, axis+24, html.EscapeString(title))
+		width, axis+24, html.EscapeString(Printable(title)))
 	c.axis(axis)
 	c.faults()
 	c.violations(top, counter)
