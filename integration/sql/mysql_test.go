@@ -25,6 +25,7 @@ func TestMariaDBCases(t *testing.T) {
 				}
 			}
 			refused(t, open(t, db.url+"?time_zone=Nowhere"), "a", anylock.ErrInvalid, "Nowhere")
+			refused(t, open(t, db.url+"?collation=nope"), "a", anylock.ErrInvalid, "nope")
 		}},
 		storeCase{"LongQueueIsNotRead", func(t *testing.T, db database) {
 			longQueue(t, db, openBackend(t, db.url, nil))

@@ -99,7 +99,8 @@ func (engine) Explain(err error) error {
 	case sqlstore.CertificateRefused(err):
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	case errors.Is(err, mysql.ErrNoTLS), errors.Is(err, mysql.ErrCleartextPassword), errors.Is(err, mysql.ErrNativePassword),
-		errors.Is(err, mysql.ErrOldPassword), errors.Is(err, mysql.ErrUnknownPlugin):
+		errors.Is(err, mysql.ErrOldPassword), errors.Is(err, mysql.ErrUnknownPlugin),
+		strings.HasPrefix(err.Error(), "unknown collation"):
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	}
 	return err

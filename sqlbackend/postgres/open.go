@@ -35,7 +35,7 @@ var (
 	// poolParams size an application's pgxpool. They are ignored, so that its URL works here too.
 	poolParams = strings.Fields(`
 		pool_max_conns pool_min_conns pool_min_idle_conns pool_max_conn_lifetime
-		pool_max_conn_lifetime_jitter pool_max_conn_idle_time pool_health_check_period`)
+		pool_max_conn_lifetime_jitter pool_max_conn_idle_time pool_health_check_period pool_ping_timeout`)
 )
 
 func open(u *backend.URL) (backend.Backend, error) {

@@ -32,6 +32,7 @@ func TestStoreNames(t *testing.T) {
 		"postgres://a,[::1]:5433/my%20shop":                     "postgres://a:5432,[::1]:5433/my shop",
 		"postgres:///shop?host=/run/pg":                         "postgres:///run/pg:5432/shop",
 		"postgres://%2Frun%2Fpg/shop":                           "postgres:///run/pg:5432/shop",
+		"postgres://db/shop?pool_ping_timeout=1s":               "postgres://db:5432/shop",
 		"postgres://db/shop?pool_max_conns=9&search_path=locks": "postgres://db:5432/shop?search_path=locks",
 	} {
 		if got, err := storeOf(url); got != want || err != nil {

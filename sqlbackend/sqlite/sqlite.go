@@ -43,7 +43,7 @@ func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {
 }
 
 func open(u *backend.URL) (backend.Backend, error) {
-	switch {
+	switch pragma := strings.ToLower(u.Params["_pragma"]); {
 	case len(u.Hosts) > 0 || u.User != "" || u.Password != "":
 		return nil, fmt.Errorf("%w URL: sqlite:// takes an absolute path, as in sqlite:///var/lib/myapp/locks.db, "+
 			"since with a relative one, processes in different folders would not exclude each other", backend.ErrInvalid)
@@ -51,6 +51,11 @@ func open(u *backend.URL) (backend.Backend, error) {
 		return nil, fmt.Errorf("%w URL: sqlite:// needs a file, as in sqlite:///var/lib/myapp/locks.db", backend.ErrInvalid)
 	case u.Path == "/:memory:":
 		return nil, fmt.Errorf("%w URL: for locks within one process, use memory://", backend.ErrInvalid)
+	case strings.Contains(pragma, "journal_mode") && !strings.Contains(pragma, "wal"):
+		// Each new connection would wait for all the others to close.
+		return nil, fmt.Errorf("%w URL: the file is kept in WAL mode, so _pragma cannot set another", backend.ErrInvalid)
+	case strings.HasSuffix(u.Params["vfs"], "-none"):
+		return nil, fmt.Errorf("%w URL: this vfs takes no file locks, so a name could have two holders", backend.ErrInvalid)
 	}
 	if err := u.Allow("_pragma", "vfs"); err != nil {
 		return nil, err

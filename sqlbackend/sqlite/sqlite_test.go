@@ -71,6 +71,12 @@ func TestAwkwardPaths(t *testing.T) {
 	}
 }
 
+func TestUsualPragmasPassThrough(t *testing.T) {
+	for _, pragma := range []string{"journal_mode(WAL)", "journal_mode=wal", "busy_timeout(5000)"} {
+		lock(t, open(t, urlOf(tempFile(t))+"?_pragma="+pragma))
+	}
+}
+
 func TestBadURLs(t *testing.T) {
 	folder := t.TempDir()
 	text := filepath.Join(folder, "notes.txt")
@@ -87,7 +93,9 @@ func TestBadURLs(t *testing.T) {
 		urlOf(text):                        "not a database",
 		urlOf(folder+"/a.db") + "?mode=ro": `unknown parameter "mode"`,
 
-		urlOf(folder+"/a.db") + "?_pragma=no good": "syntax error",
+		urlOf(folder+"/a.db") + "?_pragma=no good":              "syntax error",
+		urlOf(folder+"/a.db") + "?_pragma=Journal_Mode(delete)": "WAL",
+		urlOf(folder+"/a.db") + "?vfs=unix-none":                "file locks",
 	} {
 		c, err := anylock.Open(t.Context(), url)
 		if err == nil {
