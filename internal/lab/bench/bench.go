@@ -97,7 +97,7 @@ func (b *Bench) explain(err error) error {
 // Close closes the clients. What they leave is for Tidy.
 func (b *Bench) Close() error { return errors.Join(b.mine.Close(), b.other.Close()) }
 
-// Tidy, after Close, removes what would last, and waits for the rest to expire.
+// Tidy removes what would last, and waits for the rest to expire. It follows Close.
 func (b *Bench) Tidy() error {
 	if b.used.IsZero() {
 		return nil

@@ -137,8 +137,8 @@ func (r *runner) withServers(ctx context.Context, s trial.Store, f func(*servers
 	return errors.Join(f(d), d.Close())
 }
 
-// plan lays out the matrix and returns its trials. They go by fault, so that those
-// which run together are on different stores.
+// plan lays out the matrix and returns its trials. They go by fault, which mixes the
+// stores that are slow to start with the others.
 func (r *runner) plan(run *result.Run) (jobs []job) {
 	add := func(name string, plans []trial.Plan, unavailable *string) []result.Trial {
 		trials := make([]result.Trial, len(plans))

@@ -76,7 +76,7 @@ func describe(v history.Violation) string {
 	case history.NotTold:
 		return fmt.Sprintf("%s's lease had ended, but it was still at work %s after the name went to %s.", first, long, second)
 	case history.TokenOrder:
-		return fmt.Sprintf("%s was granted after %s, but has token %v to its %v.", second, first, v.Second.Token, v.First.Token)
+		return fmt.Sprintf("%s had token %v, and %s, whose grant came later, had %v.", first, v.First.Token, second, v.Second.Token)
 	default:
 		return fmt.Sprintf("The name was still busy %s after the last lease had ended.", long)
 	}

@@ -94,7 +94,7 @@ func (c *canvas) label(class string, x, y float64, text string) {
 func (c *canvas) axis(y float64) {
 	step := 100 * time.Millisecond
 	for i := 0; float64(step)/float64(max(c.End-c.From, 1))*(c.width-gutter) < 64; i++ {
-		step = step * []time.Duration{4, 5, 4}[i%3] / 2 // 1, 2, 5, 10
+		step = time.Duration(float64(step) * []float64{2, 2.5, 2}[i%3]) // 1, 2, 5, 10
 	}
 	for at := time.Duration(0); at <= c.End-c.From; at += step {
 		x, text := c.x(c.From+at), fmt.Sprintf("%g s", float64(at.Milliseconds())/1000)

@@ -57,6 +57,11 @@ func (t *Trial) Record(h history.History, patience time.Duration, scriptErr erro
 	for _, v := range f.Violations {
 		from, to = min(from, v.From), max(to, v.To)
 	}
+	for _, w := range h.Writes {
+		if w.Refused {
+			to = max(to, w.At)
+		}
+	}
 	from, to = max(from-margin, 0), min(to+margin, h.End)
 	t.Timeline = &Timeline{From: from, History: h.Between(from, to), Violations: f.Violations}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"time"
 
 	_ "github.com/go-sql-driver/mysql" // for sql.Open
 	_ "github.com/jackc/pgx/v5/stdlib" // likewise
@@ -17,12 +18,39 @@ import (
 
 var errNoHolder = errors.New("the server has no holder")
 
-const expireHolder = "UPDATE anylock_claim SET expires = 0 WHERE turn = 0"
+const (
+	lockKey      = backend.DefaultNamespace + ":" + worker.Name
+	expireHolder = "UPDATE anylock_claim SET expires = 0 WHERE turn = 0"
+)
+
+// awaitVotes returns a step that waits until the first count of the Redlock nodes
+// have the lock key, and the others lack it.
+func awaitVotes(nodes []*servers.Node, count int) func(context.Context) error {
+	return func(ctx context.Context) error {
+		for i, n := range nodes {
+			if err := awaitVote(ctx, n, i < count); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func awaitVote(ctx context.Context, n *servers.Node, want bool) error {
+	client := redis.NewClient(&redis.Options{Addr: n.Addr})
+	defer client.Close()
+	for {
+		if has, err := client.Do(ctx, "EXISTS", lockKey).Bool(); err != nil || has == want {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
 
 func expireRedis(ctx context.Context, n *servers.Node) error {
 	client := redis.NewClient(&redis.Options{Addr: n.Addr})
 	defer client.Close()
-	found, err := client.Do(ctx, "PEXPIRE", backend.DefaultNamespace+":"+worker.Name, 0).Bool()
+	found, err := client.Do(ctx, "PEXPIRE", lockKey, 0).Bool()
 	if err == nil && !found {
 		return errNoHolder
 	}

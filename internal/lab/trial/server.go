@@ -172,9 +172,12 @@ func emptyNode(store Store) []script {
 func onBareMajority(story string, do func(*stage)) []script {
 	return []script{{story, func(s *stage) {
 		s.rest()
+		s.Do("clear the votes", awaitVotes(s.nodes, 0))
 		end := s.Begin(s.holder.String() + " reaches three of five nodes")
 		s.holder.Link(worker.CutFar)
-		c := s.grantAndChallenge()
+		held := s.ask(longTTL).Await()
+		s.Do("get a bare majority", awaitVotes(s.nodes, 3))
+		c := s.challenge(held)
 		do(s)
 		c.decide()
 		s.holder.Link(worker.HealFar)
