@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/anylock/anylock/internal/servers"
+)
+
+const spreadWidth = 64
+
+// A load is goroutines that lock and unlock without pause.
+type load struct {
+	name                string
+	clients, goroutines int
+	// hold, if set, is how long each holds the one name that all of them want.
+	hold time.Duration
+	// turns is how many times -turn it runs for.
+	turns time.Duration
+}
+
+var loads = []load{
+	{"solo", 1, 1, 0, 1},
+	{"spread", 1, spreadWidth, 0, 1},
+	{"hot", 16, 16, time.Millisecond, 3},
+}
+
+// A sample is what one turn measured.
+type sample struct {
+	rate       float64 // grants a second
+	p99, worst time.Duration
+}
+
+// take connects a library, warms it up and measures one turn.
+func (l load) take(ctx context.Context, lib library, d *servers.Deployment) (sample, error) {
+	var clients []client
+	for range l.clients {
+		c, err := lib.connect(ctx, d)
+		if err != nil {
+			return sample{}, err
+		}
+		defer c.close()
+		clients = append(clients, c)
+	}
+	if _, err := l.run(ctx, clients, *turn/4); err != nil {
+		return sample{}, err
+	}
+	return l.run(ctx, clients, *turn*l.turns)
+}
+
+// run counts the grants within d. It counts the waits that end later too, since
+// those of an unfair lock are the longest.
+func (l load) run(ctx context.Context, clients []client, d time.Duration) (sample, error) {
+	var grants, holders atomic.Int64
+	var group errgroup.Group
+	waits := make([][]time.Duration, l.goroutines)
+	end := time.Now().Add(d)
+	for i := range l.goroutines {
+		c, name := clients[i%len(clients)], l.name
+		if l.hold == 0 {
+			name = fmt.Sprint(name, i)
+		}
+		group.Go(func() error {
+			for asked := time.Now(); asked.Before(end); asked = time.Now() {
+				unlock, err := c.lock(ctx, name)
+				if err != nil {
+					return err
+				}
+				if time.Now().Before(end) {
+					grants.Add(1)
+				}
+				if l.hold > 0 {
+					waits[i] = append(waits[i], time.Since(asked))
+					if holders.Add(1) > 1 {
+						err = errors.New("two holders")
+					}
+					time.Sleep(l.hold)
+					holders.Add(-1)
+				}
+				if err := errors.Join(err, unlock(ctx), ctx.Err()); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	s := sample{rate: float64(grants.Load()) / d.Seconds()}
+	if all := slices.Concat(waits...); len(all) > 0 {
+		slices.Sort(all)
+		s.p99, s.worst = all[len(all)*99/100], all[len(all)-1]
+	}
+	return s, err
+}
