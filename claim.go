@@ -20,12 +20,10 @@ type claim struct {
 	opts   options
 	trace  Trace
 
-	// ctx ends with the claim, which interrupts its wait or its renewal.
-	ctx    context.Context
-	cancel context.CancelFunc
+	// values is the context that Lock was given. Its end means nothing to the claim.
+	values context.Context
 
-	// turn is held while place and pace are in use, from the grant on.
-	turn  chan struct{}
+	// From the grant on, these two are guarded by upkeep.turn.
 	place place
 	pace  pace
 
@@ -37,16 +35,18 @@ type claim struct {
 	waived atomic.Bool // the minimum hold no longer counts
 
 	mu         sync.Mutex
-	held       bool  // it was granted
-	cause      error // why it ended; set once
+	held       bool               // it was granted
+	cause      error              // why it ended; set once
+	interrupt  context.CancelFunc // ends what the wait or the renewals are doing
+	upkeep     *upkeep            // nil until the first renewal
 	leases     []*lease
 	validUntil time.Time
 	asked      time.Time     // under ManualRenew, when the TTL that was asked for ends
 	span       time.Duration // how long the last renewal was good for
 	renewErr   error         // why the last renewal failed
-	renewal    *time.Timer
-	timer      *time.Timer // at validUntil; after a loss, at the time to leave
-	removedID  string      // the last ID that the backend said was gone
+	renewAt    time.Time     // zero if no renewal is due, or one is under way
+	timer      *time.Timer   // at renewAt or validUntil; after a loss, at the time to leave
+	removedID  string        // the last ID that the backend said was gone
 	leaving    bool
 
 	gone     chan struct{} // closed when leaving has succeeded or been given up
@@ -73,8 +73,7 @@ func (c *Client) grant(ctx context.Context, name string, o options) (*lease, err
 		return l, err
 	}
 
-	cl := &claim{client: c, name: name, opts: o, turn: make(chan struct{}, 1), gone: make(chan struct{})}
-	cl.ctx, cl.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	cl := &claim{client: c, name: name, opts: o, values: ctx, gone: make(chan struct{})}
 	if err := c.admit(cl); err != nil {
 		return nil, err
 	}
@@ -84,7 +83,6 @@ func (c *Client) grant(ctx context.Context, name string, o options) (*lease, err
 
 	got, sent, err := cl.wait(ctx)
 	if err != nil {
-		cl.cancel()
 		cl.abandon()
 		report(cl.trace.Refused, err)
 		return nil, err
@@ -104,7 +102,7 @@ func (cl *claim) hold(ctx context.Context, got standing, sent time.Time) (*lease
 		report(cl.trace.Ended, cause)
 		return nil, cause
 	}
-	cl.held = true
+	cl.held, cl.interrupt = true, nil
 	cl.extend(got, sent, true)
 	l, removed := cl.newLease(ctx), cl.removedID == cl.id
 	cl.mu.Unlock()
@@ -153,10 +151,10 @@ func (cl *claim) endAndUnlock(cause error) error {
 		cause = cl.whyExpired()
 	}
 	cl.cause = cause
-	held, leases := cl.held, slices.Clone(cl.leases)
+	held, leases, interrupt := cl.held, slices.Clone(cl.leases), cl.interrupt
 	lost := errors.Is(cause, ErrLost)
 	if held {
-		cl.stopTimers()
+		cl.timer.Stop()
 	}
 	if lost {
 		// The margin is the holder's time to notice, so the name stays taken for it.
@@ -165,9 +163,11 @@ func (cl *claim) endAndUnlock(cause error) error {
 	cl.mu.Unlock()
 
 	for _, l := range leases {
-		l.end(cause)
+		_ = l.end(cause)
 	}
-	cl.cancel()
+	if interrupt != nil {
+		interrupt()
+	}
 	if held {
 		report(cl.trace.Ended, cause)
 	}
@@ -201,24 +201,17 @@ func (cl *claim) removed(id string) {
 	}
 }
 
-func (cl *claim) stopTimers() {
-	cl.timer.Stop()
-	if cl.renewal != nil {
-		cl.renewal.Stop()
-	}
-}
-
 func (cl *claim) reportLost(err error) {
 	cl.warn("lease lost", err)
 	report(cl.trace.Lost, err)
 }
 
 func (cl *claim) debug(msg string) {
-	if log := cl.client.log; log.Enabled(cl.ctx, slog.LevelDebug) {
-		log.DebugContext(cl.ctx, msg, "name", cl.name, "token", cl.token)
+	if log := cl.client.log; log.Enabled(cl.values, slog.LevelDebug) {
+		log.DebugContext(cl.values, msg, "name", cl.name, "token", cl.token)
 	}
 }
 
 func (cl *claim) warn(msg string, err error) {
-	cl.client.log.WarnContext(cl.ctx, msg, "name", cl.name, "token", cl.token, "error", err)
+	cl.client.log.WarnContext(cl.values, msg, "name", cl.name, "token", cl.token, "error", err)
 }

@@ -99,7 +99,7 @@ func (c *Client) shutDown() error {
 	c.mu.Unlock()
 
 	for _, cl := range claims {
-		cl.end(ErrClosed)
+		_ = cl.end(ErrClosed)
 	}
 	await(&c.functions, closeFunctions)
 	for _, cl := range claims {

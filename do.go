@@ -71,7 +71,7 @@ func (c *Client) run(ctx context.Context, l *lease, fn func(context.Context, Lea
 		}
 	}()
 
-	work, cancel := context.WithCancelCause(valuesFrom{ctx, l.ctx})
+	work, cancel := context.WithCancelCause(valuesFrom{ctx, context.WithoutCancel(l.values)})
 	defer cancel(ErrReleased)
 	l.bind(cancel)
 	return outcome{err: fn(&leaseContext{work, []*lease{l}}, l)}
@@ -85,7 +85,7 @@ type valuesFrom struct {
 }
 
 func (c valuesFrom) Value(key any) any {
-	if v := context.WithoutCancel(c.values).Value(key); v != nil {
+	if v := c.values.Value(key); v != nil {
 		return v
 	}
 	return c.Context.Value(key)

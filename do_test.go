@@ -24,7 +24,7 @@ func TestDoKeepsTheLockUntilTheFunctionReturns(t *testing.T) {
 			w.is(ctx.Err(), context.DeadlineExceeded)
 			time.Sleep(3 * ttl)
 			w.is(l.Err(), nil)
-			w.busy(w.rival, "a")
+			w.busy(w.rival)
 			return errJob
 		})
 		w.is(err, errJob)
@@ -82,7 +82,7 @@ func TestCloseWaitsForFunctionsWithinBounds(t *testing.T) {
 					<-ctx.Done()
 					time.Sleep(runsOn / 2)
 					if runsOn < 5*time.Second {
-						w.busy(w.rival, "a")
+						w.busy(w.rival)
 					}
 					time.Sleep(runsOn / 2)
 					return nil
@@ -218,7 +218,7 @@ func TestTraceSeesEachStepOnce(t *testing.T) {
 		}))
 		w.is(c.Do(w.ctx, "a", func(ctx context.Context, _ anylock.Lease) error {
 			w.expect(ctx.Value(key{}) == "span", "the function's context lacks the trace's value")
-			w.busy(c, "a")
+			w.busy(c)
 			w.store.SetDown(true)
 			<-ctx.Done()
 			return nil

@@ -40,7 +40,7 @@ func permanent(err error) bool {
 // classify makes every error from a store one of the kinds above.
 func classify(err error) error {
 	switch {
-	case err == nil || permanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost):
+	case err == nil || permanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost) || errors.Is(err, ErrUnavailable):
 		return err
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
 		// The deadline was the client's own. Callers must not take it for theirs.

@@ -48,9 +48,10 @@ func (w *world) take(c *anylock.Client, name string, opts ...anylock.Option) any
 	return l
 }
 
-func (w *world) busy(c *anylock.Client, name string) {
+// busy expects the name "a" to be taken.
+func (w *world) busy(c *anylock.Client) {
 	w.Helper()
-	_, err := c.TryLock(w.ctx, name)
+	_, err := c.TryLock(w.ctx, "a")
 	w.is(err, anylock.ErrBusy)
 }
 

@@ -14,24 +14,37 @@ import (
 // lease is a caller's handle on a claim that was granted.
 type lease struct {
 	claim  *claim
-	ctx    context.Context
+	values context.Context // its end means nothing to the lease
+	joined bool            // it came of re-entry
+
+	// The rest is guarded by claim.mu.
+	cause  error         // why it ended; set once
+	ctx    *leaseContext // nil until it is asked for
 	cancel context.CancelCauseFunc
-	joined bool // it came of re-entry
-	// bound ends the contexts of Do and LockAll. It is guarded by claim.mu.
-	bound context.CancelCauseFunc
+	bound  context.CancelCauseFunc // ends the context of Do or LockAll
 }
 
 // newLease adds a handle. The caller holds mu.
 func (cl *claim) newLease(ctx context.Context) *lease {
-	l := &lease{claim: cl, joined: len(cl.leases) > 0}
-	l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	l := &lease{claim: cl, values: ctx, joined: len(cl.leases) > 0}
 	cl.leases = append(cl.leases, l)
 	return l
 }
 
-func (l *lease) Name() string             { return l.claim.name }
-func (l *lease) Token() Token             { return l.claim.token }
-func (l *lease) Context() context.Context { return &leaseContext{l.ctx, []*lease{l}} }
+func (l *lease) Name() string { return l.claim.name }
+func (l *lease) Token() Token { return l.claim.token }
+
+func (l *lease) Context() context.Context {
+	l.claim.mu.Lock()
+	defer l.claim.mu.Unlock()
+	if l.ctx == nil {
+		l.ctx = &leaseContext{leases: []*lease{l}}
+		if l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.values)); l.cause != nil {
+			l.cancel(l.cause)
+		}
+	}
+	return l.ctx
+}
 
 func (l *lease) ValidUntil() time.Time {
 	l.claim.mu.Lock()
@@ -39,22 +52,24 @@ func (l *lease) ValidUntil() time.Time {
 	return l.claim.validUntil
 }
 
-func (l *lease) Err() error {
-	if cause := l.claim.err(); cause != nil {
-		l.end(cause) // whoever ended the claim may not have got this far
-	}
-	return context.Cause(l.ctx)
-}
+// Err goes through end, since whoever ended the claim may not have got that far.
+func (l *lease) Err() error { return l.end(l.claim.err()) }
 
-// end ends the lease's contexts, with the first cause that it is given.
-func (l *lease) end(cause error) {
-	l.cancel(cause)
+// end ends the lease and its contexts, unless cause is nil, and returns the first
+// cause that it was given.
+func (l *lease) end(cause error) error {
 	l.claim.mu.Lock()
-	bound := l.bound
-	l.claim.mu.Unlock()
-	if bound != nil {
-		bound(context.Cause(l.ctx))
+	if l.cause == nil {
+		l.cause = cause
 	}
+	cause, cancels := l.cause, [...]context.CancelCauseFunc{l.cancel, l.bound}
+	l.claim.mu.Unlock()
+	for _, cancel := range cancels {
+		if cause != nil && cancel != nil {
+			cancel(cause)
+		}
+	}
+	return cause
 }
 
 // bind makes the lease's end call cancel, before the name can pass to another.
@@ -62,9 +77,7 @@ func (l *lease) bind(cancel context.CancelCauseFunc) {
 	l.claim.mu.Lock()
 	l.bound = cancel
 	l.claim.mu.Unlock()
-	if err := l.Err(); err != nil {
-		cancel(err)
-	}
+	_ = l.Err() // in case it has ended
 }
 
 // waiveMinHold lets Unlock free at once a name that no work was done under. A
@@ -77,13 +90,13 @@ func (l *lease) waiveMinHold() {
 
 func (l *lease) Renew(ctx context.Context) error {
 	cl := l.claim
-	err := l.Err()
+	u, err := cl.beginUpkeep(), l.Err()
 	if err == nil {
 		err = cl.client.call(ctx, func(ctx context.Context) error {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			defer context.AfterFunc(cl.ctx, cancel)()
-			if err := cl.renew(ctx, true); l.Err() == nil {
+			defer context.AfterFunc(u.ctx, cancel)()
+			if err := cl.renew(ctx, u, true); l.Err() == nil {
 				return err
 			}
 			return nil
@@ -95,7 +108,7 @@ func (l *lease) Renew(ctx context.Context) error {
 
 func (l *lease) Unlock(ctx context.Context) error {
 	cl := l.claim
-	l.end(cmp.Or(l.Err(), ErrReleased))
+	err := l.end(cmp.Or(cl.err(), ErrReleased))
 
 	cl.mu.Lock()
 	cl.leases = slices.DeleteFunc(cl.leases, func(other *lease) bool { return other == l })
@@ -106,7 +119,6 @@ func (l *lease) Unlock(ctx context.Context) error {
 		cl.mu.Unlock()
 	}
 
-	err := context.Cause(l.ctx)
 	switch released := errors.Is(err, ErrReleased); {
 	case released && last:
 		err = cl.leave(ctx, callLimit)

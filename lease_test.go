@@ -38,7 +38,7 @@ func TestLeaseEndsAMarginBeforeTheStoreLetsGo(t *testing.T) {
 		w.expect(time.Since(start) < ttl*19/20, "it lasted %v", time.Since(start))
 		w.is(context.Cause(l.Context()), anylock.ErrLost)
 		w.says(l.Err(), "cable pulled")
-		w.busy(w.rival, "a")
+		w.busy(w.rival)
 
 		cut.fails.Store(nil)
 		w.is(l.Renew(w.ctx), anylock.ErrLost)
@@ -86,7 +86,7 @@ func TestUnlock(t *testing.T) {
 		w.take(w.rival, "a")
 		w.is(l.Unlock(w.ctx), nil)
 		w.is(l.Renew(w.ctx), anylock.ErrReleased)
-		w.busy(w.c, "a")
+		w.busy(w.c)
 
 		w.is(w.take(w.c, "b").Unlock(w.timeout(0)), nil)
 		w.expect(w.claims("b") == 0, "an ended context kept the release back")
@@ -168,7 +168,7 @@ func TestHandlesAreCountedAndLostTogether(t *testing.T) {
 		w.is(first.Unlock(w.ctx), nil)
 		w.is(first.Err(), anylock.ErrReleased)
 		w.is(outer.Err(), nil)
-		w.busy(w.rival, "a")
+		w.busy(w.rival)
 
 		w.store.Lose("a")
 		w.is(outer.Err(), anylock.ErrLost)

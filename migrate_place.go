@@ -111,12 +111,14 @@ func (s *twoSeats) combine(ctx context.Context, from, to standing) (standing, er
 	return got, nil
 }
 
-func (s *twoSeats) wait(ctx context.Context) {
+// wait never ends in a grant, since that takes a renewal of both.
+func (s *twoSeats) wait(ctx context.Context) standing {
 	if s.stage == joined {
 		s.to.wait(ctx)
 	} else {
 		s.from.wait(ctx)
 	}
+	return standing{}
 }
 
 func (s *twoSeats) release(ctx context.Context) (bool, error) {

@@ -83,7 +83,7 @@ func TestClientOfBothExcludesEitherSideInEveryMode(t *testing.T) {
 				m.is(err, nil)
 				m.is(l.Err(), anylock.ErrReleased)
 				time.Sleep(3 * ttl)
-				m.busy(side, "a")
+				m.busy(side)
 				m.is(held.Unlock(m.ctx), nil)
 			}
 		})

@@ -45,7 +45,7 @@ func TestCallOverridesDefaults(t *testing.T) {
 	inWorld(t, func(w *world) {
 		c := w.client(w.store, anylock.WithDefaults(anylock.Shared(), anylock.WithMaxWait(time.Second), anylock.AtLeastOnce()))
 		w.take(c, "a", anylock.Permits(1))
-		w.busy(c, "a")
+		w.busy(c)
 	})
 }
 
@@ -88,9 +88,9 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 			"memory://typed?TTL=5S& Namespace = shop%2Feu &",
 			"memory://typed?namespace=shop/eu->memory://other?epoch=1",
 		} {
-			w.busy(open(url), "a")
+			w.busy(open(url))
 		}
-		w.busy(open("memory://typed?namespace=other", anylock.WithNamespace("shop/eu")), "a")
+		w.busy(open("memory://typed?namespace=other", anylock.WithNamespace("shop/eu")))
 		w.take(open("memory://typed"), "a")
 	})
 }

@@ -35,7 +35,13 @@ func (s *seat) acquire(ctx context.Context) (standing, error) {
 	return s.take(t, err)
 }
 
-func (s *seat) wait(ctx context.Context) { s.store.backend.Wait(ctx, s.ticket) }
+func (s *seat) wait(ctx context.Context) standing {
+	t := s.ticket
+	t.Token = s.store.backend.Wait(ctx, t)
+	t.Held = t.Token != 0
+	got, _ := s.take(t, nil) // the renewal that follows reports a bad token
+	return got
+}
 
 func (s *seat) renew(ctx context.Context, ttl time.Duration) (standing, error) {
 	if err := s.announce(ctx); err != nil {

@@ -69,16 +69,15 @@ func (cl *claim) leave(ctx context.Context, limit time.Duration) error {
 // through an earlier try's doing, and a slow one through expiry after the lease.
 func (cl *claim) leaveFirst(ctx context.Context, limit time.Duration) error {
 	var wasLive bool
-	leave := func(ctx context.Context) (err error) {
+	err := try(ctx, min(limit, cl.releaseTimeout()), func(ctx context.Context) (err error) {
 		wasLive, err = cl.leaveOnce(ctx)
 		return err
-	}
-	if err := try(ctx, min(limit, cl.releaseTimeout()), leave); err != nil {
-		go func() { cl.finish(cl.persist(leave)) }()
+	})
+	if err != nil {
+		go func() { cl.finish(cl.persist(cl.leaveQuietly)) }()
 		return err
 	}
 
-	var err error
 	cl.mu.Lock()
 	if !wasLive && !cl.expired() && !errors.Is(cl.cause, ErrLost) {
 		err = errRemoved
@@ -98,11 +97,12 @@ func (cl *claim) releaseTimeout() time.Duration {
 // leaveOnce releases the claim or, within a minimum hold, has the store drop it
 // when that ends.
 func (cl *claim) leaveOnce(ctx context.Context) (wasLive bool, err error) {
-	select {
-	case cl.turn <- struct{}{}:
-		defer func() { <-cl.turn }()
-	case <-ctx.Done():
-		return false, ctx.Err()
+	if u := cl.upkeep; u != nil { // fixed, now that the claim has ended
+		select {
+		case u.turn <- struct{}{}:
+			defer func() { <-u.turn }()
+		case <-ctx.Done():
+		}
 	}
 	if err := ctx.Err(); err != nil {
 		return false, err
@@ -114,6 +114,11 @@ func (cl *claim) leaveOnce(ctx context.Context) (wasLive bool, err error) {
 		return false, cl.releaseQuietly(ctx)
 	}
 	return cl.place.release(ctx)
+}
+
+func (cl *claim) leaveQuietly(ctx context.Context) error {
+	_, err := cl.leaveOnce(ctx)
+	return err
 }
 
 func (cl *claim) releaseQuietly(ctx context.Context) error {

@@ -29,7 +29,7 @@ func (cl *claim) minHoldLeft() time.Duration {
 }
 
 // extend takes in a grant or a renewal whose request was sent at sent, and sets
-// the timers. asked says that the holder asked for it. The caller holds mu.
+// the timer. asked says that the holder asked for it. The caller holds mu.
 func (cl *claim) extend(got standing, sent time.Time, asked bool) {
 	cl.span, cl.renewErr = min(got.until.Sub(sent), cl.opts.ttl), nil
 	end := sent.Add(cl.span)
@@ -51,20 +51,66 @@ func (cl *claim) extend(got standing, sent time.Time, asked bool) {
 		cl.validUntil = end
 	}
 
-	if cl.timer != nil {
-		cl.stopTimers()
+	if cl.renewAt = (time.Time{}); renewAgain {
+		cl.renewAt = sent.Add(cl.span / 3)
 	}
-	cl.timer = time.AfterFunc(time.Until(cl.validUntil), func() { _ = cl.err() })
-	if renewAgain {
-		cl.renewal = time.AfterFunc(max(time.Until(sent.Add(cl.span/3)), time.Millisecond), cl.keepAlive)
+	cl.setTimer()
+}
+
+// setTimer is for a caller that holds mu.
+func (cl *claim) setTimer() {
+	d := time.Until(cl.validUntil)
+	if !cl.renewAt.IsZero() {
+		d = min(d, max(time.Until(cl.renewAt), time.Millisecond))
+	}
+	if cl.timer == nil {
+		cl.timer = time.AfterFunc(d, cl.tick)
+	} else {
+		cl.timer.Reset(d)
 	}
 }
 
-// keepAlive renews the claim, trying until that works or the claim ends.
-func (cl *claim) keepAlive() {
-	var pause backoff
-	for cl.renew(cl.ctx, false) != nil && pause.sleep(cl.ctx, cl.lastSpan()/30) {
+// tick ends the claim if its time is up, or renews it if that is due, trying
+// until that works or the claim ends.
+func (cl *claim) tick() {
+	if cl.err() != nil {
+		return
 	}
+	cl.mu.Lock()
+	due := !cl.renewAt.IsZero() && !time.Now().Before(cl.renewAt)
+	if due {
+		cl.renewAt = time.Time{}
+	}
+	if cl.cause == nil {
+		cl.setTimer()
+	}
+	cl.mu.Unlock()
+	if !due {
+		return
+	}
+	var pause backoff
+	for u := cl.beginUpkeep(); u != nil && cl.renew(u.ctx, u, false) != nil && pause.sleep(u.ctx, cl.lastSpan()/30); {
+	}
+}
+
+// upkeep is what only a claim that is renewed needs. Most are unlocked first.
+type upkeep struct {
+	ctx  context.Context // ends with the claim
+	turn chan struct{}   // held while a request for the claim is under way
+}
+
+// beginUpkeep returns nil if the claim has ended.
+func (cl *claim) beginUpkeep() *upkeep {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.cause != nil {
+		return nil
+	}
+	if cl.upkeep == nil {
+		cl.upkeep = &upkeep{turn: make(chan struct{}, 1)}
+		cl.upkeep.ctx, cl.interrupt = context.WithCancel(context.WithoutCancel(cl.values))
+	}
+	return cl.upkeep
 }
 
 func (cl *claim) lastSpan() time.Duration {
@@ -74,14 +120,14 @@ func (cl *claim) lastSpan() time.Duration {
 }
 
 // renew tries once. ctx must end with the claim.
-func (cl *claim) renew(ctx context.Context, asked bool) error {
+func (cl *claim) renew(ctx context.Context, u *upkeep, asked bool) error {
 	select {
-	case cl.turn <- struct{}{}:
+	case u.turn <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	got, sent, err := cl.sendRenewal(ctx)
-	<-cl.turn
+	<-u.turn
 
 	switch {
 	case errors.Is(err, ErrLost) || err == nil && !got.held:

@@ -38,12 +38,16 @@ func (p *pace) renewal(span time.Duration) time.Duration {
 func (p *pace) try(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
 	start := time.Now()
 	err := try(ctx, timeout, request)
-	if took := time.Since(start); err == nil {
+	p.note(time.Since(start), timeout, err)
+	return err
+}
+
+func (p *pace) note(took, timeout time.Duration, err error) {
+	if err == nil {
 		*p = pace{answered: took}
 	} else if took >= timeout {
 		p.timeouts++
 	}
-	return err
 }
 
 // backoff spaces out tries. Its zero value starts short, since the commonest

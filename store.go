@@ -28,7 +28,8 @@ type store interface {
 // [backend.Backend], and are called one at a time.
 type place interface {
 	acquire(ctx context.Context) (standing, error)
-	wait(ctx context.Context)
+	// wait returns the last standing, held if the store has announced that.
+	wait(ctx context.Context) standing
 	renew(ctx context.Context, ttl time.Duration) (standing, error)
 	release(ctx context.Context) (wasLive bool, err error)
 	// vacant reports that the store cannot have the claim, so needs no release.

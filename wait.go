@@ -19,6 +19,7 @@ var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailabl
 // waiter takes a claim from its request to its grant.
 type waiter struct {
 	*claim
+	caller    context.Context
 	deadline  time.Time // of WithMaxWait; zero for none
 	heard     time.Time // when the store last gave an answer of use
 	seen      error     // ErrBusy, or the store's last failure
@@ -30,31 +31,30 @@ type waiter struct {
 // wait returns the grant, and when the request that brought it was sent. On an
 // error the claim may still be in the store.
 func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
-	ctx, cancel := context.WithCancel(cl.ctx)
-	defer cancel()
-	defer context.AfterFunc(caller, cancel)()
-
-	w := waiter{claim: cl, heard: time.Now()}
+	w := waiter{claim: cl, caller: caller, heard: time.Now()}
 	if cl.opts.maxWait >= 0 {
 		w.deadline = w.heard.Add(cl.opts.maxWait)
 	}
 	for {
 		sent, ttl := time.Now(), cl.storeTTL()
-		got, err := w.ask(ctx, ttl)
+		got, err := w.ask(ttl)
 		switch {
 		case err == nil && got.held && w.usable(got, sent, ttl):
 			return got, sent, nil
-		case ctx.Err() != nil:
+		case over(caller) || cl.err() != nil:
 		case err == nil && got.held:
-			err = w.confirm(ctx, ttl)
+			err = w.confirm(ttl)
 		case err == nil:
-			err = w.sleep(ctx, got)
+			if got, err = w.sleep(got); w.handedOver(got, sent) {
+				w.token, w.granted = got.token, time.Now()
+				return got, sent, nil
+			}
 		case errors.Is(err, ErrBusy) || permanent(err):
 		default:
-			err = w.failure(ctx, err)
+			err = w.failure(err)
 		}
 		switch {
-		case cl.ctx.Err() != nil:
+		case cl.err() != nil:
 			return standing{}, sent, ErrClosed
 		case caller.Err() != nil:
 			return standing{}, sent, interrupted(caller, w.seen)
@@ -64,18 +64,32 @@ func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
 	}
 }
 
+// step returns the context for one request or sleep. It ends with the caller's or
+// the claim, or after d.
+func (w *waiter) step(d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(w.caller, d)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.interrupt = cancel; w.cause != nil {
+		cancel()
+	}
+	return ctx, cancel
+}
+
 // ask renews the claim if it is queued, and otherwise joins the queue.
-func (w *waiter) ask(ctx context.Context, ttl time.Duration) (got standing, err error) {
-	err = w.pace.try(ctx, w.timeout(), func(ctx context.Context) (err error) {
-		if w.queued {
-			got, err = w.place.renew(ctx, ttl)
-			w.queued = !errors.Is(err, ErrLost)
-		} else {
-			got, err = w.join(ctx)
-			w.queued = err == nil
-		}
-		return err
-	})
+func (w *waiter) ask(ttl time.Duration) (got standing, err error) {
+	start, timeout := time.Now(), w.timeout()
+	ctx, cancel := w.step(timeout)
+	defer cancel()
+	if w.queued {
+		got, err = w.place.renew(ctx, ttl)
+		w.queued = !errors.Is(err, ErrLost)
+	} else {
+		got, err = w.join(ctx)
+		w.queued = err == nil
+	}
+	err = classify(err)
+	w.pace.note(time.Since(start), timeout, err)
 	if err != nil {
 		w.granted = time.Time{}
 	} else if got.held && w.granted.IsZero() {
@@ -123,7 +137,7 @@ func (w *waiter) join(ctx context.Context) (standing, error) {
 func newID() string {
 	var id [16]byte
 	_, _ = rand.Read(id[:]) // never fails
-	return hex.EncodeToString(id[:])
+	return string(hex.AppendEncode(make([]byte, 0, 2*len(id)), id[:]))
 }
 
 // usable reports whether a grant can be handed out: at least half its life is
@@ -132,32 +146,39 @@ func (w *waiter) usable(got standing, sent time.Time, ttl time.Duration) bool {
 	return time.Since(sent) < min(got.until.Sub(sent), w.opts.ttl)/2 && (ttl > w.opts.ttl || w.storeTTL() == w.opts.ttl)
 }
 
+// handedOver reports whether a grant that came during a sleep needs no renewal. It
+// has what is left of the request sent before, which must be nearly all, and
+// will not do for a lease that is timed from its grant.
+func (w *waiter) handedOver(got standing, sent time.Time) bool {
+	fresh := time.Since(sent) < min(got.until.Sub(sent), w.opts.ttl)/10
+	return got.held && fresh && !w.opts.manual && w.opts.minHold == 0 && !over(w.caller)
+}
+
 // confirm decides whether to renew a grant that is not usable yet.
-func (w *waiter) confirm(ctx context.Context, ttl time.Duration) error {
+func (w *waiter) confirm(ttl time.Duration) error {
 	if w.storeTTL() > ttl {
 		return nil
 	}
-	return w.failure(ctx, errSlow)
+	return w.failure(errSlow)
 }
 
 // sleep waits for a hint, or until the claim needs renewing.
-func (w *waiter) sleep(ctx context.Context, got standing) error {
+func (w *waiter) sleep(got standing) (standing, error) {
 	w.heard, w.seen, w.rejoining, w.pause = time.Now(), ErrBusy, false, backoff{}
 	d := min(time.Until(got.until)/3, w.opts.ttl/3, maxSleep)
 	if !w.deadline.IsZero() {
 		d = min(d, time.Until(w.deadline))
 	}
-	ctx, cancel := context.WithTimeout(ctx, max(d, time.Millisecond))
+	ctx, cancel := w.step(max(d, time.Millisecond))
 	defer cancel()
-	w.place.wait(ctx)
-	if w.late() {
-		return ErrBusy
+	if got = w.place.wait(ctx); w.late() {
+		return standing{}, ErrBusy
 	}
-	return nil
+	return got, nil
 }
 
 // failure pauses after a request that failed, or returns the error to give up with.
-func (w *waiter) failure(ctx context.Context, err error) error {
+func (w *waiter) failure(err error) error {
 	if errors.Is(err, ErrLost) {
 		if errors.Is(w.seen, ErrBusy) && !w.rejoining {
 			// The place lapsed or was removed. Join again at the back.
@@ -177,6 +198,8 @@ func (w *waiter) failure(ctx context.Context, err error) error {
 	if silent := time.Since(w.heard); silent >= limit || w.late() && silent >= patience {
 		return err
 	}
+	ctx, cancel := w.step(minTry)
+	defer cancel()
 	w.pause.sleep(ctx, min(w.opts.ttl/10, minTry))
 	return nil
 }

@@ -27,13 +27,15 @@ type Backend interface {
 	// Release. So a driver must not resend a request that may have arrived.
 	Acquire(ctx context.Context, c Claim) (Ticket, error)
 
-	// Wait blocks until the waiter t may hold, or its context ends. That is only
-	// a hint: it may return early, and the core calls Renew to learn the truth.
+	// Wait blocks until the waiter t may hold, or its context ends. It may return
+	// early, and with a token of zero: the core then calls Renew to learn the truth.
+	// To save that call, return the claim's token once the store has said that it
+	// holds, as surely and durably as in an answer to Renew.
 	//
 	// It must not sleep through a release that came after the call that made t.
 	// Either subscribe before that call, or subscribe and then read again.
 	// Expiry announces nothing on most stores, so set a timer for it.
-	Wait(ctx context.Context, t Ticket)
+	Wait(ctx context.Context, t Ticket) (token int64)
 
 	// Renew makes a claim last t.TTL from now, which may differ from the TTL it
 	// had. A waiter learns here that it holds. If the claim has expired or is
@@ -51,7 +53,8 @@ type Backend interface {
 	// forcing. It may be repeated, and during a long outage it may never succeed.
 	//
 	// A Release can overtake its Acquire. If it finds no claim, it must see to it
-	// that an Acquire arriving within Info.Grace does nothing.
+	// that the Acquire does nothing if it arrives in the next few seconds. Whatever
+	// it stores for that must be gone after Info.Grace.
 	Release(ctx context.Context, c Claim) (wasLive bool, err error)
 
 	// List yields the live claims that f selects: those of one name together and

@@ -44,6 +44,9 @@ func ParseURL(raw string) (*URL, error) {
 		return nil, invalidURL("a move is two whole URLs, as in redis://old -> etcd://new?epoch=1")
 	case at >= 0 && strings.Contains(authority+rest[:at], ":"):
 		return nil, errUnescaped
+	case strings.Contains(authority+path, "://") || authority != "" && strings.Contains(path, ","):
+		// Taken for a path, a stray host would give this client locks that exclude nobody else's.
+		return nil, invalidURL("write one scheme, then the hosts, then one path, as in zk://h1,h2/path; in a path write , as %%2C")
 	case pathWithParam.MatchString(path) || misjoined.MatchString(query):
 		return nil, invalidURL("put ? before the first parameter and & before the others; elsewhere write ? as %%3F and = as %%3D")
 	case fragment != "":

@@ -24,7 +24,10 @@ func TestHostsAndPorts(t *testing.T) {
 			t.Errorf("%q gives %v, %v; want %v", raw, u, err, want)
 		}
 	}
-	for _, raw := range []string{"x://::1", "x://h:0", "x://h:65536", "x://a b", "x://[::1", "x://h?a=1&A=2", "x://h#f"} {
+	for _, raw := range []string{
+		"x://::1", "x://h:0", "x://h:65536", "x://a b", "x://[::1", "x://h?a=1&A=2", "x://h#f",
+		"x://http://h", "x://a/p,b/p", "x://a/p,x://b/p", "x://a/db,",
+	} {
 		if _, err := ParseURL(raw); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%q gives the error %v", raw, err)
 		}
@@ -92,4 +95,29 @@ func TestTypoShowsNoPassword(t *testing.T) {
 			t.Errorf("%q gives the error %v", raw, err)
 		}
 	}
+}
+
+func FuzzParseURL(f *testing.F) {
+	for _, seed := range []string{"h", "a, b:2,[::1]/0?ttl=1s&x=%41", "[fe80::1%25e]:2/p/?NAMESPACE=a/b", "h -> y://g", "h?epoch=x#"} {
+		f.Add("p@ss/ %?#:", seed)
+	}
+	f.Fuzz(func(t *testing.T, password, rest string) {
+		if strings.Contains(strings.ToLower(password+rest), "file") {
+			return // password_file would read whatever it names
+		}
+		const secret = "s3cr3t"
+		escaped := strings.ReplaceAll(url.QueryEscape(password), "+", "%20")
+		for _, written := range []string{escaped, password} {
+			u, err := ParseURL("x://user:" + secret + written + secret + "@" + rest)
+			shown := fmt.Sprintf("%v %#v %v", u, u, err)
+			switch {
+			case err != nil && !errors.Is(err, ErrInvalid):
+				t.Errorf("the error %v is not ErrInvalid", err)
+			case strings.Contains(shown, secret) && !strings.Contains(strings.ToLower(rest), "3"):
+				t.Errorf("the password shows in %s", shown)
+			case err == nil && written == escaped && u.Password != secret+password+secret:
+				t.Errorf("the password %q came out as %q", password, u.Password)
+			}
+		}
+	})
 }

@@ -23,7 +23,15 @@ func (s toyLine) Renew(_ context.Context, t backend.Ticket) (backend.Ticket, err
 
 func (s toyLine) Release(_ context.Context, c backend.Claim) (bool, error) { return s.release(c), nil }
 
-func (s toyLine) Wait(ctx context.Context, t backend.Ticket) {
+func (s toyLine) Wait(ctx context.Context, t backend.Ticket) int64 {
+	s.wait(ctx, t)
+	if s.fault == hintAsGrant && ctx.Err() == nil {
+		return time.Now().UnixMicro()
+	}
+	return 0
+}
+
+func (s toyLine) wait(ctx context.Context, t backend.Ticket) {
 	if s.fault == ignoresContext {
 		deadline, _ := ctx.Deadline()
 		var cancel context.CancelFunc

@@ -20,6 +20,7 @@ const (
 	checkThenSet          fault = "check, then set"
 	oneTooMany            fault = "a semaphore that admits one too many"
 	waiterSkipsOwnCheck   fault = "a waiter that does not check its own claim"
+	hintAsGrant           fault = "a wake-up taken for a grant"
 	countsFromReply       fault = "validity counted from the reply"
 	expiresEarly          fault = "a store that expires early"
 	noOwnerCheck          fault = "release without the owner check"

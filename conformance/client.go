@@ -221,10 +221,11 @@ func (c *client) admit(t backend.Ticket, limit time.Duration) (backend.Ticket, i
 	deadline, wakes := time.Now().Add(limit), 0
 	for ; !t.Held; wakes++ {
 		ctx, cancel := context.WithTimeout(c.s.ctx, min(time.Until(t.Until)/3, time.Until(deadline)))
-		c.backend.Wait(ctx, t)
+		token := c.backend.Wait(ctx, t)
 		cancel()
 		c.s.expect(time.Now().Before(deadline), "waited %v in vain until a waiter is woken and holds", limit)
 		t = c.renew(t)
+		c.s.expect(token == 0 || t.Held && t.Token == token, "Wait returned the token %d for %+v", token, t)
 	}
 	return t, wakes
 }

@@ -10,14 +10,20 @@
 // Faults are part of it. Each client reaches the store through a proxy that cuts,
 // holds back and reorders traffic; the server is frozen and restarted; a holder's
 // process is killed. Select cases as usual: -run 'TestConformance/Fair/'.
+//
+// With a duration such as 10m in the variable ANYLOCK_SOAK, the suite ends with
+// the group Soak, which works the store for that long under random faults.
 package conformance
 
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -80,6 +86,13 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 			run(c)
 		}
 	}
+	if setting := strings.TrimSpace(os.Getenv(soakFor)); setting != "" {
+		d, err := time.ParseDuration(setting)
+		if err != nil {
+			t.Fatalf("%s: %v", soakFor, err)
+		}
+		run(soakCase(d, t.Logf))
+	}
 }
 
 type testCase struct {
@@ -88,6 +101,8 @@ type testCase struct {
 	// alone is for a case that breaks the server, loads it, or counts goroutines.
 	alone     bool
 	excusedBy caveats
+	// extra is how much longer than the watchdog allows the case may take.
+	extra time.Duration
 }
 
 type caveats = []backend.Caveat

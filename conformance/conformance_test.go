@@ -44,7 +44,7 @@ func TestSoundStorePasses(t *testing.T) {
 
 func TestBrokenStoreFailsItsGroup(t *testing.T) {
 	for group, faults := range map[string][]fault{
-		"Exclusion":   {checkThenSet, oneTooMany, waiterSkipsOwnCheck},
+		"Exclusion":   {checkThenSet, oneTooMany, waiterSkipsOwnCheck, hintAsGrant},
 		"ToldFirst":   {countsFromReply, expiresEarly},
 		"OwnerOnly":   {noOwnerCheck, checkThenDelete, renewRevives, renewsEveryReader},
 		"Fencing":     {tokenResetsWhenIdle, tokenOutsideGrant},

@@ -19,6 +19,7 @@ type link interface {
 	Strand()
 	Deliver()
 	Heal()
+	Connections() int
 }
 
 // freeze stops the store until thaw is called or the case ends.
@@ -99,6 +100,8 @@ func (l *callLink) HoldReplies()  { l.hold(false, true) }
 func (l *callLink) Heal() {
 	l.change(func() { l.cut, l.holdRequests, l.holdReplies = false, false, false })
 }
+
+func (*callLink) Connections() int { return 0 }
 
 func (l *callLink) Held() bool {
 	l.mu.Lock()

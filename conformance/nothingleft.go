@@ -176,9 +176,14 @@ func idleNames(s *scene) {
 	s.must(c.Forget(s.ctx, "job"))
 	dead.link.Cut()
 
+	s.awaitNoTraces(s.takeover() + s.info.Grace + generous)
+}
+
+func (s *scene) awaitNoTraces(limit time.Duration) {
 	// A store may need some client to be at work for its sweeping to go on.
 	elsewhere := s.client(s.long(), anylock.WithNamespace("u"+s.namespace))
-	for deadline := time.Now().Add(s.takeover() + s.info.Grace + generous); ; s.sleep(short / 4) {
+	defer elsewhere.Close()
+	for deadline := time.Now().Add(limit); ; s.sleep(short / 4) {
 		elsewhere.warm()
 		traces, err := s.Traces(s.ctx, s.namespace)
 		if s.must(err); len(traces) == 0 {
@@ -190,7 +195,7 @@ func idleNames(s *scene) {
 
 // serverStack matches the goroutines that look after this project's test servers,
 // which come and go as those dial each other.
-var serverStack = regexp.MustCompile(`/anylock/(internal/(faultnet|servers)|integration/harness)\.`)
+var serverStack = regexp.MustCompile(`/anylock/(internal/(faultnet|servers)|internal/harness)\.`)
 
 // goroutines returns each stack by its goroutine's number.
 func goroutines() map[string]string {

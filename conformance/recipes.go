@@ -136,6 +136,23 @@ var recipes = []testCase{
 		s.expect(!other.once(tick, nil, anylock.AtLeastOnce()), "a finished tick ran again")
 	}},
 
+	{name: "MoveBetweenNamespaces", run: func(s *scene) {
+		next := []anylock.ClientOption{anylock.WithNamespace(s.namespace + "-next"), anylock.WithEpoch(1)}
+		both, err := anylock.Migrate(s.client(s.long()).Client, s.client(s.long(), next...).Client)
+		s.must(err)
+		s.cleanUp(func() { _ = both.Close() })
+		stages := []*client{s.client(s.long()), {Client: both, s: s}, s.client(s.long(), next...)}
+		held := stages[0].take(name)
+		for i, c := range stages[1:] {
+			c.busy(name)
+			waiter := c.start(name)
+			stages[i].unlock(held)
+			next := waiter.granted(generous)
+			s.expect(next.Token() > held.Token(), "the token fell from %v to %v", held.Token(), next.Token())
+			held = next
+		}
+	}},
+
 	{name: "MarksOnlyRise", run: func(s *scene) {
 		clients := s.clients(4, s.long())
 		const top = 1<<53 - 1

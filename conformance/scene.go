@@ -46,8 +46,8 @@ func (s *suite) run(c testCase) error {
 	sc.ctx, sc.cancel = context.WithCancel(context.Background())
 	select {
 	case <-sc.spawn(func() { c.run(sc) }):
-	case <-time.After(watchdog):
-		sc.record(fmt.Errorf("the case did not end within %v", watchdog))
+	case <-time.After(watchdog + c.extra):
+		sc.record(fmt.Errorf("the case did not end within %v", watchdog+c.extra))
 	}
 	sc.cancel()
 

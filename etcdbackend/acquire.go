@@ -13,8 +13,12 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// maxClaims is the most claims on one name.
-const maxClaims = 20_000
+const (
+	// maxClaims is the most claims on one name.
+	maxClaims = 20_000
+	// maxSlots is the most slots that are kept for later claims.
+	maxSlots = 1024
+)
 
 var errReleased = errors.New("the claim was released before it was made")
 
@@ -29,18 +33,21 @@ type claim struct {
 	moving   bool  // a move to another lease may yet arrive
 
 	// The rest is guarded by store.mu.
+	place    // created is zero while the put may yet arrive
 	lease    lease
-	created  int64 // the key's create revision, or zero while the put may yet arrive
 	line     *line // nil unless it waits
 	released bool
 }
 
-func (c *claim) key() string { return c.prefix + c.id }
+func (c *claim) key() string { return c.prefix + c.slot }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
 	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now())}
 	s.mu.Lock()
-	s.claims[c.id] = c
+	s.claims[c.id], c.slot = c, c.id
+	if last := len(s.slots) - 1; last >= 0 {
+		c.slot, s.slots = s.slots[last], s.slots[:last]
+	}
 	s.mu.Unlock()
 
 	alone, err := s.put(ctx, c, bc)
@@ -64,6 +71,17 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 		return s.withdraw(ctx, bc, backend.ErrBusy)
 	}
 	return t, err
+}
+
+// recycle passes on the lease and the slot of a claim that is known to have no key,
+// now or later. It needs s.mu.
+//
+// The server remembers a deleted key until it is compacted, and steps over it in
+// every read of the queue. With a new key each time, a busy name would slow down.
+func (s *store) recycle(c *claim) {
+	if s.leases.recycle(c.lease); len(s.slots) < maxSlots {
+		s.slots = append(s.slots, c.slot)
+	}
 }
 
 // enterGate makes a flood of claims take turns. Let in together they would all run
@@ -122,7 +140,7 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 	if bc.Try && bc.Limit == backend.Exclusive {
 		put = opIf(put, noKeyUnder(c.prefix))
 	}
-	ops := []*pb.RequestOp{put, opGet(c.key())}
+	ops := []*pb.RequestOp{put}
 	if !contended { // Counting walks the queue, while every other write waits.
 		queue := rangeOf(c.prefix)
 		queue.CountOnly = true
@@ -133,19 +151,19 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 		return false, err
 	}
 
-	own := res.replies[1].GetResponseRange().GetKvs()
+	condition := res.replies[0].GetResponseTxn()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case c.released:
 		return false, errReleased
-	case len(own) == 0:
+	case condition != nil && !condition.Succeeded:
 		delete(s.claims, c.id)
-		s.leases.recycle(l)
+		s.recycle(c)
 		return false, backend.ErrBusy
 	}
-	c.created, c.modified = own[0].CreateRevision, own[0].ModRevision
-	return !contended && res.replies[2].GetResponseRange().GetCount() == 1, nil
+	c.created, c.modified = res.revision, res.revision
+	return !contended && res.replies[1].GetResponseRange().GetCount() == 1, nil
 }
 
 // withdraw takes back a claim that was stored, and fails with reason.

@@ -42,6 +42,7 @@ type store struct {
 	mu     sync.Mutex
 	claims map[string]*claim // by ID
 	lines  map[string]*line  // by the prefix of their keys
+	slots  []string          // free ones
 }
 
 func newStore(c cluster) *store {

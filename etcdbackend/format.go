@@ -25,7 +25,7 @@ func namespacePrefix(namespace string) string {
 	return namespace + "/"
 }
 
-// queuePrefix is what the keys of a name's claims start with. Their IDs follow.
+// queuePrefix is what the keys of a name's claims start with. Their slots follow.
 func queuePrefix(k backend.Key) string {
 	return namespacePrefix(k.Namespace) + escape.Key(k.Name) + "/"
 }
@@ -35,7 +35,7 @@ func markKey(k backend.Key) string {
 }
 
 func encodeClaim(c backend.Claim, since time.Time) []byte {
-	return fmt.Appendf(nil, "%s%d %d %s", header, c.Limit, since.UnixMilli(), c.Owner)
+	return fmt.Appendf(nil, "%s%s %d %d %s", header, c.ID, c.Limit, since.UnixMilli(), c.Owner)
 }
 
 // decodeClaim returns what a key's value says of its claim.
@@ -44,16 +44,16 @@ func decodeClaim(kv *mvccpb.KeyValue) (backend.Entry, error) {
 		return backend.Entry{Limit: backend.Exclusive, Foreign: true}, nil
 	}
 	body, known := bytes.CutPrefix(kv.Value, []byte(header))
-	fields := bytes.SplitN(body, []byte(" "), 3)
-	if !known || len(fields) != 3 {
+	fields := bytes.SplitN(body, []byte(" "), 4)
+	if !known || len(fields) != 4 {
 		return backend.Entry{}, unknownFormat(kv)
 	}
-	limit, limitErr := strconv.Atoi(string(fields[0]))
-	since, sinceErr := strconv.ParseInt(string(fields[1]), 10, 64)
+	limit, limitErr := strconv.Atoi(string(fields[1]))
+	since, sinceErr := strconv.ParseInt(string(fields[2]), 10, 64)
 	if limitErr != nil || sinceErr != nil || limit < 0 {
 		return backend.Entry{}, unknownFormat(kv)
 	}
-	return backend.Entry{Limit: limit, Since: time.UnixMilli(since), Owner: string(fields[2])}, nil
+	return backend.Entry{ID: string(fields[0]), Limit: limit, Since: time.UnixMilli(since), Owner: string(fields[3])}, nil
 }
 
 // encodeMark pads the number, so that the server orders marks by comparing bytes.

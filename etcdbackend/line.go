@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/anylock/anylock/backend"
@@ -22,41 +23,52 @@ type line struct {
 	prefix  string
 	places  []place
 	limits  []int // of each place
-	waiters map[string]*claim
+	waiters map[place]*claim
 	watch   *watch
 
 	turn                  chan struct{} // held throughout a scan
 	scansBegun, scanShown int
-	struck                map[string]bool // those that have left during this scan, or nil between scans
+	struck                map[string]int64 // the strikes during this scan, by slot; nil between scans
 }
 
+// place is one life of a key. Both anylock and concurrency.Mutex use keys again.
 type place struct {
-	created int64
-	id      string
+	created int64  // the key's create revision
+	slot    string // what follows the queue's prefix
+}
+
+func placeOf(prefix string, kv *mvccpb.KeyValue) place {
+	return place{kv.CreateRevision, string(kv.Key[len(prefix):])}
+}
+
+// shownBy reports whether a read of p's key found it in this life.
+func (p place) shownBy(reply *pb.ResponseOp) bool {
+	kvs := reply.GetResponseRange().GetKvs()
+	return len(kvs) > 0 && kvs[0].CreateRevision == p.created
 }
 
 func (p place) compare(q place) int {
-	return cmp.Or(cmp.Compare(p.created, q.created), cmp.Compare(p.id, q.id))
+	return cmp.Or(cmp.Compare(p.created, q.created), cmp.Compare(p.slot, q.slot))
 }
 
 func (l *line) find(c *claim) (at int, found bool) {
-	return slices.BinarySearchFunc(l.places, place{c.created, c.id}, place.compare)
+	return slices.BinarySearchFunc(l.places, c.place, place.compare)
 }
 
-// blockers returns the IDs of which one must leave before c can hold.
-func (l *line) blockers(c *claim) (ids []string) {
+// blockers returns the places of which one must leave before c can hold.
+func (l *line) blockers(c *claim) (blockers []place) {
 	if at, found := l.find(c); found {
 		for _, i := range backend.Blockers(l.limits[:at+1]) {
-			ids = append(ids, l.places[i].id)
+			blockers = append(blockers, l.places[i])
 		}
 	}
-	return ids
+	return blockers
 }
 
 // sample is a few keys whose presence shows that a waiter still has to wait. The
 // server reads a whole queue to give any of it in order, so this is far cheaper.
 type sample struct {
-	ids     []string
+	places  []place
 	whole   bool // they are all that is ahead, so it shows when the waiter holds too
 	partial bool // they are too few to show anything
 }
@@ -70,13 +82,36 @@ func (l *line) sample(c *claim) sample {
 	case len(blockers) > maxSample:
 		return sample{partial: true}
 	case at > maxSample:
-		return sample{ids: blockers}
+		return sample{places: blockers}
 	}
-	all := sample{whole: true}
-	for _, p := range l.places[:at] {
-		all.ids = append(all.ids, p.id)
+	return sample{places: slices.Clone(l.places[:at]), whole: true}
+}
+
+// reads asks whether c's key exists, and then each of the sample's.
+func (ahead sample) reads(c *claim) []*pb.RequestOp {
+	ops := []*pb.RequestOp{opStat(c.key())}
+	for _, p := range ahead.places {
+		ops = append(ops, opStat(c.prefix+p.slot))
 	}
-	return all
+	return ops
+}
+
+// learn takes in the replies to reads, and reports whether only a scan can tell
+// if the claim holds.
+func (s *store) learn(c *claim, l *line, ahead sample, replies []*pb.ResponseOp) (unsure bool, err error) {
+	if !c.shownBy(replies[0]) {
+		return false, backend.ErrLost
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unsure = ahead.partial
+	for i, p := range ahead.places {
+		if !p.shownBy(replies[1+i]) {
+			s.strike(l, p)
+			unsure = !ahead.whole
+		}
+	}
+	return unsure, nil
 }
 
 func (s *store) enterLine(c *claim) *line {
@@ -84,10 +119,10 @@ func (s *store) enterLine(c *claim) *line {
 	defer s.mu.Unlock()
 	l := s.lines[c.prefix]
 	if l == nil {
-		l = &line{prefix: c.prefix, waiters: map[string]*claim{}, turn: make(chan struct{}, 1)}
+		l = &line{prefix: c.prefix, waiters: map[place]*claim{}, turn: make(chan struct{}, 1)}
 	}
 	if !c.released {
-		s.lines[c.prefix], l.waiters[c.id], c.line = l, c, l
+		s.lines[c.prefix], l.waiters[c.place], c.line = l, c, l
 		s.board.Add(c.id)
 	}
 	return l
@@ -102,7 +137,7 @@ func (s *store) leaveLine(c *claim) {
 	c.line = nil
 	s.board.Wake(c.id)
 	s.board.Remove(c.id)
-	if delete(l.waiters, c.id); len(l.waiters) == 0 {
+	if delete(l.waiters, c.place); len(l.waiters) == 0 {
 		delete(s.lines, l.prefix)
 		if l.watch != nil {
 			l.watch.cancel()
@@ -110,25 +145,24 @@ func (s *store) leaveLine(c *claim) {
 	}
 }
 
-// strike notes that a claim has left the store. It needs s.mu.
-func (s *store) strike(l *line, id string) {
+// strike notes that the lives of a key which began by gone.created are over. It
+// needs s.mu.
+func (s *store) strike(l *line, gone place) {
 	if l.struck != nil {
-		l.struck[id] = true
+		l.struck[gone.slot] = max(l.struck[gone.slot], gone.created)
 	}
-	if at := slices.IndexFunc(l.places, func(p place) bool { return p.id == id }); at >= 0 {
+	if at := slices.IndexFunc(l.places, func(p place) bool { return p.slot == gone.slot && p.created <= gone.created }); at >= 0 {
+		s.wake(l, l.places[at:at+1])
 		l.places, l.limits = slices.Delete(l.places, at, at+1), slices.Delete(l.limits, at, at+1)
-		s.wakeAdmitted(l)
-	}
-	if l.waiters[id] != nil {
-		s.board.Wake(id)
+		s.wake(l, l.places[:backend.Admitted(l.limits)])
 	}
 }
 
-// wakeAdmitted needs s.mu.
-func (s *store) wakeAdmitted(l *line) {
-	for _, p := range l.places[:backend.Admitted(l.limits)] {
-		if l.waiters[p.id] != nil {
-			s.board.Wake(p.id)
+// wake wakes this backend's waiters among places. It needs s.mu.
+func (s *store) wake(l *line, places []place) {
+	for _, p := range places {
+		if c := l.waiters[p]; c != nil {
+			s.board.Wake(c.id)
 		}
 	}
 }
@@ -150,7 +184,7 @@ func (s *store) rescan(ctx context.Context, l *line) error {
 
 	s.mu.Lock()
 	l.scansBegun++
-	l.struck = map[string]bool{}
+	l.struck = map[string]int64{}
 	s.mu.Unlock()
 
 	var entries []backend.Entry
@@ -164,11 +198,11 @@ func (s *store) rescan(ctx context.Context, l *line) error {
 	if err == nil {
 		l.scanShown, l.places, l.limits = l.scansBegun, l.places[:0], l.limits[:0]
 		for i, kv := range reply.Kvs {
-			if id := string(kv.Key[len(l.prefix):]); !l.struck[id] {
-				l.places, l.limits = append(l.places, place{kv.CreateRevision, id}), append(l.limits, entries[i].Limit)
+			if p := placeOf(l.prefix, kv); p.created > l.struck[p.slot] {
+				l.places, l.limits = append(l.places, p), append(l.limits, entries[i].Limit)
 			}
 		}
-		s.wakeAdmitted(l)
+		s.wake(l, l.places[:backend.Admitted(l.limits)])
 	}
 	l.struck = nil
 	return err

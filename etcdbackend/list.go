@@ -37,7 +37,7 @@ func (s *store) list(ctx context.Context, f backend.Filter, yield func(backend.E
 	var segment []byte
 	var queue []*mvccpb.KeyValue
 	flush := func() (more bool, err error) {
-		entries, err := s.describe(ctx, escape.Name(string(segment)), len(namespace)+len(segment)+1, queue)
+		entries, err := s.describe(ctx, escape.Name(string(segment)), queue)
 		queue = nil
 		for _, e := range entries {
 			if !yield(e) {
@@ -75,8 +75,8 @@ func (s *store) list(ctx context.Context, f backend.Filter, yield func(backend.E
 	}
 }
 
-// describe turns the keys of a name, whose IDs start at idOffset, into entries.
-func (s *store) describe(ctx context.Context, name string, idOffset int, queue []*mvccpb.KeyValue) ([]backend.Entry, error) {
+// describe turns the keys of a name into entries.
+func (s *store) describe(ctx context.Context, name string, queue []*mvccpb.KeyValue) ([]backend.Entry, error) {
 	entries, err := decodeQueue(queue)
 	if err != nil {
 		return nil, err
@@ -89,9 +89,6 @@ func (s *store) describe(ctx context.Context, name string, idOffset int, queue [
 	for i, kv := range queue {
 		e := &entries[i]
 		e.Name, e.Held = name, i < holders
-		if !e.Foreign {
-			e.ID = string(kv.Key[idOffset:])
-		}
 		if !e.Foreign && e.Held {
 			e.Token = kv.CreateRevision
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -19,9 +18,6 @@ func init() { backend.Register(open, "etcd", "etcds") }
 func open(u *backend.URL) (backend.Backend, error) {
 	if err := u.Allow("ca", "cert", "key"); err != nil {
 		return nil, err
-	}
-	if strings.HasPrefix(u.Path, "//") || strings.Contains(u.Path, ",") {
-		return nil, fmt.Errorf("%w URL: write one scheme and then only hosts, as in etcd://h1:2379,h2:2379, or etcds:// for https://", backend.ErrInvalid)
 	}
 	if u.Path != "" {
 		return nil, fmt.Errorf("%w URL: %s:// takes no path; to start every key with it, write ?namespace=%s", backend.ErrInvalid, u.Scheme, u.Path)

@@ -51,28 +51,17 @@ func (s *store) extend(ctx context.Context, c *claim) (outdated bool, err error)
 	}
 	s.mu.Unlock()
 
-	ops := []*pb.RequestOp{opExists(c.key())}
-	for _, other := range ahead.ids {
-		ops = append(ops, opExists(c.prefix+other))
-	}
-	res, err := s.do(ctx, lane, request{ops: ops, keepAlive: id})
+	res, err := s.do(ctx, lane, request{ops: ahead.reads(c), keepAlive: id})
 	if err != nil {
 		return false, err
 	}
-	if res.replies[0].GetResponseRange().GetCount() == 0 {
-		return false, backend.ErrLost
+	unsure, err := s.learn(c, line, ahead, res.replies)
+	if err != nil {
+		return false, err
 	}
-
 	s.mu.Lock()
 	if outdated = c.lease.term != res.term; !outdated {
 		c.lease.started = res.sent
-	}
-	unsure := ahead.partial
-	for i, other := range ahead.ids {
-		if res.replies[1+i].GetResponseRange().GetCount() == 0 {
-			s.strike(line, other)
-			unsure = !ahead.whole
-		}
 	}
 	s.mu.Unlock()
 	if unsure {
@@ -91,12 +80,12 @@ func (s *store) move(ctx context.Context, c *claim, ttl time.Duration) error {
 	c.moving = true
 	for c.moving {
 		put := opIf(opPut(c.key(), c.value, fresh.id), modifiedAt(c.key(), c.modified))
-		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opGet(c.key())}, apart: c.key()})
+		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opStat(c.key())}, apart: c.key()})
 		if err != nil {
 			return err
 		}
 		own := res.replies[1].GetResponseRange().GetKvs()
-		if len(own) == 0 {
+		if !c.shownBy(res.replies[1]) {
 			s.leases.discard(fresh)
 			return backend.ErrLost
 		}

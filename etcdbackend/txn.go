@@ -25,10 +25,11 @@ type request struct {
 }
 
 type result struct {
-	replies []*pb.ResponseOp
-	sent    time.Time
-	term    uint64
-	err     error
+	replies  []*pb.ResponseOp
+	sent     time.Time
+	term     uint64
+	revision int64 // the transaction's, if it wrote
+	err      error
 }
 
 // job is a request with the place for its result.
@@ -38,18 +39,19 @@ type job struct {
 }
 
 func (s *store) newLane(mode resend) *batch.Lane[request, result] {
-	return batch.New(batch.Config[request, result]{
-		Max: 128,
-		Send: func(ctx context.Context, requests []request) ([]result, error) {
-			results := make([]result, len(requests))
-			inParallel(pack(requests, results), func(_ int, jobs []job) { s.commit(ctx, mode, jobs) })
-			return results, nil
-		},
-	})
+	send := func(ctx context.Context, requests []request) ([]result, error) {
+		results := make([]result, len(requests))
+		inParallel(pack(requests, results), func(_ int, jobs []job) { s.commit(ctx, mode, jobs) })
+		return results, nil
+	}
+	return batch.New(batch.Config[request, result]{Max: 128, Send: send, Direct: send})
 }
 
 func (s *store) do(ctx context.Context, lane *batch.Lane[request, result], r request) (result, error) {
 	res, err := lane.Do(ctx, r)
+	if err == nil && res.err != nil {
+		err = ctx.Err()
+	}
 	if err != nil {
 		return res, s.route.withFailure(err)
 	}
@@ -122,7 +124,7 @@ func (s *store) exchange(ctx context.Context, l *link, jobs []job) (err error) {
 		replies := reply.Responses
 		for _, j := range jobs {
 			j.replies, replies = replies[:len(j.ops)], replies[len(j.ops):]
-			j.sent, j.term = sent, confirmed
+			j.sent, j.term, j.revision = sent, confirmed, reply.GetHeader().GetRevision()
 			if gone[j.keepAlive] {
 				j.err = backend.ErrLost
 			}
@@ -145,8 +147,8 @@ func opRange(r *pb.RangeRequest) *pb.RequestOp {
 
 func opGet(key string) *pb.RequestOp { return opRange(&pb.RangeRequest{Key: []byte(key)}) }
 
-func opExists(key string) *pb.RequestOp {
-	return opRange(&pb.RangeRequest{Key: []byte(key), CountOnly: true})
+func opStat(key string) *pb.RequestOp {
+	return opRange(&pb.RangeRequest{Key: []byte(key), KeysOnly: true})
 }
 
 func opPut(key string, value []byte, lease int64) *pb.RequestOp {
@@ -164,6 +166,10 @@ func opIf(then *pb.RequestOp, conditions ...*pb.Compare) *pb.RequestOp {
 func noKeyUnder(prefix string) *pb.Compare {
 	keys := rangeOf(prefix)
 	return &pb.Compare{Key: keys.Key, RangeEnd: keys.RangeEnd, Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{}}
+}
+
+func createdAt(key string, revision int64) *pb.Compare {
+	return &pb.Compare{Key: []byte(key), Target: pb.Compare_CREATE, TargetUnion: &pb.Compare_CreateRevision{CreateRevision: revision}}
 }
 
 func modifiedAt(key string, revision int64) *pb.Compare {

@@ -14,34 +14,55 @@ import (
 // whole queue serves all the line's waiters, and a hand-off needs no scan.
 type watch struct {
 	line   *line
-	id     string // of the one claim watched, or empty for all
+	only   place // the one claim watched, or zero for all
 	cancel context.CancelFunc
 }
 
-func (s *store) Wait(ctx context.Context, t backend.Ticket) {
-	if s.watchBlockers(t.ID) {
-		s.board.Wait(ctx, t.ID)
+func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
+	s.mu.Lock()
+	c := s.claims[t.ID]
+	if c == nil || c.line == nil || !s.watchBlockers(c) {
+		s.mu.Unlock()
+		return 0
 	}
+	l, ahead := c.line, c.line.sample(c)
+	s.mu.Unlock()
+	s.board.Wait(ctx, t.ID)
+
+	if err := s.glance(ctx, c, l, ahead); err != nil {
+		return 0
+	}
+	t, _ = s.ticket(c, t.Claim)
+	return t.Token
 }
 
-// watchBlockers reports whether the claim has any.
-func (s *store) watchBlockers(id string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.claims[id]
-	if c == nil || c.line == nil {
-		return false
+// glance fails unless c is still there, and strikes those ahead that are not. It
+// needs no quorum: a member that has c's key has seen every key ahead of it created.
+func (s *store) glance(ctx context.Context, c *claim, l *line, ahead sample) error {
+	ops := ahead.reads(c)
+	for _, op := range ops {
+		op.GetRequestRange().Serializable = true
 	}
+	res, err := s.do(ctx, s.waiters, request{ops: ops})
+	if err != nil {
+		return err
+	}
+	_, err = s.learn(c, l, ahead, res.replies)
+	return err
+}
+
+// watchBlockers reports whether the waiter c has any. It needs s.mu.
+func (s *store) watchBlockers(c *claim) bool {
 	blockers := c.line.blockers(c)
 	if len(blockers) == 0 {
 		return false
 	}
 	w := &watch{line: c.line}
 	if len(c.line.waiters) == 1 && len(blockers) == 1 {
-		w.id = blockers[0]
+		w.only = blockers[0]
 	}
 	if old := c.line.watch; old != nil {
-		if old.id == "" || old.id == w.id {
+		if old.only.created == 0 || old.only == w.only {
 			return true
 		}
 		old.cancel()
@@ -66,10 +87,10 @@ func (s *store) keepWatch(ctx context.Context, w *watch) {
 func (s *store) follow(ctx context.Context, l *link, w *watch) error {
 	// No start revision: the server serves one in the past only every 100 ms.
 	options := []clientv3.OpOption{clientv3.WithFilterPut(), clientv3.WithCreatedNotify()}
-	if w.id == "" {
+	if w.only.created == 0 {
 		options = append(options, clientv3.WithPrefix())
 	}
-	for news := range l.watcher.Watch(ctx, w.line.prefix+w.id, options...) {
+	for news := range l.watcher.Watch(ctx, w.line.prefix+w.only.slot, options...) {
 		if err := news.Err(); err != nil {
 			// All watches share a stream, which keeps the token that it was opened with.
 			if watchDenied(err) {
@@ -83,7 +104,7 @@ func (s *store) follow(ctx context.Context, l *link, w *watch) error {
 			}
 		}
 		for _, event := range news.Events {
-			s.departed(w, string(event.Kv.Key[len(w.line.prefix):]))
+			s.departed(w, place{event.Kv.ModRevision - 1, string(event.Kv.Key[len(w.line.prefix):])})
 		}
 	}
 	return ctx.Err()
@@ -91,24 +112,24 @@ func (s *store) follow(ctx context.Context, l *link, w *watch) error {
 
 // catchUp finds the deletions that came before the watch.
 func (s *store) catchUp(ctx context.Context, w *watch) error {
-	if w.id == "" {
+	if w.only.created == 0 {
 		return s.rescan(ctx, w.line)
 	}
-	res, err := s.do(ctx, s.waiters, request{ops: []*pb.RequestOp{opExists(w.line.prefix + w.id)}})
-	if err == nil && res.replies[0].GetResponseRange().GetCount() == 0 {
-		s.departed(w, w.id)
+	res, err := s.do(ctx, s.waiters, request{ops: []*pb.RequestOp{opStat(w.line.prefix + w.only.slot)}})
+	if err == nil && !w.only.shownBy(res.replies[0]) {
+		s.departed(w, w.only)
 	}
 	return err
 }
 
-func (s *store) departed(w *watch, id string) {
+func (s *store) departed(w *watch, gone place) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.strike(w.line, id)
-	if w.id != "" {
+	s.strike(w.line, gone)
+	if w.only.created != 0 {
 		// The line has not heard of the others ahead, so its waiter has to look.
-		for waiter := range w.line.waiters {
-			s.board.Wake(waiter)
+		for _, waiter := range w.line.waiters {
+			s.board.Wake(waiter.id)
 		}
 	}
 }

@@ -147,13 +147,13 @@ func (b *Backend) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 }
 
 // Wait implements [backend.Backend].
-func (b *Backend) Wait(ctx context.Context, t backend.Ticket) {
+func (b *Backend) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 	b.mu.Lock()
 	q := b.settle(t.Key)
 	c := q.find(t.ID)
 	if c == nil || c.held {
 		b.mu.Unlock()
-		return
+		return 0
 	}
 	expiry := time.After(time.Until(q.soonest))
 	b.mu.Unlock()
@@ -163,6 +163,7 @@ func (b *Backend) Wait(ctx context.Context, t backend.Ticket) {
 	case <-expiry:
 	case <-ctx.Done():
 	}
+	return 0
 }
 
 // Renew implements [backend.Backend].

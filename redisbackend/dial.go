@@ -9,11 +9,8 @@ import (
 
 type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
 
-// dialer connects with dial, or directly if that is nil, and adds TLS if there is a config.
+// dialer connects with dial, and adds TLS if there is a config.
 func dialer(dial dialFunc, config *tls.Config) dialFunc {
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, network, addr)
 		if err != nil {

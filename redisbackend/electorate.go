@@ -1,6 +1,7 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,14 +103,13 @@ func (e *electorate) ask(ctx context.Context, v *voter, req *request, done func(
 	if v.owing.Load() == nil {
 		v.owing.Store(new(time.Now()))
 	}
-	e.spawn(func() {
+	ctx, cancel := context.WithTimeout(ctx, pollLife)
+	v.lanes[req.lane].Go(ctx, req, func(r reply, err error) {
 		defer v.backlog.Add(-1)
-		ctx, cancel := context.WithTimeout(ctx, pollLife)
-		defer cancel()
-		r := v.do(ctx, req)
-		if r.err = explain(r.err); r.err == nil {
+		cancel()
+		if r.err = explain(cmp.Or(err, r.err)); r.err == nil {
 			v.owing.Store(nil)
-			if known := v.runID.Load(); known == nil || *known != r.runID {
+			if known := v.runID.Load(); r.runID != "" && (known == nil || *known != r.runID) {
 				v.runID.Store(new(r.runID))
 			}
 			// Checked before the answer counts, so that no server ever votes twice.

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +27,7 @@ const (
 	deafPoll = 250 * time.Millisecond
 )
 
-// hints wakes a backend's waiters when a script publishes their IDs. It
+// hints wakes a backend's waiters when a script publishes their IDs and tokens. It
 // subscribes at the first wait, with one connection to each source.
 type hints struct {
 	wake.Board
@@ -55,7 +57,7 @@ func (h *hints) channel() string { return "anylock:" + h.client }
 // so one of them will tell.
 func (h *hints) majority() int64 { return int64(len(h.sources)/2 + 1) }
 
-func (h *hints) wait(ctx context.Context, t backend.Ticket) {
+func (h *hints) wait(ctx context.Context, t backend.Ticket) (token int64) {
 	h.start.Do(func() {
 		for _, source := range h.sources {
 			h.listeners.Go(func() { h.listen(source) })
@@ -63,7 +65,7 @@ func (h *hints) wait(ctx context.Context, t backend.Ticket) {
 	})
 	h.waiting.Add(1)
 	defer h.waiting.Add(-1)
-	h.Wait(ctx, t.ID)
+	return h.Wait(ctx, t.ID)
 }
 
 func (h *hints) close() {
@@ -113,7 +115,9 @@ func (h *hints) subscribe(source redis.UniversalClient) error {
 		message, isMessage := received.(*redis.Message)
 		switch {
 		case isMessage:
-			h.Wake(message.Payload)
+			id, digits, _ := strings.Cut(message.Payload, " ")
+			token, _ := strconv.ParseInt(digits, 10, 64)
+			h.Grant(id, token)
 			probed = false
 		case !errors.Is(err, os.ErrDeadlineExceeded) || probed:
 			return err

@@ -35,7 +35,11 @@ func lockKey(k backend.Key) string {
 // sideKey is a key of the given kind in the given Cluster slot. The name itself
 // cannot serve as the hash tag, since it may contain braces.
 func sideKey(k backend.Key, slot uint16, kind string) string {
-	return namespacePrefix(k.Namespace) + reserved + "{" + strconv.Itoa(int(slotTags()[slot])) + "}" + kind + ":" + k.Name
+	return sidePrefix(k, slot) + kind + ":" + k.Name
+}
+
+func sidePrefix(k backend.Key, slot uint16) string {
+	return namespacePrefix(k.Namespace) + reserved + "{" + strconv.Itoa(int(slotTags()[slot])) + "}"
 }
 
 // nameOf returns the name for which key shows that there may be claims.

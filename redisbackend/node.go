@@ -24,28 +24,48 @@ type nodeConfig struct {
 	replicas int
 	// sharded is set in a Cluster, where a script's keys must share a slot.
 	sharded bool
+	// direct has a connection for each lane, or none, on which callers send lone requests themselves.
+	direct [laneCount]*direct
 }
+
+// lane is a way to a node. A flood of requests in one delays no other.
+type lane int
+
+const (
+	others lane = iota
+	holders
+	releases
+	laneCount
+)
 
 // node carries requests to one server, in batches.
 type node struct {
 	nodeConfig
-	client          *redis.Client
-	holders, others *batch.Lane[*request, reply]
+	client *redis.Client
+	lanes  [laneCount]*batch.Lane[*request, reply]
 }
 
 func newNode(client *redis.Client, config nodeConfig) *node {
 	n := &node{nodeConfig: config, client: client}
-	lane := batch.Config[*request, reply]{Max: maxBatch, Send: n.send}
-	n.holders, n.others = batch.New(lane), batch.New(lane)
+	for i, d := range config.direct {
+		lane := batch.Config[*request, reply]{Max: maxBatch, Send: func(ctx context.Context, reqs []*request) ([]reply, error) {
+			return n.send(ctx, client, reqs), nil
+		}}
+		if d != nil {
+			lane.Direct = func(ctx context.Context, reqs []*request) (replies []reply, err error) {
+				if d.run(ctx, func() { replies = n.send(ctx, d.client, reqs) }); replies[0].err != nil {
+					err = ctx.Err()
+				}
+				return replies, err
+			}
+		}
+		n.lanes[i] = batch.New(lane)
+	}
 	return n
 }
 
 func (n *node) do(ctx context.Context, req *request) reply {
-	lane := n.others
-	if req.holder {
-		lane = n.holders
-	}
-	r, err := lane.Do(ctx, req)
+	r, err := n.lanes[req.lane].Do(ctx, req)
 	if err != nil {
 		return reply{err: err}
 	}
@@ -57,8 +77,9 @@ func (n *node) primaries(context.Context) ([]*redis.Client, error) {
 }
 
 func (n *node) close() {
-	n.holders.Close()
-	n.others.Close()
+	for _, lane := range n.lanes {
+		lane.Close()
+	}
 }
 
 // call is one run of the script: some of a batch's requests, and their positions in it.
@@ -69,11 +90,11 @@ type call struct {
 	cmd  sendOnce
 }
 
-func (n *node) send(ctx context.Context, reqs []*request) ([]reply, error) {
+func (n *node) send(ctx context.Context, client *redis.Client, reqs []*request) []reply {
 	replies := make([]reply, len(reqs))
 	for calls := n.split(reqs); len(calls) > 0; {
 		sent := time.Now()
-		unconfirmed := n.exchange(ctx, calls)
+		unconfirmed := n.exchange(ctx, client, calls)
 		received := time.Now()
 
 		// A call is repeated only after a refusal that shows it did not run.
@@ -109,7 +130,7 @@ func (n *node) send(ctx context.Context, reqs []*request) ([]reply, error) {
 		}
 		calls = again
 	}
-	return replies, nil
+	return replies
 }
 
 // split puts a batch in one call. In a Cluster each request has its own, since
@@ -131,19 +152,19 @@ func (n *node) split(reqs []*request) []*call {
 
 // exchange makes calls in one round trip, and leaves each outcome in its
 // command. It returns an error if too few replicas confirmed them.
-func (n *node) exchange(ctx context.Context, calls []*call) error {
+func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call) error {
 	confirm := false
 	for _, c := range calls {
 		c.cmd = n.script.command(ctx, c.reqs, c.load)
 		confirm = confirm || n.replicas > 0 && slices.ContainsFunc(c.reqs, mustLast)
 	}
 	if len(calls) == 1 && !confirm && !calls[0].reqs[0].asking {
-		_ = n.client.Process(ctx, calls[0].cmd)
+		_ = client.Process(ctx, calls[0].cmd)
 		return nil
 	}
 
 	// A pipeline has one connection, and WAIT speaks only for its own.
-	pipe := n.client.Pipeline()
+	pipe := client.Pipeline()
 	for _, c := range calls {
 		if c.reqs[0].asking {
 			pipe.Do(ctx, "asking")

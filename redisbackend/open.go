@@ -2,7 +2,9 @@ package redisbackend
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
+	"net"
 	"net/url"
 	"slices"
 	"strconv"
@@ -37,6 +39,7 @@ var driverParams = []string{
 type target struct {
 	db   int
 	dial dialFunc
+	tls  *tls.Config
 	// driverURL carries the driver's parameters, and no password for its errors to quote.
 	driverURL string
 }
@@ -78,18 +81,20 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 	if config != nil {
 		config.InsecureSkipVerify = skipVerify
 	}
-	t.dial = dialer(u.Dial, config)
+	if t.dial, t.tls = u.Dial, config; t.dial == nil {
+		t.dial = new(net.Dialer).DialContext
+	}
 	return t, err
 }
 
-func (t *target) client(u *backend.URL, addr string) (*redis.Client, error) {
+func (t *target) options(u *backend.URL, addr string) (*redis.Options, error) {
 	opts, err := redis.ParseURL(t.driverURL)
 	if err != nil {
 		return nil, invalidURL("%w", err)
 	}
 	opts.Addr, opts.DB, opts.Username, opts.Password = addr, t.db, u.User, u.Password
-	opts.Dialer, opts.MaintNotificationsConfig = t.dial, noMaintenance()
-	return redis.NewClient(opts), nil
+	opts.Dialer, opts.MaintNotificationsConfig = dialer(t.dial, t.tls), noMaintenance()
+	return opts, nil
 }
 
 // noMaintenance turns off a handshake of Redis Enterprise's, which the driver
@@ -106,11 +111,15 @@ func openServer(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := t.client(u, u.Addrs("6379")[0])
+	opts, err := t.options(u, u.Addrs("6379")[0])
 	if err != nil {
 		return nil, err
 	}
-	return adopt(u, client, "")
+	var lanes [laneCount]*direct
+	for i := range lanes {
+		lanes[i] = newDirect(*opts, t.dial, t.tls)
+	}
+	return adopt(u, redis.NewClient(opts), "", lanes[:]...)
 }
 
 func openSentinel(u *backend.URL) (backend.Backend, error) {
@@ -125,7 +134,7 @@ func openSentinel(u *backend.URL) (backend.Backend, error) {
 	if opts.MasterName = strings.TrimRight(u.Params["master_name"], "/"); opts.MasterName == "" {
 		return nil, invalidURL("%s:// needs master_name, the name under which the sentinels watch the primary", u.Scheme)
 	}
-	opts.SentinelAddrs, opts.DB, opts.Dialer = u.Addrs("26379"), t.db, t.dial
+	opts.SentinelAddrs, opts.DB, opts.Dialer = u.Addrs("26379"), t.db, dialer(t.dial, t.tls)
 	opts.Username, opts.Password = u.User, u.Password
 	opts.SentinelUsername, opts.SentinelPassword = u.Params["sentinel_username"], u.Params["sentinel_password"]
 	name := fmt.Sprintf("redis+sentinel://%s/%d?master_name=%s", sorted(opts.SentinelAddrs), t.db, url.QueryEscape(opts.MasterName))
@@ -145,7 +154,7 @@ func openCluster(u *backend.URL) (backend.Backend, error) {
 		return nil, invalidURL("%w", err)
 	}
 	opts.Addrs, opts.Username, opts.Password = u.Addrs("6379"), u.User, u.Password
-	opts.Dialer, opts.MaintNotificationsConfig = t.dial, noMaintenance()
+	opts.Dialer, opts.MaintNotificationsConfig = dialer(t.dial, t.tls), noMaintenance()
 	return adopt(u, redis.NewClusterClient(opts), "")
 }
 
@@ -164,11 +173,11 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 	}
 	var clients []*redis.Client
 	for _, addr := range u.Addrs("6379") {
-		client, err := t.client(u, addr)
+		opts, err := t.options(u, addr)
 		if err != nil {
 			return nil, err // the first fails, or none
 		}
-		clients = append(clients, client)
+		clients = append(clients, redis.NewClient(opts))
 	}
 	r, err := newRedlock(clients, WithMaxTTL(maxTTL), WithQuarantine(quarantine))
 	if err != nil {
@@ -181,18 +190,22 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 	return r, nil
 }
 
-// adopt returns a backend that closes client. The name, if any, is its Info.Store.
-func adopt(u *backend.URL, client redis.UniversalClient, name string) (backend.Backend, error) {
+// adopt returns a backend that closes its clients. The name, if any, is its Info.Store.
+func adopt(u *backend.URL, client redis.UniversalClient, name string, lanes ...*direct) (backend.Backend, error) {
+	owned := []redis.UniversalClient{client}
+	for _, d := range lanes {
+		owned = append(owned, d.client)
+	}
 	replicas, err := strconv.Atoi(cmp.Or(tidy(u.Params["replicas"]), "0"))
 	if err != nil || replicas < 0 {
-		_ = client.Close()
+		shutDown(owned)
 		return nil, invalidURL("replicas=%q is not a number of replicas", u.Params["replicas"])
 	}
-	s, err := newStore(client, WithReplicas(replicas))
+	s, err := newStore(client, WithReplicas(replicas), func(c *nodeConfig) { copy(c.direct[:], lanes) })
 	if err != nil {
 		return nil, err
 	}
-	s.owned, s.info.Store = []redis.UniversalClient{client}, cmp.Or(name, s.info.Store)
+	s.owned, s.info.Store = owned, cmp.Or(name, s.info.Store)
 	return s, nil
 }
 

@@ -133,10 +133,20 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 
 var errReleased = errors.New("the claim was released before it arrived")
 
-func (s *store) Wait(ctx context.Context, t backend.Ticket) { s.hints.wait(ctx, t) }
+func (s *store) Wait(ctx context.Context, t backend.Ticket) int64 {
+	// Only a renewal can have the replicas confirm a grant.
+	if token := s.hints.wait(ctx, t); token > 0 && s.replicas == 0 {
+		s.hints.Remove(t.ID)
+		return token
+	}
+	return 0
+}
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
-	req := &request{op: opRenew, claim: t.Claim, stamp: nextStamp(), holder: t.Held}
+	req := &request{op: opRenew, claim: t.Claim, stamp: nextStamp()}
+	if t.Held {
+		req.lane = holders
+	}
 	// To shorten a lease takes the side keys, for the first waiter must be told.
 	if t.Held && t.Limit == backend.Exclusive && time.Until(t.Until) <= t.TTL {
 		req.op, req.lockKeyOnly = opKeep, true
@@ -166,7 +176,7 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 		return false, nil
 	}
 	s.hints.Remove(c.ID)
-	r := s.do(ctx, &request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}})
+	r := s.do(ctx, &request{op: opRelease, lane: releases, claim: backend.Claim{Key: c.Key, ID: c.ID}})
 	return r.status == statusOK, r.err
 }
 

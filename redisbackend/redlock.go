@@ -126,7 +126,11 @@ func (r *redlock) tooLong(c backend.Claim) error {
 	return fmt.Errorf("%w: a TTL of %v is above max_ttl=%v: raise that in every client", backend.ErrInvalid, c.TTL, r.info.MaxTTL)
 }
 
-func (r *redlock) Wait(ctx context.Context, t backend.Ticket) { r.hints.wait(ctx, t) }
+// Wait never ends in a grant: one node's word is only a vote.
+func (r *redlock) Wait(ctx context.Context, t backend.Ticket) int64 {
+	r.hints.wait(ctx, t)
+	return 0
+}
 
 func (r *redlock) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
 	if t.TTL > r.info.MaxTTL {
@@ -142,7 +146,7 @@ func (r *redlock) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, 
 // keep renews a holder.
 func (r *redlock) keep(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
 	req := r.request(opKeep, t.Claim)
-	req.number, req.permit, req.holder = t.Token, 1, true
+	req.number, req.permit, req.lane = t.Token, 1, holders
 	if t.Limit > backend.Exclusive {
 		stored, _ := r.permits.Load(t.ID)
 		req.permit, _ = stored.(int64)

@@ -2,8 +2,8 @@ package redisbackend
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -45,8 +45,7 @@ type request struct {
 	// client names the channel on which the claim is woken.
 	client string
 
-	// holder sends the request down the lane that a flood of new claims cannot delay.
-	holder bool
+	lane lane
 	// lockKeyOnly leaves out the side keys.
 	lockKeyOnly bool
 	// asking follows a Cluster's ASK redirection.
@@ -72,10 +71,11 @@ func (r *request) appendKeys(args []any) []any {
 		return append(args, sideKey(k, slot, "mark"))
 	}
 	args = append(args, lock)
-	for _, kind := range [...]string{"state", "claims", "waiters", "holders", "expiries", "released-" + r.claim.ID} {
-		args = append(args, sideKey(k, slot, kind))
+	prefix := sidePrefix(k, slot)
+	for _, kind := range [...]string{"state:", "claims:", "waiters:", "holders:", "expiries:"} {
+		args = append(args, prefix+kind+k.Name)
 	}
-	return args
+	return append(args, prefix+"released-"+r.claim.ID+":"+k.Name)
 }
 
 // encode returns the argument that batch.lua takes apart.
@@ -93,7 +93,7 @@ func (r *request) encode(keys int) []byte {
 }
 
 // isID reports whether id could be a claim's. A forced release can bring any text.
-var isID = regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString
+func isID(id string) bool { return len(id) == 32 && strings.Trim(id, "0123456789abcdef") == "" }
 
 // status is the first word of a reply.
 type status string
@@ -119,7 +119,7 @@ type reply struct {
 	recheck       time.Duration
 	place, permit int64
 	rows          []string
-	// runID identifies the Redlock node that replied.
+	// runID identifies the Redlock node that replied, unless it only released.
 	runID string
 	// The request was served between sent and received.
 	sent, received time.Time

@@ -9,6 +9,10 @@ import (
 )
 
 var (
+	//go:embed lua/start.lua
+	startLua string
+	//go:embed lua/quick.lua
+	quickLua string
 	//go:embed lua/queue.lua
 	queueLua string
 	//go:embed lua/common.lua
@@ -22,8 +26,8 @@ var (
 	//go:embed lua/batch.lua
 	batchLua string
 
-	singleScript  = newScript(queueLua + commonLua + singleLua + batchLua)
-	redlockScript = newScript(queueLua + commonLua + redlockLua + quarantineLua + batchLua)
+	singleScript  = newScript(startLua + quickLua + queueLua + commonLua + singleLua + batchLua)
+	redlockScript = newScript(startLua + quarantineLua + quickLua + queueLua + commonLua + redlockLua + batchLua)
 )
 
 // script is a Lua program that serves a batch of requests.

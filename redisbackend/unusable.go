@@ -26,6 +26,6 @@ func (u unusable) Release(context.Context, backend.Claim) (bool, error)    { ret
 func (u unusable) Mark(context.Context, backend.Key, int64) (int64, error) { return 0, u.err }
 func (u unusable) Unmark(context.Context, backend.Key) error               { return u.err }
 func (u unusable) Check(context.Context) ([]backend.Warning, error)        { return nil, u.err }
-func (unusable) Wait(context.Context, backend.Ticket)                      {}
+func (unusable) Wait(context.Context, backend.Ticket) int64                { return 0 }
 func (unusable) Info() backend.Info                                        { return backend.Info{Store: "redis"} }
 func (unusable) Close() error                                              { return nil }

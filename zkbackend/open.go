@@ -21,10 +21,6 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err := u.Allow("session_timeout", "acl", "ca", "cert", "key"); err != nil {
 		return nil, err
 	}
-	// As a chroot, a stray host would give this client locks that exclude nobody else's.
-	if strings.HasPrefix(u.Path, "//") || strings.Contains(u.Path, ",") {
-		return nil, fmt.Errorf("%w URL: write one scheme, and a chroot with no comma after the last host, as in zk://h1:2181,h2:2181/chroot", backend.ErrInvalid)
-	}
 	for _, part := range strings.Split(u.Path, "/")[1:] {
 		if part == "" || escape.Node(part) != part {
 			return nil, fmt.Errorf("%w URL: %q is not a ZooKeeper path", backend.ErrInvalid, u.Path)

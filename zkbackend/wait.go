@@ -13,13 +13,15 @@ import (
 
 // Wait returns only when the claim has no blocker left, or something has failed. A
 // blocker that goes may just leave the next in its place.
-func (s *store) Wait(ctx context.Context, t backend.Ticket) {
+func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 	s.board.Add(t.ID)
 	defer s.board.Remove(t.ID)
 	for {
 		c, blockers := s.followBlockers(t.ID)
-		if len(blockers) == 0 {
-			return
+		if c == nil {
+			return 0
+		} else if len(blockers) == 0 {
+			return s.admitted(ctx, c, t.Claim)
 		}
 		s.board.Wait(ctx, t.ID)
 
@@ -29,9 +31,24 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) {
 		}
 		s.mu.Unlock()
 		if ctx.Err() != nil || s.lookAhead(ctx, c) != nil {
-			return
+			return 0
 		}
 	}
+}
+
+// admitted returns the token of a claim that has no blocker left, if its node has
+// outlasted them.
+func (s *store) admitted(ctx context.Context, c *claim, bc backend.Claim) int64 {
+	s.mu.Lock()
+	_, listed := slices.BinarySearchFunc(c.line.holders, c.node, node.compare)
+	s.mu.Unlock()
+	if !listed {
+		if _, err := s.session.get(ctx, c.path()); err != nil {
+			return 0
+		}
+	}
+	t, _ := s.ticket(c, bc)
+	return t.Token
 }
 
 // followBlockers has the claim woken when one of its blockers goes.

@@ -23,9 +23,9 @@ func TestBadURLs(t *testing.T) {
 	for raw, cause := range map[string]string{
 		"zk://127.0.0.1/a//b":                 "path",
 		"zk://127.0.0.1/a/../b":               "path",
-		"zk://127.0.0.1/a,127.0.0.2/a":        "after the last host",
-		"zk://127.0.0.1/,127.0.0.2/":          "after the last host",
-		"zk://127.0.0.1/a,":                   "comma",
+		"zk://127.0.0.1/a,127.0.0.2/a":        "then one path",
+		"zk://127.0.0.1/,127.0.0.2/":          "then one path",
+		"zk://127.0.0.1/a,":                   "%2C",
 		"zk://127.0.0.1,zk://127.0.0.2":       "one scheme",
 		"zk://user@127.0.0.1":                 "password",
 		"zk://a%3Ab:secret@127.0.0.1":         "colon",

@@ -10,24 +10,31 @@ import (
 	"time"
 )
 
-// stall is how long a batch may hold up its lane. After that the next one leaves
-// beside it, so that one dead connection does not starve every later request.
-const stall = 100 * time.Millisecond
+const (
+	// stall is how long a batch may hold up its lane. After that the next one leaves
+	// beside it, so that one dead connection does not starve every later request.
+	stall = 100 * time.Millisecond
+	// rest is how long a sender waits for more. A new one would have to grow its stack.
+	rest = 20 * time.Millisecond
+)
 
 // ErrClosed is returned for a request made after Close.
 var ErrClosed = errors.New("the backend is closed")
+
+// Send carries out a batch and returns a result for each request, or an error for all.
+type Send[Req, Res any] func(ctx context.Context, reqs []Req) ([]Res, error)
 
 // Config says how a lane sends.
 type Config[Req, Res any] struct {
 	// Max is the most requests in one batch.
 	Max int
-	// Apart, if set, keeps two requests with the same non-empty result out of one
-	// batch. They leave in order.
-	Apart func(Req) string
-	// Send carries out a batch and returns a result for each request, or an error
-	// for all. Its context ends once the batch has stalled and all its callers have
-	// left, or at Close. It may ignore that: no caller waits for it.
-	Send func(ctx context.Context, reqs []Req) ([]Res, error)
+	// Send's context ends once the batch has stalled and all its callers have left,
+	// or at Close. It may ignore that: no caller waits for it.
+	Send Send[Req, Res]
+	// Direct, if set, sends a request that finds the lane idle, and spares it two
+	// changes of goroutine. It runs in Do, with its context, and must return as soon
+	// as that ends. Its calls never overlap.
+	Direct Send[Req, Res]
 }
 
 // Lane is a queue of requests. It runs no goroutine while idle.
@@ -36,35 +43,37 @@ type Lane[Req, Res any] struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	senders sync.WaitGroup
+	rouse   chan struct{} // to a sender that rests
 
 	mu     sync.Mutex
 	queue  []*call[Req, Res]
-	gone   int  // callers that left the queue since it was last compacted
-	manned bool // a sender will come back for the queue
+	gone   int     // callers that left the queue since it was last compacted
+	ahead  *flight // what the queue waits for, or nil if the lane is idle
+	direct bool    // a call of Direct is under way
 }
 
 type call[Req, Res any] struct {
-	req  Req
-	res  Res
-	err  error
-	done chan struct{}
+	req    Req
+	finish func(Res, error)
 
 	// Guarded by Lane.mu.
 	left   bool
 	flight *flight
 }
 
-// flight is a batch on its way. Its fields are guarded by Lane.mu.
+// flight is a batch, from when it is called for until it lands. Its fields are
+// guarded by Lane.mu.
 type flight struct {
-	cancel          context.CancelFunc
-	callers         int
-	stalled, landed bool
+	cancel  context.CancelFunc
+	callers int
+	timer   *time.Timer // set once somebody cares whether it stalls
+	stalled bool
 }
 
 // New returns an idle lane.
 func New[Req, Res any](config Config[Req, Res]) *Lane[Req, Res] {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Lane[Req, Res]{config: config, ctx: ctx, cancel: cancel}
+	return &Lane[Req, Res]{config: config, ctx: ctx, cancel: cancel, rouse: make(chan struct{})}
 }
 
 // Do sends req and returns its result. It returns as soon as ctx ends; the
@@ -74,23 +83,49 @@ func (l *Lane[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	c := &call[Req, Res]{req: req, done: make(chan struct{})}
-
-	l.mu.Lock()
-	if l.ctx.Err() != nil {
-		l.mu.Unlock()
-		return none, ErrClosed
+	if f := l.beginDirect(); f != nil {
+		defer l.endDirect(f)
+		results, err := l.config.Direct(ctx, []Req{req})
+		if err != nil {
+			return none, err
+		}
+		return results[0], nil
 	}
-	l.queue = append(l.queue, c)
-	l.man()
-	l.mu.Unlock()
 
+	type outcome struct {
+		res Res
+		err error
+	}
+	var got outcome
+	done := make(chan struct{})
+	c := &call[Req, Res]{req: req, finish: func(res Res, err error) {
+		got = outcome{res, err}
+		close(done)
+	}}
+	l.enqueue(c)
 	select {
-	case <-c.done:
-		return c.res, c.err
+	case <-done:
+		return got.res, got.err
 	case <-ctx.Done():
 		l.leave(c)
 		return none, ctx.Err()
+	}
+}
+
+// Go is Do without waiting. It calls done once, which must not block.
+func (l *Lane[Req, Res]) Go(ctx context.Context, req Req, done func(Res, error)) {
+	c := &call[Req, Res]{req: req}
+	stop := context.AfterFunc(ctx, func() {
+		l.leave(c)
+		done(*new(Res), ctx.Err())
+	})
+	c.finish = func(res Res, err error) {
+		if stop() {
+			done(res, err)
+		}
+	}
+	if ctx.Err() == nil {
+		l.enqueue(c)
 	}
 }
 
@@ -99,22 +134,48 @@ func (l *Lane[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 func (l *Lane[Req, Res]) Close() {
 	l.mu.Lock()
 	l.cancel()
-	for _, c := range l.queue {
-		c.err = ErrClosed
-		close(c.done)
-	}
+	queue := l.queue
 	l.queue = nil
 	l.mu.Unlock()
+	for _, c := range queue {
+		c.finish(*new(Res), ErrClosed)
+	}
 	l.senders.Wait()
 }
 
-func (l *Lane[Req, Res]) man() {
-	if !l.manned && len(l.queue) > 0 {
-		l.manned = true
-		l.senders.Go(func() {
-			for l.sendNext() {
-			}
-		})
+func (l *Lane[Req, Res]) beginDirect() *flight {
+	if l.config.Direct == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ahead != nil || l.direct || l.ctx.Err() != nil {
+		return nil
+	}
+	l.ahead, l.direct = &flight{callers: 1}, true
+	return l.ahead
+}
+
+func (l *Lane[Req, Res]) endDirect(f *flight) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.direct = false; l.land(f) {
+		l.dispatch()
+	}
+}
+
+func (l *Lane[Req, Res]) enqueue(c *call[Req, Res]) {
+	l.mu.Lock()
+	if l.ctx.Err() != nil {
+		l.mu.Unlock()
+		c.finish(*new(Res), ErrClosed)
+		return
+	}
+	defer l.mu.Unlock()
+	if l.queue = append(l.queue, c); l.ahead != nil {
+		l.watch(l.ahead)
+	} else {
+		l.dispatch()
 	}
 }
 
@@ -126,86 +187,11 @@ func (l *Lane[Req, Res]) leave(c *call[Req, Res]) {
 		if f.callers--; f.callers == 0 && f.stalled {
 			f.cancel()
 		}
+		l.watch(f)
 		return
 	}
 	// Without this, a store that hangs would let the queue grow without bound.
 	if l.gone++; l.gone > len(l.queue)/2 {
 		l.queue, l.gone = slices.DeleteFunc(l.queue, func(c *call[Req, Res]) bool { return c.left }), 0
 	}
-}
-
-// sendNext sends one batch and reports whether this sender still mans the lane.
-func (l *Lane[Req, Res]) sendNext() bool {
-	l.mu.Lock()
-	calls := l.take()
-	if len(calls) == 0 {
-		l.manned = len(l.queue) > 0
-		defer l.mu.Unlock()
-		return l.manned
-	}
-	ctx, cancel := context.WithCancel(l.ctx)
-	defer cancel()
-	f := &flight{cancel: cancel, callers: len(calls)}
-	reqs := make([]Req, len(calls))
-	for i, c := range calls {
-		c.flight, reqs[i] = f, c.req
-	}
-	l.mu.Unlock()
-
-	timer := time.AfterFunc(stall, func() { l.overtake(f) })
-	results, err := l.config.Send(ctx, reqs)
-	timer.Stop()
-	for i, c := range calls {
-		if c.err = err; err == nil {
-			c.res = results[i]
-		}
-		close(c.done)
-	}
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	f.landed = true
-	return !f.stalled
-}
-
-// overtake hands the lane of a stalled flight to a new sender.
-func (l *Lane[Req, Res]) overtake(f *flight) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if f.landed {
-		return
-	}
-	f.stalled = true
-	if f.callers == 0 {
-		f.cancel()
-	}
-	l.manned = false
-	l.man()
-}
-
-// take removes the next batch from the queue. It looks at a window of bounded
-// size, so that a long run of requests that must stay apart costs linear time.
-func (l *Lane[Req, Res]) take() []*call[Req, Res] {
-	window := l.queue[:min(len(l.queue), l.config.Max)]
-	var taken, kept []*call[Req, Res]
-	seen := map[string]bool{}
-	for _, c := range window {
-		if c.left {
-			continue
-		}
-		if l.config.Apart != nil && len(window) > 1 {
-			key := l.config.Apart(c.req)
-			if seen[key] {
-				kept = append(kept, c)
-				continue
-			}
-			seen[key] = key != ""
-		}
-		taken = append(taken, c)
-	}
-	removed := len(window) - len(kept)
-	clear(window[:removed])
-	copy(window[removed:], kept)
-	l.queue = l.queue[removed:]
-	return taken
 }

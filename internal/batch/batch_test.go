@@ -21,8 +21,7 @@ type echo struct {
 func newEcho(t *testing.T) *echo {
 	e := &echo{}
 	e.Lane = New(Config[string, string]{
-		Max:   4,
-		Apart: func(req string) string { return req[:1] },
+		Max: 4,
 		Send: func(ctx context.Context, reqs []string) ([]string, error) {
 			e.mu.Lock()
 			e.batches = append(e.batches, reqs)
@@ -60,11 +59,11 @@ func TestQueuedRequestsLeaveTogetherAndInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := newEcho(t)
 		var results []<-chan error
-		for _, req := range []string{"a1", "b1", "b2", "c1", "b3", "d1"} {
+		for _, req := range []string{"a", "b", "c", "d", "e", "f"} {
 			results = append(results, e.start(t.Context(), req))
 		}
 		ctx, leave := context.WithCancel(t.Context())
-		left := e.start(ctx, "e1")
+		left := e.start(ctx, "g")
 		leave()
 		if err := <-left; !errors.Is(err, context.Canceled) {
 			t.Errorf("the caller that left got %v", err)
@@ -74,7 +73,7 @@ func TestQueuedRequestsLeaveTogetherAndInOrder(t *testing.T) {
 				t.Error(err)
 			}
 		}
-		want := [][]string{{"a1"}, {"b1", "c1"}, {"b2", "d1"}, {"b3"}}
+		want := [][]string{{"a"}, {"b", "c", "d", "e"}, {"f"}}
 		if !slices.EqualFunc(e.batches, want, slices.Equal) {
 			t.Errorf("the batches were %v, want %v", e.batches, want)
 		}

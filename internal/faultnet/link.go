@@ -97,6 +97,13 @@ func (l *Link) Held() bool {
 	return l.held != [2]int{}
 }
 
+// Connections returns how many are open.
+func (l *Link) Connections() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.conns)
+}
+
 // Strand closes the client's end of every connection and heals the link. The
 // requests that were held back reach their servers only at Deliver, so whatever
 // the client does next overtakes them.

@@ -15,8 +15,11 @@ type Board struct {
 }
 
 type place struct {
-	hint    chan struct{}
-	recheck time.Time // guarded by Board.mu
+	hint chan struct{}
+
+	// Guarded by Board.mu.
+	recheck time.Time
+	token   int64
 }
 
 // Add makes a place for id. Call it before sending the claim, so that no hint
@@ -38,10 +41,14 @@ func (b *Board) Remove(id string) {
 }
 
 // Wake ends the current or next wait of id, if it has a place.
-func (b *Board) Wake(id string) {
+func (b *Board) Wake(id string) { b.Grant(id, 0) }
+
+// Grant is Wake for a waiter that is known to hold. Its wait returns token.
+func (b *Board) Grant(id string, token int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if p := b.places[id]; p != nil {
+		p.token = max(p.token, token)
 		p.wake()
 	}
 }
@@ -65,8 +72,9 @@ func (b *Board) Recheck(id string, d time.Duration) {
 	}
 }
 
-// Wait blocks until id is woken, its recheck is due, or ctx ends.
-func (b *Board) Wait(ctx context.Context, id string) {
+// Wait blocks until id is woken, its recheck is due, or ctx ends. It returns the
+// token of a Grant, or zero.
+func (b *Board) Wait(ctx context.Context, id string) (token int64) {
 	var hint <-chan struct{}
 	var due <-chan time.Time
 	b.mu.Lock()
@@ -83,6 +91,12 @@ func (b *Board) Wait(ctx context.Context, id string) {
 	case <-due:
 	case <-ctx.Done():
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if p := b.places[id]; p != nil {
+		token, p.token = p.token, 0
+	}
+	return token
 }
 
 func (p *place) wake() {

@@ -13,7 +13,10 @@ import (
 	"github.com/anylock/anylock/internal/servers"
 )
 
-const spreadWidth = 64
+const (
+	spreadWidth = 64
+	overtime    = 2 * time.Second
+)
 
 // A load is goroutines that lock and unlock without pause.
 type load struct {
@@ -55,21 +58,27 @@ func (l load) take(ctx context.Context, lib library, d *servers.Deployment) (sam
 }
 
 // run counts the grants within d. It counts the waits that end later too, since
-// those of an unfair lock are the longest.
+// those of an unfair lock are the longest, but cuts them off after overtime: a
+// waiter that has missed its wake-up may never return.
 func (l load) run(ctx context.Context, clients []client, d time.Duration) (sample, error) {
 	var grants, holders atomic.Int64
 	var group errgroup.Group
 	waits := make([][]time.Duration, l.goroutines)
 	end := time.Now().Add(d)
 	for i := range l.goroutines {
+		waiting, cancel := context.WithDeadline(ctx, end.Add(overtime))
+		defer cancel()
 		c, name := clients[i%len(clients)], l.name
 		if l.hold == 0 {
 			name = fmt.Sprint(name, i)
 		}
 		group.Go(func() error {
 			for asked := time.Now(); asked.Before(end); asked = time.Now() {
-				unlock, err := c.lock(ctx, name)
-				if err != nil {
+				unlock, err := c.lock(waiting, name)
+				if err != nil && l.hold > 0 && waiting.Err() != nil {
+					waits[i] = append(waits[i], time.Since(asked))
+					return ctx.Err()
+				} else if err != nil {
 					return err
 				}
 				if time.Now().Before(end) {

@@ -1,9 +1,5 @@
--- Serves a batch of requests. ARGV[1] belongs to the previous file, and each
--- request then has one argument and as many keys as it says.
---
--- The result is the node's identity and then a reply for each request:
--- { status, number, ms until a recheck, place, permit, rows }, cut short where
--- the rest says nothing. request.go is the other end.
+-- Serves the rest of a batch. ARGV[1] belongs to single.lua or quarantine.lua, and
+-- each request then has one argument and as many keys as it says.
 
 local REQUEST = '^(%d) (%a+) (%x*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x*) (.*)$'
 
@@ -13,8 +9,8 @@ local function run(r)
   return reply
 end
 
-local replies, k = { node }, 0
-for i = 2, #ARGV do
+local k = keys_used
+for i = #replies + 1, #ARGV do
   local keys, op, id, limit, ttl, stamp, number, place, permit, client, owner = string.match(ARGV[i], REQUEST)
   if keys == '7' then
     key = {

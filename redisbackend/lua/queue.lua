@@ -1,23 +1,16 @@
--- The queue of one name. A script is this file and common.lua, then single.lua or
--- else redlock.lua and quarantine.lua, then batch.lua. docs/stores/redis.md
--- describes the keys.
+-- The queue of one name.
 --
 -- An exclusive holder lives in the lock key alone, so that the common case
 -- touches no other structure. Every other claim lives in the side keys.
 
-local FORMAT = 'anylock1 '
 local GROUP = FORMAT .. 'group' -- the lock key's value while its holders are not exclusive
 local RECORD = '^anylock1 (%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x+) (.*)$'
 local GRACE = 5000 -- ms for which a released ID is refused
-local FLOOR_LIFE = 4000 -- ms that the last token is kept after the clock has passed it
 local MAX_WAITERS = 100000
 local FOREIGN_POLL = 25 -- ms between looks at a holder that will announce nothing
 local UNLIMITED = 2 ^ 41
 
-local call = redis.call
-local time = call('TIME')
-local micros = time[1] * 1000000 + time[2]
-local now = math.floor(micros / 1000)
+read_clock()
 
 -- The request being served: its keys, and what is known of its name.
 local key, caller
@@ -28,18 +21,6 @@ local released -- the caller's ID has been released
 
 local admitted -- called with each claim that comes to hold; single.lua or redlock.lua sets it
 local ops = {}
-
--- Lua would print a token as 1.8e+15.
-local function digits(n)
-  return string.format('%.0f', n)
-end
-
-local function refuse_newer(value)
-  local version = string.match(value, '^anylock(%d+) ')
-  if version and version ~= '1' then
-    error({ err = 'INVALID the stored format is version ' .. version .. ' and this client knows 1: upgrade anylock' })
-  end
-end
 
 -- Returns nil for a value that is not a claim's record.
 local function decode(value)
@@ -78,7 +59,7 @@ end
 -- A user may be allowed no channels. Its waiters then poll.
 local function wake(c)
   if c and c.id ~= caller then
-    redis.pcall('PUBLISH', 'anylock:' .. c.client, c.id)
+    redis.pcall('PUBLISH', 'anylock:' .. c.client, c.id .. ' ' .. c.token)
   end
 end
 
@@ -188,7 +169,7 @@ local function load()
     refuse_newer(lock)
   end
 
-  local last, flag = string.match(state or '', '^anylock1 (%d+) ([01])$')
+  local last, flag = string.match(state or '', STATE)
   if state and not last then
     refuse_newer(state)
   end

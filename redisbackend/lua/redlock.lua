@@ -2,7 +2,6 @@
 -- only a vote; the client that counts a majority of them holds. vote.go is the
 -- other end, and docs/stores/redlock.md gives the reasoning.
 
-local WINDOW = 500000 -- µs by which a proposed token may differ from this node's clock
 local COUNTED = 0.5 -- added to the score of a holder that no permit accounts for
 
 -- A vote has no token until its client proposes one.
@@ -183,4 +182,29 @@ function ops.restore(r)
   end
   save()
   return r.number ~= '0' and ops.keep(r) or { 'ok' }
+end
+
+-- The rest concerns the quarantine.
+
+function ops.survey()
+  return { 'ok', tonumber(since), left, 0, 0, { origin } }
+end
+
+-- Ends the quarantine of a node that has not lost its data again since the survey.
+function ops.found(r)
+  if origin == 'empty' and since == r.number then
+    call('HSET', marker, 'origin', r.id)
+  end
+  return { 'ok' }
+end
+
+local ANY_TIME = { survey = true, found = true, release = true, unmark = true }
+
+local function serve(r)
+  if quarantine() == 0 or ANY_TIME[r.op] then
+    return ops[r.op](r)
+  elseif r.op == 'mark' then
+    ops.mark(r) -- kept for when the node counts again
+  end
+  return { 'quarantined', 0, left }
 end

@@ -75,8 +75,6 @@ function ops.leave(r)
   return { 'ok' }
 end
 
-local node = ''
-
 local function serve(r)
   return ops[r.op](r)
 end

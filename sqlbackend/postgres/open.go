@@ -53,6 +53,7 @@ func open(u *backend.URL) (backend.Backend, error) {
 	connector := sessionConnector{stdlib.GetConnector(*cfg)}
 	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
 	c := config(storeName(cfg), db, urgent)
+	c.Prompt = true
 	c.Close = func() error {
 		defer cut()
 		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell

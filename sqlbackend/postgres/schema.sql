@@ -87,14 +87,14 @@ $$;
 -- that the client listens on, or empty.
 --
 -- The planner is kept to the indexes because it would otherwise keep a plan
--- that it made while the tables were empty.
+-- that it made while the tables were empty. For the same reason, queue || ''
+-- keeps it to the primary key where there is an ID.
 CREATE OR REPLACE FUNCTION anylock_apply_v1(requests json, caller text) RETURNS json
 LANGUAGE plpgsql
 SET lock_timeout = '2s' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 AS $$
 DECLARE
     op       record;
-    claim    record;
     q        bytea;
     clock    bigint;
     place    bigint;
@@ -102,25 +102,25 @@ DECLARE
     outcome  text;
     value    bigint;
     admitted bigint;
+    awaited  boolean;
     durable  boolean := false;
     results  text[] := '{}';
 BEGIN
-    IF EXISTS (SELECT FROM anylock_format WHERE version > 1) THEN
-        RETURN NULL;
-    END IF;
-
     FOR op IN
         SELECT * FROM json_to_recordset(requests) AS r (
             kind text, stripe integer, queue text, id text, owner text, capacity bigint, ttl bigint, mark bigint)
+        WHERE NOT EXISTS (SELECT FROM anylock_format WHERE version > 1)
     LOOP
         -- Every request writes its stripe. Under a stricter isolation level than READ
         -- COMMITTED, one with a stale snapshot then fails instead of deciding wrongly.
         -- Following the clock keeps tickets rising even if data is lost.
-        INSERT INTO anylock_stripe AS s (stripe, ticket)
-        VALUES (op.stripe, (date_part('epoch', clock_timestamp()) * 1e6)::bigint)
-        ON CONFLICT (stripe) DO UPDATE SET ticket = greatest(s.ticket + 1, excluded.ticket)
-        RETURNING s.ticket INTO drawn;
-        -- Read only now, since the statement above may have waited.
+        clock := date_part('epoch', clock_timestamp()) * 1e6;
+        LOOP
+            UPDATE anylock_stripe SET ticket = greatest(ticket + 1, clock) WHERE stripe = op.stripe RETURNING ticket INTO drawn;
+            EXIT WHEN FOUND;
+            INSERT INTO anylock_stripe (stripe, ticket) VALUES (op.stripe, 0) ON CONFLICT DO NOTHING;
+        END LOOP;
+        -- Read again, since the update may have waited.
         clock := date_part('epoch', clock_timestamp()) * 1e6;
         q := decode(op.queue, 'hex');
         outcome := 'done';
@@ -130,43 +130,48 @@ BEGIN
         CASE op.kind
         WHEN 'acquire', 'try' THEN
             durable := true;
-            place := coalesce((
-                SELECT turn + 1 FROM anylock_claim WHERE queue = q AND turn >= 0 ORDER BY turn DESC LIMIT 1), 0);
+            INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires, channel)
+            VALUES (op.id, q,
+                    coalesce((SELECT turn + 1 FROM anylock_claim WHERE queue = q AND turn >= 0 ORDER BY turn DESC LIMIT 1), 0),
+                    op.capacity, drawn, decode(coalesce(op.owner, ''), 'hex'), clock, clock + op.ttl, nullif(caller, ''))
+            ON CONFLICT DO NOTHING -- with a tombstone
+            RETURNING turn INTO place;
+            outcome := CASE WHEN NOT FOUND THEN 'gone' WHEN place = 0 THEN 'held' ELSE 'waiting' END;
+            value := drawn;
             -- Waiters that gave up leave gaps, so the span of turns is only an upper bound.
             IF op.kind = 'acquire' AND place > 100000 THEN
                 IF place - (SELECT turn FROM anylock_claim WHERE queue = q AND turn > 0 ORDER BY turn LIMIT 1) >= 100000
-                    AND (SELECT count(*) FROM anylock_claim WHERE queue = q AND turn > 0 AND expires > clock) >= 100000
+                    AND (SELECT count(*) FROM anylock_claim WHERE queue = q AND turn > 0 AND expires > clock) > 100000
                 THEN
+                    DELETE FROM anylock_claim WHERE id = op.id;
                     outcome := 'full';
                 END IF;
             END IF;
-            IF outcome <> 'full' THEN
-                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires, channel)
-                VALUES (op.id, q, place, op.capacity, drawn, decode(coalesce(op.owner, ''), 'hex'),
-                        clock, clock + op.ttl, nullif(caller, ''))
-                ON CONFLICT DO NOTHING; -- with a tombstone
-                outcome := CASE WHEN NOT FOUND THEN 'gone' WHEN place = 0 THEN 'held' ELSE 'waiting' END;
-                value := drawn;
+
+        WHEN 'renew' THEN
+            durable := true;
+            UPDATE anylock_claim SET expires = clock + op.ttl
+            WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
+            RETURNING CASE turn WHEN 0 THEN 'held' ELSE 'waiting' END, ticket INTO outcome, value;
+            IF NOT FOUND THEN
+                DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0;
+                admitted := anylock_admit_v1(q, clock, caller);
+                outcome := 'gone';
+                value := 0;
             END IF;
 
-        WHEN 'renew', 'release' THEN
-            durable := durable OR op.kind = 'renew';
-            SELECT queue, turn, ticket, expires INTO claim FROM anylock_claim WHERE id = op.id;
-            IF NOT FOUND OR claim.queue <> q OR claim.turn < 0 THEN
+        WHEN 'release' THEN
+            DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0
+            RETURNING CASE WHEN expires > clock THEN 'done' ELSE 'gone' END,
+                      EXISTS (SELECT FROM anylock_claim WHERE queue = q AND turn > 0)
+            INTO outcome, awaited;
+            IF NOT FOUND THEN
+                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+                VALUES (op.id, q, -1, 0, 0, '', clock, clock + 8000000)
+                ON CONFLICT DO NOTHING;
                 outcome := 'gone';
-                IF op.kind = 'release' THEN
-                    INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-                    VALUES (op.id, q, -1, 0, 0, '', clock, clock + 8000000)
-                    ON CONFLICT DO NOTHING;
-                END IF;
-            ELSIF op.kind = 'renew' AND claim.expires > clock THEN
-                UPDATE anylock_claim SET expires = clock + op.ttl WHERE id = op.id;
-                outcome := CASE claim.turn WHEN 0 THEN 'held' ELSE 'waiting' END;
-                value := claim.ticket;
-            ELSE
-                DELETE FROM anylock_claim WHERE id = op.id;
+            ELSIF awaited THEN
                 admitted := anylock_admit_v1(q, clock, caller);
-                outcome := CASE WHEN claim.expires > clock THEN 'done' ELSE 'gone' END;
             END IF;
 
         WHEN 'sweep' THEN
@@ -196,15 +201,19 @@ BEGIN
             END IF;
         END IF;
 
+        durable := durable OR admitted > 0;
         results := results || format('{"outcome":"%s","value":%s,"admitted":%s}', outcome, value, admitted);
     END LOOP;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
 
-    -- A release that a crash forgets only blocks others until its TTL ends. The
-    -- waiter that it admits learns so by renewing, and that commit flushes both.
+    -- A release that admits nobody, and that a crash forgets, only blocks others
+    -- until its TTL ends. Assigning is cheaper than PERFORM.
     IF NOT durable THEN
-        PERFORM set_config('synchronous_commit', 'off', true);
+        outcome := set_config('synchronous_commit', 'off', true);
     ELSIF current_setting('synchronous_commit') IN ('off', 'local') THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
+        outcome := set_config('synchronous_commit', 'on', true);
     END IF;
     RETURN '[' || array_to_string(results, ',') || ']';
 END

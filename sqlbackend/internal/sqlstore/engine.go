@@ -34,7 +34,7 @@ type Engine interface {
 // Notifier is an Engine whose database can announce admissions.
 type Notifier interface {
 	// Listen calls ready once it is subscribed, and then wake with the ID of each
-	// admitted waiter, until its connection fails or ctx ends. It returns nil if
+	// waiter whose admission is durable, until its connection fails or ctx ends. It returns nil if
 	// this database will never announce anything.
 	Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string)) error
 }
@@ -46,6 +46,8 @@ type Config struct {
 	Statements Statements
 	// Prepare keeps them compiled, which is not safe behind a pooler.
 	Prepare bool
+	// Prompt says that the driver returns as soon as a context ends.
+	Prompt bool
 	// DB serves everything but urgent ops, which go through UrgentDB. They may be
 	// the same.
 	DB, UrgentDB *sql.DB

@@ -19,10 +19,14 @@ import (
 const patience = 5 * time.Second
 
 func (s *store) newLane(db *sql.DB) *batch.Lane[Op, Result] {
-	return batch.New(batch.Config[Op, Result]{
+	config := batch.Config[Op, Result]{
 		Max:  maxBatch,
 		Send: func(ctx context.Context, ops []Op) ([]Result, error) { return s.send(ctx, db, ops) },
-	})
+	}
+	if s.Prompt {
+		config.Direct = config.Send
+	}
+	return batch.New(config)
 }
 
 func (s *store) do(ctx context.Context, op Op) (Result, error) {

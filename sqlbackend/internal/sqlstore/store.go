@@ -77,7 +77,12 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 	return ticket(c, r, sent)
 }
 
-func (s *store) Wait(ctx context.Context, t backend.Ticket) { s.waiters.Wait(ctx, t.ID) }
+func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
+	if token = s.waiters.Wait(ctx, t.ID); token != 0 {
+		s.waiters.leave(queueOf(t.Key), t.ID)
+	}
+	return token
+}
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
 	op, err := claimOp(Renew, t.Claim)

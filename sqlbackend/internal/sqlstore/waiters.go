@@ -84,13 +84,14 @@ func (w *waiters) leave(queue Bytes, id string) {
 	w.Remove(id)
 }
 
-// admit wakes a waiter whose admission was announced.
+// admit wakes a waiter whose admission was announced. If that has overtaken the
+// answer to its Acquire, it has no ticket yet, and renews.
 func (w *waiters) admit(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, known := w.tickets[id]; known {
+	if ticket, known := w.tickets[id]; known {
 		w.admitted[id] = true
-		w.Wake(id)
+		w.Grant(id, ticket)
 	}
 }
 

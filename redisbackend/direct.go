@@ -1,0 +1,59 @@
+package redisbackend
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// direct is a client with one connection, whose calls end with their contexts.
+// The driver's own heed only a deadline, so the connection is closed under it.
+type direct struct {
+	client *redis.Client
+
+	mu      sync.Mutex
+	conn    net.Conn
+	aborted bool
+}
+
+func newDirect(opts redis.Options, dial dialFunc, config *tls.Config) *direct {
+	d := &direct{}
+	opts.PoolSize, opts.MinIdleConns, opts.MaintNotificationsConfig = 1, 0, noMaintenance()
+	opts.Dialer = dialer(func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if d.conn = conn; d.aborted {
+			_ = conn.Close()
+		}
+		return conn, nil
+	}, config)
+	d.client = redis.NewClient(&opts)
+	return d
+}
+
+// run calls f, and breaks the connection if ctx ends first. Its calls must not overlap.
+func (d *direct) run(ctx context.Context, f func()) {
+	done := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(done)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if d.aborted = true; d.conn != nil {
+			_ = d.conn.Close()
+		}
+	})
+	if f(); stop() {
+		return
+	}
+	<-done
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.aborted = false
+}
