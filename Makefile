@@ -3,6 +3,7 @@
 PKGS      ?= ./...
 SERVERS   ?= native
 TESTFLAGS ?=
+SOAK      ?= 10m
 
 ifeq ($(strip $(SERVERS)),docker)
 TAGS := docker
@@ -14,7 +15,7 @@ endif
 GOTEST = go test -race -count=1 -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
 
-.PHONY: test test-all test-peers test-short lint
+.PHONY: test test-all test-peers test-short soak bench lint check-api check-install
 
 test:
 ifeq ($(strip $(SERVERS)),native)
@@ -33,6 +34,14 @@ test-peers:
 test-short:
 	packages=$$(go list $(PKGS)) && $(GOTEST) $$(echo "$$packages" | grep -Ev '/integration(/|$$)')
 
+soak:
+	scripts/install-servers
+	ANYLOCK_SOAK=$(SOAK) $(GOTEST) -timeout=0 -v -run '^Test(Redis|Redlock|Etcd|ZooKeeper|Postgres|MariaDB|SQLite)$$/Soak' \
+		./integration/redis ./integration/etcd ./integration/zookeeper ./integration/sql ./sqlbackend/sqlite
+
+bench:
+	$(MAKE) -C peers bench
+
 lint:
 	$(LINT) $(PKGS)
 	go vet -tags=slow,docker $(PKGS)
@@ -40,3 +49,9 @@ lint:
 ifeq ($(PKGS),./...)
 	cd peers && $(LINT) ./... && go vet ./...
 endif
+
+check-api:
+	scripts/check-api
+
+check-install:
+	scripts/check-install

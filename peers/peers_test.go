@@ -9,7 +9,7 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 	_ "github.com/anylock/anylock/redisbackend"
 	_ "github.com/anylock/anylock/zkbackend"

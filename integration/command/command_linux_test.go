@@ -13,8 +13,8 @@ import (
 
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -41,6 +41,7 @@ func TestEtcdCases(t *testing.T) {
 		"LongQueue":          s.longQueue,
 		"WideSemaphore":      s.wideSemaphore,
 		"TooManyClaims":      s.tooManyClaims,
+		"KeysAreUsedAgain":   s.keysAreUsedAgain,
 		"BulkyQueue":         s.bulkyQueue,
 		"DistantInspect":     s.distantInspect,
 		"UsersClient":        s.usersClient,
@@ -55,11 +56,15 @@ func TestEtcdCases(t *testing.T) {
 // leaseOf returns the etcd lease under a claim.
 func (s server) leaseOf(t *testing.T, c backend.Claim) clientv3.LeaseID {
 	t.Helper()
-	reply, err := s.raw.Get(t.Context(), c.Namespace+"/"+c.Name+"/"+c.ID)
-	if must(t, err); len(reply.Kvs) != 1 {
-		t.Fatalf("the claim on %q has no key", c.Name)
+	reply, err := s.raw.Get(t.Context(), c.Namespace+"/"+c.Name+"/", clientv3.WithPrefix())
+	must(t, err)
+	for _, kv := range reply.Kvs {
+		if strings.Contains(string(kv.Value), c.ID) {
+			return clientv3.LeaseID(kv.Lease)
+		}
 	}
-	return clientv3.LeaseID(reply.Kvs[0].Lease)
+	t.Fatalf("the claim on %q has no key", c.Name)
+	return 0
 }
 
 func acquire(t *testing.T, b backend.Backend, c backend.Claim) backend.Ticket {
@@ -97,7 +102,7 @@ func (s server) format(t *testing.T) {
 	for _, kv := range reply.Kvs {
 		stored += fmt.Sprintf("%s=%s\n", kv.Key, kv.Value)
 	}
-	want := regexp.MustCompile(`^format/%mark:=anylock/1 0{15}2\nformat/a%2Fb%25/[0-9a-f]{32}=anylock/1 3 \d{13} an owner\n$`)
+	want := regexp.MustCompile(`^format/%mark:=anylock/1 0{15}2\nformat/a%2Fb%25/[0-9a-f]{32}=anylock/1 [0-9a-f]{32} 3 \d{13} an owner\n$`)
 	if !want.MatchString(stored) {
 		t.Fatalf("the store has\n%s", stored)
 	}

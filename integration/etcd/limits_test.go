@@ -39,11 +39,26 @@ func (s server) tooManyClaims(t *testing.T) {
 	}
 }
 
+// keysAreUsedAgain: each key that a name has had slows its queue until a compaction.
+func (s server) keysAreUsedAgain(t *testing.T) {
+	c, seen := open(t, s.url), map[string]bool{}
+	for range 20 {
+		l := lock(t, c, "again")
+		found, err := keys(t.Context(), s.raw, "anylock/again/")
+		must(t, err)
+		seen[found[0]] = true
+		must(t, l.Unlock(t.Context()))
+	}
+	if len(seen) != 1 {
+		t.Fatalf("20 locks in turn used %d keys", len(seen))
+	}
+}
+
 // bulkyQueue is over the 4 MiB that gRPC receives by default, and clientv3 lifts
 // that limit only for its own calls.
 func (s server) bulkyQueue(t *testing.T) {
 	name := strings.Repeat("/", backend.MaxName)
-	s.putHundreds(t, 30, "anylock/"+strings.Repeat("%2F", len(name))+"/", "anylock/1 0 0 a reader")
+	s.putHundreds(t, 30, "anylock/"+strings.Repeat("%2F", len(name))+"/", "anylock/1 0 0 0 a reader")
 	for _, c := range []*anylock.Client{open(t, s.url), over(t, etcdbackend.New(s.raw))} {
 		must(t, lock(t, c, name, anylock.Shared()).Unlock(t.Context()))
 	}

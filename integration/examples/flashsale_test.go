@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

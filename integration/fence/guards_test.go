@@ -31,7 +31,7 @@ import (
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/redisfence"
 	"github.com/anylock/anylock/fence/sqlfence"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

@@ -19,7 +19,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/fence"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

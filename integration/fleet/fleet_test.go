@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/servers"
 )

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/trial"
 	"github.com/anylock/anylock/internal/servers"

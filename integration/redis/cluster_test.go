@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/redisbackend"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/redisbackend"
 )

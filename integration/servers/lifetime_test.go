@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

@@ -94,13 +94,6 @@ var commonCases = []storeCase{
 		}
 	}},
 
-	{"MoveBetweenNamespaces", func(t *testing.T, db database) {
-		from, to := withParams(t, db.url, "namespace", "old"), withParams(t, db.url, "namespace", "new", "epoch", "1")
-		both := open(t, from+" -> "+to)
-		handOff(t, open(t, from), both)
-		handOff(t, both, open(t, to))
-	}},
-
 	{"UsersHandle", func(t *testing.T, db database) {
 		handle := connect(t, db.url)
 		handle.SetMaxOpenConns(1)

@@ -16,7 +16,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 	_ "github.com/anylock/anylock/sqlbackend/mysql"
 	_ "github.com/anylock/anylock/sqlbackend/postgres"

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/sqlbackend/mysql"
 )

@@ -17,8 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/integration/harness"
 	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 

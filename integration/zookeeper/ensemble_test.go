@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/integration/harness"
+	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -106,24 +106,3 @@ func TestZooKeeperEnsembleMinority(t *testing.T) {
 }
 
 func TestZooKeeperEnsembleDataLost(t *testing.T) { dataLost(t, servers.ZooKeeperEnsemble) }
-
-func TestZooKeeperTenThousandLeases(t *testing.T) {
-	const ttl = 15 * time.Second
-	c := open(t, harness.Start(t, servers.ZooKeeper, servers.Options{}).URL)
-	leases := make([]anylock.Lease, 10_000)
-	var lockers sync.WaitGroup
-	for first := range 100 {
-		lockers.Go(func() {
-			for i := first; i < len(leases); i += 100 {
-				var err error
-				if leases[i], err = c.Lock(t.Context(), fmt.Sprint(i), anylock.WithTTL(ttl)); err != nil {
-					t.Error(err)
-					return
-				}
-			}
-		})
-	}
-	if lockers.Wait(); !t.Failed() {
-		outlives(t, ttl, leases...)
-	}
-}

@@ -1,0 +1,9 @@
+# ../docs/performance.md describes the benchmarks. "go run ./bench -h" lists the flags.
+
+BENCHFLAGS ?=
+
+.PHONY: bench
+
+bench:
+	../scripts/install-servers
+	go run ./bench $(BENCHFLAGS)
