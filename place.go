@@ -37,8 +37,9 @@ func (s *seat) acquire(ctx context.Context) (standing, error) {
 
 func (s *seat) wait(ctx context.Context) standing {
 	t := s.ticket
-	t.Token = s.store.backend.Wait(ctx, t)
-	t.Held = t.Token != 0
+	if token := s.store.backend.Wait(ctx, t); token != 0 {
+		t.Held, t.Token = true, token
+	}
 	got, _ := s.take(t, nil) // the renewal that follows reports a bad token
 	return got
 }

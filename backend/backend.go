@@ -24,7 +24,8 @@ type Backend interface {
 	// the claim would have to wait, it leaves nothing and returns ErrBusy.
 	//
 	// The core calls it once for an ID, and follows any error but ErrBusy with
-	// Release. So a driver must not resend a request that may have arrived.
+	// Release. So a driver must not resend a request that may have arrived. If
+	// that Release came first, Acquire fails with any error but ErrBusy.
 	Acquire(ctx context.Context, c Claim) (Ticket, error)
 
 	// Wait blocks until the waiter t may hold, or its context ends. It may return
@@ -145,7 +146,8 @@ type Entry struct {
 	Held  bool
 	Limit int
 	// Since is when the claim arrived and Expires when it lapses unless renewed.
-	// Each is zero if unknown.
+	// Each is zero if unknown, which the conformance suite allows only of a
+	// foreign entry.
 	Since, Expires time.Time
 	// Foreign marks another lock library's entry. It counts as exclusive, has no
 	// ID, and is never removed.

@@ -7,9 +7,11 @@ type Info struct {
 	// Store names the store in messages, as in "redis://10.0.0.1:6379/0". It has
 	// no credentials, and two backends with the same Store share their claims.
 	Store string
-	// Slack is how long past its TTL a dead claim can block others.
+	// Slack is how long past its TTL a dead claim can block others. It
+	// includes the time that Wait takes to notice, such as a polling interval.
 	Slack time.Duration
-	// Grace is how long an idle name can leave traces in the store.
+	// Grace is how long an idle name can leave traces in the store: what
+	// Release stores to refuse an ID, and expired claims until they are swept.
 	Grace time.Duration
 	// MaxTTL is the longest TTL that the store takes, or zero for any.
 	MaxTTL time.Duration

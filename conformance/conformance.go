@@ -34,7 +34,8 @@ type Store struct {
 	// [backend.URL.Dial]; if it has no connections, the suite's faults hit its calls.
 	URL string
 	// Traces returns every key, row or node that the store has for a namespace,
-	// read with the store's own client. It may leave out the namespace's root.
+	// read with the store's own client. It may leave out the namespace's root, but
+	// not what has expired and is still stored.
 	Traces func(ctx context.Context, namespace string) ([]string, error)
 	// Freeze stops every server where it stands, and Thaw lets them go on. Restart
 	// kills them and starts them again with their data. A store with no server

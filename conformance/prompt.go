@@ -30,6 +30,18 @@ var prompt = []testCase{
 		s.everyCallReturns(s.faulty(s.long()), func() { s.freeze() })
 	}},
 
+	// A request that has no company may take another way to the store.
+	{name: "LoneCall", run: func(s *scene) {
+		c := s.faulty(s.long()).warm()
+		c.link.Blackhole()
+		ctx, cancel := context.WithCancel(s.ctx)
+		defer cancel()
+		done := s.spawn(func() { _, err := c.TryLock(ctx, name); s.is(err, context.Canceled) })
+		s.sleep(200 * time.Millisecond)
+		cancel()
+		s.await(done, short, "TryLock returns")
+	}},
+
 	{name: "RefusedFromTheStart", run: func(s *scene) { s.unreachable(link.Cut) }},
 	{name: "SilentFromTheStart", run: func(s *scene) { s.unreachable(link.Blackhole) }},
 

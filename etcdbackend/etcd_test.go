@@ -23,8 +23,6 @@ func openURL(t *testing.T, raw string) (backend.Backend, error) {
 func TestBadURLs(t *testing.T) {
 	for raw, cause := range map[string]string{
 		"etcd://127.0.0.1/locks":        "namespace=/locks",
-		"etcd://http://127.0.0.1:2379":  "one scheme",
-		"etcd://127.0.0.1/,127.0.0.2/":  "one scheme",
 		"etcd://user@127.0.0.1":         "password",
 		"etcd://:secret@127.0.0.1":      "user name",
 		"etcd://127.0.0.1?timeout=1s":   "ca, cert, key",

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -22,6 +23,7 @@ type direct struct {
 func newDirect(opts redis.Options, dial dialFunc, config *tls.Config) *direct {
 	d := &direct{}
 	opts.PoolSize, opts.MinIdleConns, opts.MaintNotificationsConfig = 1, 0, noMaintenance()
+	opts.PipelinePoolSize, opts.PipelineMinIdleConns = -1, 0 // no second pool
 	opts.Dialer = dialer(func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, network, addr)
 		if err != nil {
@@ -39,7 +41,7 @@ func newDirect(opts redis.Options, dial dialFunc, config *tls.Config) *direct {
 }
 
 // run calls f, and breaks the connection if ctx ends first. Its calls must not overlap.
-func (d *direct) run(ctx context.Context, f func()) {
+func (d *direct) run(ctx context.Context, f func(context.Context)) {
 	done := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(done)
@@ -49,7 +51,7 @@ func (d *direct) run(ctx context.Context, f func()) {
 			_ = d.conn.Close()
 		}
 	})
-	if f(); stop() {
+	if f(undated{ctx}); stop() {
 		return
 	}
 	<-done
@@ -57,3 +59,9 @@ func (d *direct) run(ctx context.Context, f func()) {
 	defer d.mu.Unlock()
 	d.aborted = false
 }
+
+// undated hides a context's deadline, at which the driver would fail a moment before
+// the context says why.
+type undated struct{ context.Context }
+
+func (undated) Deadline() (time.Time, bool) { return time.Time{}, false }

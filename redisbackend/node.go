@@ -53,7 +53,7 @@ func newNode(client *redis.Client, config nodeConfig) *node {
 		}}
 		if d != nil {
 			lane.Direct = func(ctx context.Context, reqs []*request) (replies []reply, err error) {
-				if d.run(ctx, func() { replies = n.send(ctx, d.client, reqs) }); replies[0].err != nil {
+				if d.run(ctx, func(ctx context.Context) { replies = n.send(ctx, d.client, reqs) }); replies[0].err != nil {
 					err = ctx.Err()
 				}
 				return replies, err

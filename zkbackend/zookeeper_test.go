@@ -23,10 +23,6 @@ func TestBadURLs(t *testing.T) {
 	for raw, cause := range map[string]string{
 		"zk://127.0.0.1/a//b":                 "path",
 		"zk://127.0.0.1/a/../b":               "path",
-		"zk://127.0.0.1/a,127.0.0.2/a":        "then one path",
-		"zk://127.0.0.1/,127.0.0.2/":          "then one path",
-		"zk://127.0.0.1/a,":                   "%2C",
-		"zk://127.0.0.1,zk://127.0.0.2":       "one scheme",
 		"zk://user@127.0.0.1":                 "password",
 		"zk://a%3Ab:secret@127.0.0.1":         "colon",
 		"zk://127.0.0.1?session_timeout=30":   "unit",

@@ -134,6 +134,8 @@ func TestLateRenewalDoesNotShorten(t *testing.T) {
 		ticket, err := b.Acquire(t.Context(), newClaim("name"))
 		check(t, err)
 		queued(t, open(t, d.URL), "name", 1)
+		_, err = b.Renew(t.Context(), ticket) // so that what is held back is no handshake
+		check(t, err)
 
 		link.HoldRequests()
 		short := ticket

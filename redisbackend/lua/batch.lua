@@ -27,6 +27,15 @@ for i = #replies + 1, #ARGV do
     op = op, id = id, limit = limit, ttl = tonumber(ttl), stamp = stamp,
     number = number, place = place, permit = permit, client = client, owner = owner,
   })
-  replies[i] = ok and reply or { 'error', 0, 0, 0, 0, { type(reply) == 'table' and reply.err or tostring(reply) } }
+  if not ok then
+    local cause = type(reply) == 'table' and reply.err or tostring(reply)
+    -- A replica has written nothing. Told so, the driver drops its connection, and
+    -- the next one may reach the new primary.
+    if string.find(cause, 'READONLY', 1, true) then
+      return redis.error_reply("READONLY You can't write against a read only replica.")
+    end
+    reply = { 'error', 0, 0, 0, 0, { cause } }
+  end
+  replies[i] = reply
 end
 return replies

@@ -34,7 +34,7 @@ type Engine interface {
 // Notifier is an Engine whose database can announce admissions.
 type Notifier interface {
 	// Listen calls ready once it is subscribed, and then wake with the ID of each
-	// waiter whose admission is durable, until its connection fails or ctx ends. It returns nil if
+	// waiter whose admission is on disk, until its connection fails or ctx ends. It returns nil if
 	// this database will never announce anything.
 	Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string)) error
 }
