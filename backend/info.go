@@ -25,25 +25,25 @@ type Info struct {
 type Caveat string
 
 const (
-	// OneProcess: the store cannot be shared between processes, and ends with its own.
+	// OneProcess means that the store cannot be shared between processes, and ends with its own.
 	OneProcess Caveat = "one-process"
-	// StoppedWriterBlocks: a process that is stopped in the middle of a write
+	// StoppedWriterBlocks means that a process that is stopped in the middle of a write
 	// blocks every name until it goes on or dies.
 	StoppedWriterBlocks Caveat = "stopped-writer-blocks"
-	// NeedsPersistence: unless the server is set to persist every write, a restart
+	// NeedsPersistence means that unless the server is set to persist every write, a restart
 	// forgets claims.
 	NeedsPersistence Caveat = "needs-persistence"
-	// LossyFailover: a failover can forget claims that were granted.
+	// LossyFailover means that a failover can forget claims that were granted.
 	LossyFailover Caveat = "lossy-failover"
-	// ServerClock: claims expire by the server's wall clock, so a jump ends them early.
+	// ServerClock means that claims expire by the server's wall clock, so a jump ends them early.
 	ServerClock Caveat = "server-clock"
-	// ApproximateOrder: waiters are ordered by their own clocks, not by arrival.
+	// ApproximateOrder means that waiters are ordered by their own clocks, not by arrival.
 	ApproximateOrder Caveat = "approximate-order"
-	// TotalLoss: if every node loses its data at once, the set looks new and
+	// TotalLoss means that if every node loses its data at once, the set looks new and
 	// grants names that are still held.
 	TotalLoss Caveat = "total-loss"
-	// ElectionExtends: a restart or a new leader gives dead claims a fresh TTL.
+	// ElectionExtends means that a restart or a new leader gives dead claims a fresh TTL.
 	ElectionExtends Caveat = "election-extends"
-	// MinHoldEndsWithClient: a minimum hold ends when its client closes or dies.
+	// MinHoldEndsWithClient means that a minimum hold ends when its client closes or dies.
 	MinHoldEndsWithClient Caveat = "min-hold-ends-with-client"
 )

@@ -57,7 +57,8 @@ var onCall = []testCase{
 		})
 		got := c.listed("")
 		s.expect(len(got) == workers*each && len(slices.Compact(got)) == workers*each, "%d names list as %d", workers*each, len(got))
-		for range c.List(s.ctx, "") {
+		for _, err := range c.List(s.ctx, "") {
+			s.must(err)
 			break // a listing that is left must not go on yielding
 		}
 	}},

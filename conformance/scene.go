@@ -81,12 +81,10 @@ func (s *suite) takeover() time.Duration { return short + s.info.Slack + generou
 // spawn runs f beside the case, and returns a channel that closes when it ends.
 func (s *scene) spawn(f func()) <-chan struct{} {
 	done := make(chan struct{})
-	s.actors.Add(1)
-	go func() {
-		defer s.actors.Done()
+	s.actors.Go(func() {
 		defer close(done)
 		f()
-	}()
+	})
 	return done
 }
 

@@ -64,7 +64,8 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 		return j.execute(l)
 	}
 
-	ran, err := true, error(nil)
+	var err error
+	ran := true
 	if j.flags.scheduled() {
 		ran, err = j.client.Once(ctx, j.name, tick, work)
 	} else {

@@ -35,7 +35,7 @@ func (d *duration) Set(text string) (err error) {
 		text = strconv.FormatUint(24*days, 10) + "h"
 	}
 	if strings.HasSuffix(text, "M") {
-		return errors.New("M could mean minutes or months: write m for minutes")
+		return errors.New("a capital M could mean minutes or months: write m for minutes")
 	}
 	if d.Duration, err = time.ParseDuration(strings.ToLower(text)); err != nil {
 		return errors.New("write a number and a unit (ms, s, m, h or d), such as 30s or 24h")
