@@ -25,7 +25,7 @@ type load struct {
 	// hold, if set, is how long each holds the one name that all of them want.
 	hold time.Duration
 	// turns is how many times -turn it runs for.
-	turns time.Duration
+	turns int
 }
 
 var loads = []load{
@@ -54,7 +54,7 @@ func (l load) take(ctx context.Context, lib library, d *servers.Deployment) (sam
 	if _, err := l.run(ctx, clients, *turn/4); err != nil {
 		return sample{}, err
 	}
-	return l.run(ctx, clients, *turn*l.turns)
+	return l.run(ctx, clients, *turn*time.Duration(l.turns))
 }
 
 // run counts the grants within d. It counts the waits that end later too, since

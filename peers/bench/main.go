@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	rounds   = flag.Int("rounds", 9, "turns that each library gets at each load")
+	rounds   = flag.Int("rounds", 5, "turns that each library gets at each load")
 	turn     = flag.Duration("turn", time.Second, "length of a turn; a hot one takes three")
 	scale    = flag.Bool("scale", false, "measure anylock's cost at scale instead")
 	profile  = flag.String("cpuprofile", "", "write a CPU profile to this `file`")

@@ -25,7 +25,8 @@ var scaleLoads = []struct {
 	run   func(*rig, context.Context, int) (string, error)
 }{
 	{"leases held", []int{1000, 10_000}, (*rig).hold},
-	{"waiters", []int{10, 100, 1000}, (*rig).queue},
+	{"waiters that leave", []int{10, 100, 1000}, (*rig).drain},
+	{"waiters that rejoin", []int{10, 100, 1000}, (*rig).queue},
 	{"names used once", []int{10_000, 100_000}, (*rig).useOnce},
 	{"flooding goroutines", []int{0, 1000, 10_000}, (*rig).flood},
 }
@@ -161,6 +162,32 @@ func (r *rig) hold(ctx context.Context, n int) (string, error) {
 	slices.Sort(heaps)
 	return fmt.Sprintf("%v a Lock, %d lost, %d B a lease, %d more goroutines (at most %d), %d connections",
 		took, lost.Load(), heaps[len(heaps)/2]/n, counts[len(counts)/2], slices.Max(counts), r.dials.Load()), nil
+}
+
+// drain queues n waiters on one name, and measures their hand-offs alone.
+func (r *rig) drain(ctx context.Context, n int) (string, error) {
+	const handOffs = 1000
+	var took time.Duration
+	var bytes int64
+	for range handOffs / n {
+		first, err := r.Lock(ctx, "drain")
+		if err != nil {
+			return "", err
+		}
+		var waiters errgroup.Group
+		for range n {
+			waiters.Go(func() error { return r.once(ctx, "drain") })
+		}
+		for entries := []anylock.Entry(nil); err == nil && len(entries) <= n; time.Sleep(20 * time.Millisecond) {
+			entries, err = r.Inspect(ctx, "drain")
+		}
+		start, before := time.Now(), r.bytes.Load()
+		if err := errors.Join(err, first.Unlock(ctx), waiters.Wait()); err != nil {
+			return "", err
+		}
+		took, bytes = took+time.Since(start), bytes+r.bytes.Load()-before
+	}
+	return fmt.Sprintf("%v and %d B of traffic a hand-off", (took / handOffs).Round(time.Microsecond), bytes/handOffs), nil
 }
 
 // queue keeps n waiters on one name, each of which joins again once it has held.
