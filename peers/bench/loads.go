@@ -75,7 +75,7 @@ func (l load) run(ctx context.Context, clients []client, d time.Duration) (sampl
 		group.Go(func() error {
 			for asked := time.Now(); asked.Before(end); asked = time.Now() {
 				unlock, err := c.lock(waiting, name)
-				if err != nil && l.hold > 0 && waiting.Err() != nil {
+				if err != nil && waiting.Err() != nil {
 					waits[i] = append(waits[i], time.Since(asked))
 					return ctx.Err()
 				} else if err != nil {
