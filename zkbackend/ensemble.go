@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -30,6 +31,8 @@ type ensemble struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	done   chan struct{}
+
+	watched atomic.Bool // the driver has set a watch
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed at the next change to anything below

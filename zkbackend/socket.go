@@ -35,6 +35,10 @@ type socket struct {
 	stop     func() bool // keeps the backend's closing from cutting the socket
 	greeting io.Reader   // the handshake's reply, once it has been read
 
+	writing sync.Mutex
+	holding bool // see watchesFirst
+	held    []byte
+
 	mu    sync.Mutex
 	heard time.Time
 }
@@ -62,7 +66,7 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 	e.mu.Unlock()
 	pause(ctx, wait)
 
-	s := &socket{e: e, addr: addr, dialled: time.Now()}
+	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load()}
 	dialing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	raw, err := e.dial(dialing, "tcp", addr)
@@ -107,17 +111,22 @@ func definite(err error) bool {
 	return errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid)
 }
 
-// Write leaves it to Read to report a socket that breaks after the handshake. The
-// driver answers a request whose write failed twice, and if that request carries
-// the credentials, it blocks for ever on the second answer.
 func (s *socket) Write(p []byte) (int, error) {
-	if n, err := s.Conn.Write(p); err != nil {
-		if s.greeting == nil {
-			return n, s.abandon(err)
-		}
-		_ = s.Close()
+	if s.greeting != nil {
+		s.send(p)
+	} else if n, err := s.Conn.Write(p); err != nil {
+		return n, s.abandon(err)
 	}
 	return len(p), nil
+}
+
+// write leaves it to Read to report a socket that breaks after the handshake. The
+// driver answers a request whose write failed twice, and if that request carries
+// the credentials, it blocks for ever on the second answer.
+func (s *socket) write(p []byte) {
+	if _, err := s.Conn.Write(p); err != nil {
+		_ = s.Close()
+	}
 }
 
 func (s *socket) Read(p []byte) (int, error) {
