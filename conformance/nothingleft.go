@@ -185,17 +185,18 @@ func (s *scene) awaitNoTraces(limit time.Duration) {
 	defer elsewhere.Close()
 	for deadline := time.Now().Add(limit); ; s.sleep(short / 4) {
 		elsewhere.warm()
+		// After a restart, the client behind Traces may still be looking for its server.
 		traces, err := s.Traces(s.ctx, s.namespace)
-		if s.must(err); len(traces) == 0 {
+		if err == nil && len(traces) == 0 {
 			return
 		}
-		s.expect(time.Now().Before(deadline), "idle names left %q", traces)
+		s.expect(time.Now().Before(deadline), "idle names left %q, with error %v", traces, err)
 	}
 }
 
 // serverStack matches the goroutines that look after this project's test servers,
 // which come and go as those dial each other.
-var serverStack = regexp.MustCompile(`/anylock/(internal/(faultnet|servers)|internal/harness)\.`)
+var serverStack = regexp.MustCompile(`/anylock/internal/(faultnet|servers|harness)\.`)
 
 // goroutines returns each stack by its goroutine's number.
 func goroutines() map[string]string {

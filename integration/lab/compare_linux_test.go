@@ -42,6 +42,9 @@ func TestBadInput(t *testing.T) {
 		{64, "needs a file's name", []string{"bench", "--json", url, url}},
 		{64, "not what compare --json writes", []string{"report", os.DevNull}},
 		{64, "unknown command", []string{url}},
+		{64, "unknown command", []string{"redis://user@host:secret@localhost:1"}},
+		{64, "not a URL", []string{"compare", "--stores", "redis://user:secret,more@localhost:1"}},
+		{73, "no such file", []string{"compare", "--html", url + "/0"}},
 	} {
 		p := u.run(c.code, c.args...)
 		if has(t, &p.Stderr, c.says); strings.Contains(p.Stderr.String()+p.Stdout.String(), "secret") {

@@ -3,14 +3,9 @@
 package zookeeper_test
 
 import (
-	"context"
-	"fmt"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -19,90 +14,11 @@ func TestZooKeeperEnsemble(t *testing.T) {
 	runSuite(t, servers.ZooKeeperEnsemble, servers.Options{ClientCerts: true, User: "locker", Password: password})
 }
 
-// ridesOut has a holder on each member, and a waiter behind each, when fault strikes.
-func ridesOut(t *testing.T, fault func(*testing.T, *servers.Deployment)) {
-	const ttl = 15 * time.Second
-	d := harness.Start(t, servers.ZooKeeperEnsemble, servers.Options{})
-	var leases []anylock.Lease
-	var waiters []<-chan outcome
-	for i, n := range d.Nodes {
-		dial, widen := nearTo(n)
-		c := openThrough(t, d.URL, dial)
-		leases = append(leases, lock(t, c, fmt.Sprint(i), anylock.WithTTL(ttl)))
-		waiters = append(waiters, queue(t, c, fmt.Sprint(i)))
-		widen()
-	}
-	fault(t, d)
-	outlives(t, ttl, leases...)
-	rival := open(t, d.URL)
-	for i, l := range leases {
-		busy(t, rival, l.Name())
-		waiting(t, waiters[i])
-		must(t, l.Unlock(t.Context()))
-		if next := granted(t, waiters[i]); next.Token() <= l.Token() {
-			t.Fatalf("token %d came after %d", next.Token(), l.Token())
-		}
-	}
-}
+func TestZooKeeperEnsembleFailover(t *testing.T) { locktest.Failover(t, servers.ZooKeeperEnsemble) }
 
-func TestZooKeeperEnsembleFailover(t *testing.T) {
-	faults := map[string]func(*testing.T, *servers.Deployment){
-		"LeaderKilled":     func(t *testing.T, d *servers.Deployment) { must(t, leader(t, d).Kill()) },
-		"LeaderFrozen":     func(t *testing.T, d *servers.Deployment) { must(t, leader(t, d).Freeze()) },
-		"LeaderIsolated":   func(t *testing.T, d *servers.Deployment) { must(t, leader(t, d).Isolate()) },
-		"FollowerFrozen":   func(t *testing.T, d *servers.Deployment) { must(t, follower(t, d).Freeze()) },
-		"FollowerIsolated": func(t *testing.T, d *servers.Deployment) { must(t, follower(t, d).Isolate()) },
-		"RollingRestart": func(t *testing.T, d *servers.Deployment) {
-			for _, n := range d.Nodes {
-				must(t, n.Kill())
-				must(t, d.Start(t.Context()))
-			}
-		},
-	}
-	for name, fault := range faults {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			ridesOut(t, fault)
-		})
-	}
-}
-
-// TestZooKeeperEnsembleMinority cuts off the one member that some holders can reach.
-// Their sessions end long before their TTLs, and before that member stops answering.
+// The sessions end long before the TTLs, and before the member stops answering.
 func TestZooKeeperEnsembleMinority(t *testing.T) {
-	for role, pick := range map[string]func(*testing.T, *servers.Deployment) *servers.Node{"Leader": leader, "Follower": follower} {
-		t.Run(role, func(t *testing.T) {
-			t.Parallel()
-			d := harness.Start(t, servers.ZooKeeperEnsemble, servers.Options{})
-			member := pick(t, d)
-			dial, _ := nearTo(member)
-			var leases []anylock.Lease
-			for i := range 8 {
-				leases = append(leases, lock(t, openThrough(t, d.URL+"?ttl=1m&session_timeout=2s", dial), fmt.Sprint(i)))
-				time.Sleep(100 * time.Millisecond) // for every phase of a renewal
-			}
-			outlives(t, 2*time.Second, leases...)
-			rival := open(t, d.URL)
-			must(t, member.Isolate())
-
-			var rivals sync.WaitGroup
-			for _, l := range leases {
-				rivals.Go(func() {
-					ctx, cancel := context.WithTimeout(t.Context(), generous)
-					defer cancel()
-					switch next, err := rival.Lock(ctx, l.Name()); {
-					case err != nil:
-						t.Error(err)
-					case l.Context().Err() == nil:
-						t.Errorf("a rival holds %q, and the lease is valid for %v more", l.Name(), time.Until(l.ValidUntil()))
-					case next.Token() <= l.Token():
-						t.Errorf("token %d came after %d", next.Token(), l.Token())
-					}
-				})
-			}
-			rivals.Wait()
-		})
-	}
+	locktest.Minority(t, servers.ZooKeeperEnsemble, "?ttl=1m&session_timeout=2s")
 }
 
 func TestZooKeeperEnsembleDataLost(t *testing.T) { dataLost(t, servers.ZooKeeperEnsemble) }

@@ -18,7 +18,7 @@ func (s server) lock(t *testing.T) {
 	l := granted(t, done)
 
 	taken := make(chan outcome, 1)
-	go func() { taken <- outcome{err: theirs.Lock()} }()
+	go func() { taken <- outcome{Err: theirs.Lock()} }()
 	eventually(t, "zk.Lock is in the queue", func() bool { return len(inspect(t, c, "42")) == 2 })
 	must(t, l.Renew(t.Context()))
 	waiting(t, taken)

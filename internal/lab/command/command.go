@@ -63,7 +63,7 @@ func Main() int {
 		}
 		return e.code
 	default:
-		say(hidePasswords(strings.Join(strings.Fields(err.Error()), " ")))
+		say(strings.Join(strings.Fields(err.Error()), " "))
 		return exitUsage
 	}
 }
@@ -90,9 +90,9 @@ func newRoot() *cobra.Command {
 
 const workerCommand = "worker"
 
-// A URL that was typed in the wrong place comes back in a usage error.
+// A URL that was typed in the wrong place comes back in an error.
 var (
-	userinfo      = regexp.MustCompile(`(:/+[^/@:]*:).*@`)
+	userinfo      = regexp.MustCompile(`(:/+[^/:]*:).*@`)
 	passwordParam = regexp.MustCompile(`(?i)(password=)[^&"]*`)
 )
 
@@ -101,4 +101,4 @@ func hidePasswords(s string) string {
 }
 
 // say prints one line on stderr.
-func say(line string) { fmt.Fprintln(os.Stderr, "anylock-lab:", report.Printable(line)) }
+func say(line string) { fmt.Fprintln(os.Stderr, "anylock-lab:", report.Printable(hidePasswords(line))) }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -141,22 +142,27 @@ func (f *compareFlags) repeat(o compare.Options) string {
 // aliases are the URL schemes that differ from a store's name.
 var aliases = map[string]string{"zk": "zookeeper", "postgresql": "postgres", "mysql": "mariadb"}
 
+// tidy turns the name of a store or a fault, as typed, into the lab's own.
+func tidy(word string) string {
+	word = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(word)), "_", "-")
+	return cmp.Or(aliases[word], word)
+}
+
 // choose returns the items that the lists name, in their own order, or all if there is no list.
 func choose[T any](what string, lists []string, all []T, name func(T) string) ([]T, error) {
 	if lists == nil {
 		return all, nil
 	}
 	known := fmt.Sprintf("the known ones are %s", names(all, name, ", "))
+	if strings.Contains(strings.Join(lists, ","), "://") {
+		return nil, fmt.Errorf("unknown %s: it is a name and not a URL; %s", what, known)
+	}
 	wanted := map[string]bool{}
 	for _, word := range strings.FieldsFunc(strings.Join(lists, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		tidy := strings.ReplaceAll(strings.ToLower(word), "_", "-")
-		if alias, ok := aliases[tidy]; ok {
-			tidy = alias
-		}
-		if !slices.ContainsFunc(all, func(item T) bool { return name(item) == tidy }) {
+		if !slices.ContainsFunc(all, func(item T) bool { return name(item) == tidy(word) }) {
 			return nil, fmt.Errorf("unknown %s %q; %s", what, word, known)
 		}
-		wanted[tidy] = true
+		wanted[tidy(word)] = true
 	}
 	if len(wanted) == 0 {
 		return nil, fmt.Errorf("--%ss names no %s; %s", what, what, known)

@@ -58,10 +58,13 @@ func (o *outputs) check() error {
 
 // deliver reports a run, and returns the exit that it calls for.
 func (o *outputs) deliver(run result.Run) error {
+	var tables bytes.Buffer
 	if o.html != stdout && o.json != stdout {
-		report.Text(os.Stdout, run, o.style())
+		report.Text(&tables, run, o.style())
 	}
-	err := errors.Join(
+	_, err := tables.WriteTo(os.Stdout)
+	err = errors.Join(
+		err,
 		write(o.json, func(w io.Writer) error { return json.NewEncoder(w).Encode(run) }),
 		write(o.html, func(w io.Writer) error { return report.HTML(w, run) }),
 	)
@@ -116,7 +119,12 @@ func newReport() *cobra.Command {
 				return err
 			}
 			if timeline != "" {
-				return report.Picture(os.Stdout, run, strings.ToLower(strings.TrimSpace(timeline)))
+				store, fault, _ := strings.Cut(timeline, "/")
+				return report.Picture(os.Stdout, run, tidy(store)+"/"+tidy(fault))
+			}
+			saved, _ := os.Stat(args[0])
+			if page, err := os.Stat(o.html); err == nil && os.SameFile(saved, page) {
+				return fmt.Errorf("--html would overwrite %s, the run itself", args[0])
 			}
 			if err := o.check(); err != nil {
 				return err

@@ -26,7 +26,7 @@ const plainColumns = 6
 const legend = `held: no two leases overlapped and no update was lost.
 needs fence: no overlap, but a holder acted on a lease that had ended.
 two holders: leases overlapped; tokens still rose, so a fence works.
-tokens fell: a token came out of order, so a fence refuses the new holders too.
+tokens fell: a token was not above an earlier one, so a fence may admit a stale holder or refuse new ones.
 forced: two holders after a removal by force, which no clock jump can do to this store.
 early-expiry stands in for a clock jump. (!) contradicts docs/guarantees.md. – cannot happen there.`
 

@@ -161,6 +161,11 @@ func (r Run) Problems() (p Problems) {
 		} else if !c.Caught {
 			p.Wrong = append(p.Wrong, "control "+c.Name+" was not caught, so this run's zeros prove little")
 		}
+		for _, t := range c.Cell.Trials {
+			if t.NotExercised != "" && c.Unavailable == "" {
+				p.Unproven = append(p.Unproven, fmt.Sprintf("control %s was not exercised: %s", c.Name, t.NotExercised))
+			}
+		}
 	}
 	return p
 }

@@ -90,7 +90,9 @@ func (s *stage) failOver(grantFirst bool) {
 	if !grantFirst {
 		// A store that grants nothing it cannot replicate keeps the holder waiting.
 		held := s.ask(longTTL)
-		held.Within(TTL)
+		if !held.Within(TTL) && s.overlapAllowed() {
+			held.Await()
+		}
 		c = s.challenge(held)
 	}
 	s.Do("kill the leader", on(kill, leader))
@@ -211,6 +213,7 @@ func emptyMember(s *stage) {
 		return refusal
 	})
 	if refusal != nil {
+		s.epilogue = " The empty server refused to join, so the other was brought back with its data."
 		s.Inflict("the empty server refuses to join; the old leader returns", leader.Start)
 	}
 	c.decide()

@@ -24,6 +24,8 @@ type stage struct {
 	rivals []*scene.Worker
 
 	resting map[*scene.Worker]*scene.Trap
+	// epilogue adds to the script's story a turn that the servers gave it.
+	epilogue string
 }
 
 // rest lets every worker finish its round, so that the store has no claim.
@@ -62,11 +64,12 @@ func (s *stage) ask(ttl time.Duration) *scene.Trap {
 type contest struct {
 	*stage
 	held, next *scene.Trap
+	began      time.Duration
 }
 
 // challenge wakes the rivals. One that gets in keeps its lease until the contest ends.
 func (s *stage) challenge(held *scene.Trap) contest {
-	c := contest{s, held, s.Trap(worker.Working, s.rivals...)}
+	c := contest{s, held, s.Trap(worker.Working, s.rivals...), s.Now()}
 	s.wakeRivals()
 	s.Sleep(s.schedule.Delay)
 	return c
@@ -84,6 +87,7 @@ func (c contest) decideFrom(from time.Duration) {
 		return c.next.Caught() || refused(h, from, c.rivals[0]) >= 2 && refused(h, from, c.rivals[1]) >= 2
 	}), "the store never answered the holder's rivals")
 	if c.next.Caught() {
+		c.Require(!c.overlapAllowed() || c.Now()-c.began < longTTL/3, "the fault outlasted a renewal, which may have told the holder")
 		c.Sleep(moment)
 		c.next.Release()
 		c.Sleep(moment / 2)

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/anylock/anylock/internal/guarantees"
 	"github.com/anylock/anylock/internal/lab/control"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/scene"
@@ -83,15 +84,24 @@ func (p Plan) Run(ctx context.Context, d *servers.Deployment, command []string) 
 
 	s.Require(s.AwaitWrites(p.schedule.WarmUp, scene.Generous), "no grant came before the fault")
 	p.script.play(s)
-	s.AwaitWrites(p.schedule.WarmUp, p.patience()+TTL) // if none come, the checker says what that means
+	recovered := s.AwaitWrites(p.schedule.WarmUp, p.patience()+TTL)
 
 	t := p.Trial()
 	h, err := s.End()
 	if err == nil && p.fault.event != "" && len(h.Faults) == 0 {
 		err = errors.New("the script did nothing")
 	}
-	t.Record(h, p.patience(), err)
+	t.Story += s.epilogue
+	if t.Record(h, p.patience(), err); !recovered && t.Stuck == 0 && t.NotExercised == "" {
+		t.NotExercised = "the work did not resume after the fault"
+	}
 	return t
+}
+
+// overlapAllowed reports whether the guarantees let the fault give two holders.
+func (p Plan) overlapAllowed() bool {
+	promise, _ := p.fault.Promise(p.Store)
+	return promise == guarantees.TwoHolders || promise == guarantees.TokensFall
 }
 
 // patience is how long a name may stay busy with no lease on it.
