@@ -12,9 +12,9 @@ $(error SERVERS is "$(SERVERS)"; it must be native or docker)
 endif
 
 # Go's cache of results cannot see that a server has changed, hence -count=1.
-# SQLite's driver is C turned into Go. Instrumented for races it is so slow that
-# leases run out on a busy machine, so it alone is left as users build it.
-GOTEST = go test -race -gcflags='modernc.org/...=-race=false -d=checkptr=0' -count=1 -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
+# SQLite's driver is C turned into Go. The checks of pointers that come with -race
+# make it so slow that leases run out on a busy machine.
+GOTEST = go test -race -gcflags='modernc.org/...=-d=checkptr=0' -count=1 -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
 
 .PHONY: test test-all test-peers test-short soak bench lint check-api check-install
