@@ -82,8 +82,9 @@ func bumpEtcd(ctx context.Context, l login) (int64, error) {
 
 func bumpZooKeeper(ctx context.Context, l login) (int64, error) {
 	conn, _, err := zk.Connect(l.addrs, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)),
-		zk.WithDialer(func(network, addr string, _ time.Duration) (conn net.Conn, err error) {
-			if conn, err = new(net.Dialer).DialContext(ctx, network, addr); err != nil {
+		zk.WithDialer(func(network, addr string, _ time.Duration) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+			if err != nil {
 				return nil, err
 			}
 			context.AfterFunc(ctx, func() { _ = conn.Close() }) // the driver takes no context
