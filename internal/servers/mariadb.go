@@ -52,6 +52,8 @@ func (n *Node) configureMariaDB() error {
 	if o.TLS {
 		n.args = append(n.args, "--require-secure-transport", "--ssl-ca="+d.CAFile,
 			"--ssl-cert="+d.path("server.crt"), "--ssl-key="+d.path("server.key"))
+	} else {
+		n.args = append(n.args, "--skip-ssl") // from 11.4 on it would make itself a certificate
 	}
 	n.args = append(n.args, o.Args...)
 	n.ready = n.mariaDBGreets
