@@ -17,6 +17,7 @@ import (
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -41,19 +42,7 @@ func TestHistories(t *testing.T) {
 }
 
 func check(t *testing.T, url string) {
-	var hosts []backend.Backend
-	for range 2 {
-		u, err := backend.ParseURL(url)
-		if err != nil {
-			t.Fatal(err)
-		}
-		b, err := backend.Open(u)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer b.Close()
-		hosts = append(hosts, b)
-	}
+	hosts := []backend.Backend{locktest.OpenBackend(t, url), locktest.OpenBackend(t, url)}
 	rapid.Check(t, func(t *rapid.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), ttl)
 		defer cancel()
