@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // Warning is something that makes a store unsafe for locks.
@@ -32,7 +33,7 @@ func (c *Client) Check(ctx context.Context) (warnings []Warning, err error) {
 // probe takes a name through its life, and calls held while it holds.
 func (s *single) probe(ctx context.Context, name string, o options, held func() error) error {
 	p := s.seat(backend.Claim{
-		Key: backend.Key{Name: name}, ID: newID(), Owner: o.owner, Limit: backend.Exclusive, TTL: o.ttl, Try: true,
+		Key: backend.Key{Name: name}, ID: claimid.New(), Owner: o.owner, Limit: backend.Exclusive, TTL: o.ttl, Try: true,
 	}, true)
 	_, err := p.acquire(ctx)
 	if err == nil {
@@ -48,7 +49,7 @@ func (s *single) probe(ctx context.Context, name string, o options, held func() 
 	return cmp.Or(err, releaseErr)
 }
 
-func probeName() string { return "anylock-check-" + newID() }
+func probeName() string { return "anylock-check-" + claimid.New() }
 
 // check probes the store and returns its warnings.
 func (s *single) check(ctx context.Context, o options) ([]Warning, error) {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // Entry is a holder or a waiter.
@@ -88,8 +88,6 @@ func (c *Client) list(caller context.Context, prefix string, yield func(Entry, e
 	return nil
 }
 
-var idShape = regexp.MustCompile(`^[0-9a-f]{32}$`)
-
 // ForceRelease removes the claim on name with the ID that Inspect showed, so it
 // cannot hit a successor. It returns ErrLost if that claim is already gone.
 //
@@ -98,7 +96,7 @@ var idShape = regexp.MustCompile(`^[0-9a-f]{32}$`)
 func (c *Client) ForceRelease(ctx context.Context, name, id string) error {
 	id = strings.ToLower(strings.TrimSpace(id))
 	err := checkName(name)
-	if err == nil && !idShape.MatchString(id) {
+	if err == nil && !claimid.Valid(id) {
 		err = fmt.Errorf("%w ID %.40q: it must be the 32 hex digits of a listed claim", ErrInvalid, id)
 	}
 	if err != nil {

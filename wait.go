@@ -2,13 +2,12 @@ package anylock
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
@@ -125,19 +124,13 @@ func (w *waiter) join(ctx context.Context) (standing, error) {
 			return standing{}, err
 		}
 	}
-	cl, id := w.claim, newID()
+	cl, id := w.claim, claimid.New()
 	w.id = id
 	w.place = w.client.store.place(backend.Claim{
 		Key: backend.Key{Name: w.name}, ID: id, Lost: func() { cl.removed(id) },
 		Owner: w.opts.owner, Limit: w.opts.limit, TTL: w.opts.ttl, Try: w.opts.maxWait == 0,
 	})
 	return w.place.acquire(ctx)
-}
-
-func newID() string {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // never fails
-	return string(hex.AppendEncode(make([]byte, 0, 2*len(id)), id[:]))
 }
 
 // usable reports whether a grant can be handed out: at least half its life is

@@ -2,8 +2,6 @@ package conformance
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 	"github.com/anylock/anylock/internal/faultnet"
 )
 
@@ -106,7 +105,7 @@ func (c *client) ready() *client {
 // warm takes a lock through its life, so that the next request is the one that a
 // case means to disturb, and not a handshake or the epoch's check.
 func (c *client) warm() *client {
-	l := c.lock("warm-" + newID())
+	l := c.lock("warm-" + claimid.New())
 	c.s.must(l.Renew(c.s.ctx))
 	c.unlock(l)
 	return c
@@ -193,14 +192,8 @@ func (p *pending) giveUp() {
 
 // The rest works on the backend itself, where no core makes up for its faults.
 
-func newID() string {
-	id := make([]byte, 16)
-	_, _ = rand.Read(id) // never fails
-	return hex.EncodeToString(id)
-}
-
 func (c *client) claim(name string, limit int) backend.Claim {
-	return backend.Claim{Key: c.s.key(name), ID: newID(), Limit: limit, TTL: c.ttl}
+	return backend.Claim{Key: c.s.key(name), ID: claimid.New(), Limit: limit, TTL: c.ttl}
 }
 
 func (c *client) acquire(name string, limit int) backend.Ticket {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // The jobs that are built on locks work on every store.
@@ -187,7 +188,7 @@ func (c *client) once(tick time.Time, result error, opts ...anylock.Option) (ran
 // heldFor takes a name with a minimum hold of d, leaves it, and expects a rival
 // to get it soon after d and not before.
 func (s *scene) heldFor(c *client, d time.Duration, leave func(anylock.Lease)) {
-	rival, name := s.client(s.long()), newID()
+	rival, name := s.client(s.long()), claimid.New()
 	start := time.Now()
 	leave(c.take(name, anylock.WithMinHold(d)))
 	rival.lockWithin(d+s.takeover(), name)

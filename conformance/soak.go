@@ -13,6 +13,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // soakFor is the variable that adds the soak to the suite, and gives its length.
@@ -92,7 +93,7 @@ func (k *soak) disturb() {
 // visit takes one lease, on a name that others want or on one never used before.
 func (k *soak) visit(ctx context.Context, c *client) {
 	n := rand.N(len(k.wards) + 1)
-	name, w := newID(), new(ward)
+	name, w := claimid.New(), new(ward)
 	if n < len(k.wards) {
 		name, w = fmt.Sprint(n), &k.wards[n]
 	}

@@ -96,30 +96,3 @@ func (s *store) Close() error {
 	s.board.WakeAll()
 	return nil
 }
-
-// inParallel calls f for each item, a bounded number at a time.
-func inParallel[T any](items []T, f func(int, T)) {
-	if len(items) == 1 {
-		f(0, items[0])
-		return
-	}
-	var calls sync.WaitGroup
-	slots := make(chan struct{}, 64)
-	for i, item := range items {
-		slots <- struct{}{}
-		calls.Go(func() {
-			f(i, item)
-			<-slots
-		})
-	}
-	calls.Wait()
-}
-
-// pause waits for d and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

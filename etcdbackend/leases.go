@@ -9,6 +9,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/anylock/anylock/internal/task"
 )
 
 const (
@@ -50,7 +52,7 @@ type leases struct {
 func newLeases(r *route) *leases {
 	p := &leases{route: r, granting: make(chan struct{}, 256), spares: map[int64][]lease{}}
 	r.spawn(func() {
-		for pause(r.ctx, sweepEvery) {
+		for task.Sleep(r.ctx, sweepEvery) {
 			p.discardSpares(maxSpareAge)
 			ctx, cancel := context.WithTimeout(r.ctx, searchFor)
 			p.sweep(ctx)
@@ -129,10 +131,13 @@ func (p *leases) sweep(ctx context.Context) {
 	discarded := p.discarded
 	p.discarded = nil
 	p.mu.Unlock()
-	inParallel(discarded, func(_ int, l lease) {
-		if err := p.revoke(ctx, l); err != nil && !definite(err) && time.Now().Before(l.until()) {
+	_ = task.Each(len(discarded), func(i int) error {
+		l := discarded[i]
+		err := p.revoke(ctx, l)
+		if err != nil && !definite(err) && time.Now().Before(l.until()) {
 			p.discard(l)
 		}
+		return err
 	})
 }
 

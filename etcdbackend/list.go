@@ -2,7 +2,6 @@ package etcdbackend
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"iter"
 	"math"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/escape"
+	"github.com/anylock/anylock/internal/task"
 )
 
 const pageSize = 1000
@@ -95,9 +95,11 @@ func (s *store) describe(ctx context.Context, name string, queue []*mvccpb.KeyVa
 	}
 
 	// Each takes a round trip, and one after another a long queue's would outlast the call.
-	errs := make([]error, len(queue))
-	inParallel(queue, func(i int, kv *mvccpb.KeyValue) { entries[i].Expires, errs[i] = s.expiry(ctx, kv.Lease) })
-	if err := cmp.Or(errs...); err != nil {
+	err = task.Each(len(queue), func(i int) (err error) {
+		entries[i].Expires, err = s.expiry(ctx, queue[i].Lease)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	return entries, nil

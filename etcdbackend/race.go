@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // race returns a link to the first member that passes a probe. The incumbent, if
@@ -39,7 +40,7 @@ func (r *route) race(incumbent *link) (*link, error) {
 				win(incumbent)
 			}
 		})
-		pause(ctx, patience)
+		task.Sleep(ctx, patience)
 		defend()
 	}
 	endpoints := r.endpoints()
@@ -102,7 +103,7 @@ func (r *route) reach(ctx context.Context, endpoint string) (*link, error) {
 			r.failure = err
 			r.mu.Unlock()
 		}
-		pause(ctx, wait)
+		task.Sleep(ctx, wait)
 	}
 	return nil, ctx.Err()
 }

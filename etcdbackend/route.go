@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/task"
 )
 
 const (
@@ -86,7 +87,7 @@ func (r *route) connected() bool {
 
 // call runs f on a link.
 func (r *route) call(ctx context.Context, mode resend, f func(context.Context, *link) error) error {
-	for signedInAgain := false; ; pause(ctx, minRedial) {
+	for signedInAgain := false; ; task.Sleep(ctx, minRedial) {
 		l, err := r.await(ctx)
 		if err != nil {
 			return err

@@ -2,6 +2,7 @@ package etcdbackend
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // maxOps leaves room for nested operations under the server's default of 128.
@@ -41,7 +43,7 @@ type job struct {
 func (s *store) newLane(mode resend) *batch.Lane[request, result] {
 	send := func(ctx context.Context, requests []request) ([]result, error) {
 		results := make([]result, len(requests))
-		inParallel(pack(requests, results), func(_ int, jobs []job) { s.commit(ctx, mode, jobs) })
+		s.commitAll(ctx, mode, pack(requests, results))
 		return results, nil
 	}
 	return batch.New(batch.Config[request, result]{Max: 128, Send: send, Direct: send})
@@ -79,12 +81,19 @@ func pack(requests []request, results []result) (txns [][]job) {
 	return txns
 }
 
+func (s *store) commitAll(ctx context.Context, mode resend, txns [][]job) {
+	_ = task.Each(len(txns), func(i int) error {
+		s.commit(ctx, mode, txns[i])
+		return nil // each job has its own error
+	})
+}
+
 // commit carries out jobs in one transaction, or one each if that is refused.
 func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
 	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return s.exchange(ctx, l, jobs) })
 	switch {
 	case refused(err) && len(jobs) > 1:
-		inParallel(jobs, func(_ int, j job) { s.commit(ctx, mode, []job{j}) })
+		s.commitAll(ctx, mode, slices.Collect(slices.Chunk(jobs, 1)))
 	case err != nil:
 		for _, j := range jobs {
 			j.err = err

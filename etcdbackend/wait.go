@@ -7,6 +7,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // watch tells a line of deletions. A lone waiter with one blocker watches that
@@ -80,7 +81,7 @@ func (s *store) keepWatch(ctx context.Context, w *watch) {
 		if l, err := s.route.await(ctx); err == nil {
 			_ = l.run(ctx, func(ctx context.Context, l *link) error { return s.follow(ctx, l, w) })
 		}
-		pause(ctx, wait)
+		task.Sleep(ctx, wait)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 const (
@@ -172,7 +173,7 @@ func (s *store) ticket(c backend.Claim, r reply) (backend.Ticket, error) {
 }
 
 func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
-	if !isID(c.ID) {
+	if !claimid.Valid(c.ID) {
 		return false, nil
 	}
 	s.hints.Remove(c.ID)

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 const (
@@ -168,7 +169,7 @@ func (r *redlock) keep(ctx context.Context, t backend.Ticket) (backend.Ticket, e
 }
 
 func (r *redlock) Release(ctx context.Context, c backend.Claim) (bool, error) {
-	if !isID(c.ID) {
+	if !claimid.Valid(c.ID) {
 		return false, nil
 	}
 	r.hints.Remove(c.ID)

@@ -3,7 +3,6 @@ package redisbackend
 import (
 	"fmt"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -91,9 +90,6 @@ func (r *request) encode(keys int) []byte {
 	b = append(append(b, r.client...), ' ')
 	return append(b, c.Owner...)
 }
-
-// isID reports whether id could be a claim's. A forced release can bring any text.
-func isID(id string) bool { return len(id) == 32 && strings.Trim(id, "0123456789abcdef") == "" }
 
 // status is the first word of a reply.
 type status string

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/internal/task"
 )
 
 // clock works out when the leader last restarted the session's timer.
@@ -65,7 +67,7 @@ func (s *session) beat() {
 			}
 			s.mu.Unlock()
 		}
-		if !pause(s.ctx, wait) {
+		if !task.Sleep(s.ctx, wait) {
 			return
 		}
 	}

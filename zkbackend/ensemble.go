@@ -14,6 +14,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/task"
 )
 
 const minRedial, maxRedial = 20 * time.Millisecond, 160 * time.Millisecond
@@ -120,7 +121,7 @@ func (e *ensemble) serve() {
 		if answered(); err == nil {
 			break
 		}
-		pause(ctx, minRedial)
+		task.Sleep(ctx, minRedial)
 	}
 	e.change(func() {
 		if ctx.Err() == nil {

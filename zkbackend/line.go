@@ -11,6 +11,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 const (
@@ -99,7 +100,7 @@ func (s *store) lookAhead(ctx context.Context, c *claim) error {
 	}
 
 	var changed atomic.Bool
-	err := inParallel(len(sample), func(i int) error {
+	err := task.Each(len(sample), func(i int) error {
 		_, err := s.session.get(ctx, l.path+"/"+sample[i].name)
 		if errors.Is(err, zk.ErrNoNode) {
 			changed.Store(true)

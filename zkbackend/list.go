@@ -13,6 +13,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/escape"
+	"github.com/anylock/anylock/internal/task"
 )
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
@@ -24,7 +25,7 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 		}
 		for some := range slices.Chunk(queues, 32) {
 			entries := make([][]backend.Entry, len(some))
-			err := inParallel(len(some), func(i int) (err error) {
+			err := task.Each(len(some), func(i int) (err error) {
 				entries[i], err = s.describe(ctx, some[i])
 				return err
 			})
@@ -68,7 +69,7 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 	}
 	nodes, _ := parseQueue(children)
 	readings := make([]reading, len(nodes))
-	err = inParallel(len(nodes), func(i int) (err error) {
+	err = task.Each(len(nodes), func(i int) (err error) {
 		readings[i], err = s.session.get(ctx, queue+"/"+nodes[i].name)
 		switch {
 		case errors.Is(err, zk.ErrNoAuth) && nodes[i].id == "":

@@ -8,6 +8,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // write is one claim's share of a Multi.
@@ -53,7 +54,7 @@ func (s *store) newLane() *lane {
 		Send: func(ctx context.Context, writes []*write) ([]struct{}, error) {
 			return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
 				multis := pack(writes)
-				return make([]struct{}, len(writes)), inParallel(len(multis), func(i int) error {
+				return make([]struct{}, len(writes)), task.Each(len(multis), func(i int) error {
 					commit(conn, multis[i])
 					return nil
 				})
@@ -98,7 +99,7 @@ func commit(conn *zk.Conn, writes []*write) {
 	}
 	replies, err := conn.Multi(ops...)
 	if rejected(err) && len(writes) > 1 {
-		_ = inParallel(len(writes), func(i int) error {
+		_ = task.Each(len(writes), func(i int) error {
 			commit(conn, writes[i:i+1])
 			return nil
 		})

@@ -11,6 +11,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 const (
@@ -116,7 +117,7 @@ func (s *store) removeNode(ctx context.Context, path string) (bool, error) {
 }
 
 func (s *store) tidy() {
-	for pause(s.session.ctx, tidyEvery) {
+	for task.Sleep(s.session.ctx, tidyEvery) {
 		s.sweep(s.session.ctx, linger)
 	}
 }
@@ -126,7 +127,7 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 	s.mu.Lock()
 	orphans := slices.Collect(maps.Keys(s.orphans))
 	s.mu.Unlock()
-	_ = inParallel(len(orphans), func(i int) error {
+	_ = task.Each(len(orphans), func(i int) error {
 		_, err := s.remove(ctx, orphans[i])
 		return err
 	})
@@ -144,7 +145,7 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		}
 	}
 	s.mu.Unlock()
-	_ = inParallel(len(lines), func(i int) error {
+	_ = task.Each(len(lines), func(i int) error {
 		l, began := lines[i], time.Now()
 		err := s.removeParent(ctx, l.path, parents[i])
 		s.mu.Lock()

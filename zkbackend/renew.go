@@ -8,6 +8,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
@@ -59,7 +60,7 @@ func (s *store) rewrite(ctx context.Context, lane *lane, c *claim, bc backend.Cl
 				return err
 			}
 			c.version = current.stat.Version
-		case errors.Is(err, zk.ErrConnectionClosed) && pause(ctx, minRedial):
+		case errors.Is(err, zk.ErrConnectionClosed) && task.Sleep(ctx, minRedial):
 		case err != nil:
 			return err
 		case w.session != c.session:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // transport is the driver's connection: one that the backend dials, or a user's.
@@ -121,7 +122,7 @@ func call[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error)) (
 func repeat[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error)) (T, error) {
 	for {
 		result, err := call(ctx, s, f)
-		if !errors.Is(err, zk.ErrConnectionClosed) && !errors.Is(err, zk.ErrSessionMoved) || !pause(ctx, minRedial) {
+		if !errors.Is(err, zk.ErrConnectionClosed) && !errors.Is(err, zk.ErrSessionMoved) || !task.Sleep(ctx, minRedial) {
 			return result, err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // handshake is what a server said on being greeted, which the driver keeps to itself.
@@ -64,7 +65,7 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 	e.dials++
 	patience := e.patience()
 	e.mu.Unlock()
-	pause(ctx, wait)
+	task.Sleep(ctx, wait)
 
 	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load()}
 	dialing, cancel := context.WithTimeout(ctx, patience)

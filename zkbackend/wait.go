@@ -9,6 +9,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // Wait returns only when the claim has no blocker left, or something has failed. A
@@ -84,7 +85,7 @@ func (s *store) follow(l *line, n node) {
 		if err == nil {
 			gone = s.outwait(ctx, l, n, r)
 		} else if !gone {
-			pause(ctx, time.Second)
+			task.Sleep(ctx, time.Second)
 		}
 
 		s.mu.Lock()
@@ -176,7 +177,7 @@ func (s *store) survey(ctx context.Context, l *line, silent node) {
 	})
 	s.mu.Unlock()
 
-	_ = inParallel(len(ahead), func(i int) error {
+	_ = task.Each(len(ahead), func(i int) error {
 		n := ahead[i]
 		r, err := s.session.get(ctx, l.path+"/"+n.name)
 		gone := errors.Is(err, zk.ErrNoNode)

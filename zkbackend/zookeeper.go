@@ -98,35 +98,3 @@ func (s *store) Close() error {
 	}
 	return nil
 }
-
-// inParallel calls f for each index below n, a bounded number at a time, and
-// returns the first error. The driver pipelines only calls that are made at once.
-func inParallel(n int, f func(i int) error) error {
-	if n == 1 {
-		return f(0)
-	}
-	var calls sync.WaitGroup
-	var first sync.Once
-	var failure error
-	slots := make(chan struct{}, 128)
-	for i := range n {
-		slots <- struct{}{}
-		calls.Go(func() {
-			if err := f(i); err != nil {
-				first.Do(func() { failure = err })
-			}
-			<-slots
-		})
-	}
-	calls.Wait()
-	return failure
-}
-
-// pause waits for d and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

@@ -3,8 +3,6 @@ package model_test
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"flag"
 	"path/filepath"
@@ -16,6 +14,7 @@ import (
 
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
@@ -48,7 +47,7 @@ func check(t *testing.T, url string) {
 		defer cancel()
 		m := &model{ctx: ctx, hosts: hosts}
 		for _, name := range []string{"a", "a/"} {
-			m.names = append(m.names, &queue{key: backend.Key{Namespace: "model" + newID(), Name: name}})
+			m.names = append(m.names, &queue{key: backend.Key{Namespace: "model" + claimid.New(), Name: name}})
 		}
 		m.names[1].key.Namespace = m.names[0].key.Namespace
 		t.Repeat(rapid.StateMachineActions(m))
@@ -57,12 +56,6 @@ func check(t *testing.T, url string) {
 
 // ttl outlasts a history, so nothing expires.
 const ttl = time.Minute
-
-func newID() string {
-	id := make([]byte, 16)
-	_, _ = rand.Read(id) // never fails
-	return hex.EncodeToString(id)
-}
 
 // model is what a store should be. Its exported methods are the steps of a history.
 type model struct {
@@ -110,7 +103,7 @@ func (m *model) Try(t *rapid.T)  { m.acquire(t, true) }
 func (m *model) acquire(t *rapid.T, try bool) {
 	q, host := m.draw(t)
 	c := &claim{host: host}
-	c.Claim = backend.Claim{Key: q.key, ID: newID(), Limit: rapid.IntRange(0, 3).Draw(t, "limit"), TTL: ttl, Try: try}
+	c.Claim = backend.Claim{Key: q.key, ID: claimid.New(), Limit: rapid.IntRange(0, 3).Draw(t, "limit"), TTL: ttl, Try: try}
 	q.live = append(q.live, c)
 	got, err := host.Acquire(m.ctx, c.Claim)
 	if last := len(q.live) - 1; try && !q.holds(last) {

@@ -3,8 +3,6 @@ package redis_test
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"net"
 	"net/url"
@@ -18,12 +16,24 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
 	_ "github.com/anylock/anylock/redisbackend"
 )
 
 // patience is how long a test waits for what must happen.
-const patience = 30 * time.Second
+const patience = locktest.Generous
+
+var (
+	check      = locktest.Must
+	wantErr    = locktest.WantError
+	wantBusy   = locktest.Busy
+	eventually = locktest.Eventually
+	open       = locktest.Open
+	wrap       = locktest.Over
+)
+
+func newClaim(name string) backend.Claim { return locktest.NewClaim(name, time.Minute) }
 
 // with adds parameters to a URL.
 func with(storeURL, params string) string {
@@ -69,51 +79,6 @@ func traces(t *testing.T, d *servers.Deployment) func(context.Context, string) (
 	}
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// wantErr fails unless err is of the given kind and mentions each of words.
-func wantErr(t *testing.T, err, kind error, words ...string) {
-	t.Helper()
-	if !errors.Is(err, kind) {
-		t.Fatalf("got %v, want %v", err, kind)
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			t.Fatalf("the error does not mention %q: %v", word, err)
-		}
-	}
-}
-
-func eventually(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !happened(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
-func open(t *testing.T, storeURL string) *anylock.Client {
-	t.Helper()
-	c, err := anylock.Open(t.Context(), storeURL)
-	check(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
-func wrap(t *testing.T, b backend.Backend) *anylock.Client {
-	t.Helper()
-	c, err := anylock.New(b)
-	check(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
 // openBackend opens a backend that reaches each address in links through that link.
 func openBackend(t *testing.T, storeURL string, links map[string]*faultnet.Link) backend.Backend {
 	t.Helper()
@@ -133,15 +98,6 @@ func newLink(t *testing.T) *faultnet.Link {
 	link := faultnet.New()
 	t.Cleanup(link.Close)
 	return link
-}
-
-func newClaim(name string) backend.Claim {
-	var id [16]byte
-	rand.Read(id[:])
-	return backend.Claim{
-		Key: backend.Key{Namespace: backend.DefaultNamespace, Name: name},
-		ID:  hex.EncodeToString(id[:]), Limit: backend.Exclusive, TTL: time.Minute,
-	}
 }
 
 func lock(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) anylock.Lease {
@@ -182,12 +138,6 @@ func queued(t *testing.T, c *anylock.Client, name string, n int) (entries []anyl
 		return err == nil && len(entries) == n
 	})
 	return entries
-}
-
-func wantBusy(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) {
-	t.Helper()
-	_, err := c.TryLock(t.Context(), name, opts...)
-	wantErr(t, err, anylock.ErrBusy)
 }
 
 // wantRenewed renews l, which an outage may refuse for a while but never lose.

@@ -9,21 +9,26 @@ import (
 	"net/url"
 	"strings"
 	"testing"
-	"time"
 
 	driver "github.com/go-sql-driver/mysql"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/conformance"
 	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
 	_ "github.com/anylock/anylock/sqlbackend/mysql"
 	_ "github.com/anylock/anylock/sqlbackend/postgres"
 )
 
-// generous is what a slow machine is allowed for anything that should be quick.
-const generous = 20 * time.Second
+const generous = locktest.Generous
+
+var (
+	must       = locktest.Must
+	eventually = locktest.Eventually
+	open       = locktest.Open
+	over       = locktest.Over
+)
 
 // suite runs the conformance suite on a deployment, with params added to its URL.
 func suite(t *testing.T, start servers.Start, o servers.Options, params ...string) {
@@ -104,13 +109,6 @@ func withDatabase(t *testing.T, rawURL, database string) string {
 	return u.String()
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func exec(t *testing.T, db *sql.DB, statements ...string) {
 	t.Helper()
 	for _, statement := range statements {
@@ -124,22 +122,6 @@ func count(t *testing.T, db *sql.DB, query string) (n int) {
 	t.Helper()
 	must(t, db.QueryRowContext(t.Context(), query).Scan(&n))
 	return n
-}
-
-func open(t *testing.T, rawURL string) *anylock.Client {
-	t.Helper()
-	c, err := anylock.Open(t.Context(), rawURL)
-	must(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
-func over(t *testing.T, b backend.Backend) *anylock.Client {
-	t.Helper()
-	c, err := anylock.New(b)
-	must(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
 }
 
 func take(t *testing.T, c *anylock.Client, name string, opts ...anylock.Option) anylock.Lease {
@@ -164,15 +146,6 @@ func refused(t *testing.T, c *anylock.Client, name string, want error, words ...
 	}
 	if strings.Contains(err.Error(), "s3cret") {
 		t.Errorf("%q shows the password", err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(generous); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited in vain until %s", what)
-		}
 	}
 }
 

@@ -1,10 +1,8 @@
-// Package locktest has what the tests of etcd and ZooKeeper share.
+// Package locktest has what the tests on real servers share.
 package locktest
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"net"
 	"strings"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -93,10 +92,8 @@ func OpenBackend(t *testing.T, url string) backend.Backend {
 
 // NewClaim returns an exclusive claim with a fresh ID.
 func NewClaim(name string, ttl time.Duration) backend.Claim {
-	id := make([]byte, 16)
-	_, _ = rand.Read(id)
 	key := backend.Key{Namespace: backend.DefaultNamespace, Name: name}
-	return backend.Claim{Key: key, ID: hex.EncodeToString(id), Limit: backend.Exclusive, TTL: ttl}
+	return backend.Claim{Key: key, ID: claimid.New(), Limit: backend.Exclusive, TTL: ttl}
 }
 
 // Lock waits for name.

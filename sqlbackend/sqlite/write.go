@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // SQLite keeps no queue for its write lock, and its busy handler sleeps longer
@@ -81,13 +81,13 @@ func (e *engine) write(ctx context.Context, db *sql.DB, urgent bool, f func(*sql
 	insist := func(statement string) error {
 		for {
 			err := exec(statement)
-			if !isBusy(err) || !sqlstore.Sleep(ctx, retry-rand.N(retry/2)) {
+			if !isBusy(err) || !task.Sleep(ctx, retry-rand.N(retry/2)) {
 				return err
 			}
 		}
 	}
 
-	if owed := e.pacer.owed(); owed > 0 && !sqlstore.Sleep(ctx, owed) {
+	if owed := e.pacer.owed(); owed > 0 && !task.Sleep(ctx, owed) {
 		return ctx.Err()
 	}
 	if err := insist("BEGIN IMMEDIATE"); err != nil {

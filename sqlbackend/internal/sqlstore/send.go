@@ -12,6 +12,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // patience bounds a batch with its retries, and each query in the background.
@@ -125,7 +126,7 @@ func (s *store) retry(ctx context.Context, f func() error) error {
 		if err = s.Engine.Explain(err); !errors.Is(err, ErrConflict) {
 			return err
 		}
-		if !Sleep(ctx, time.Millisecond+rand.N(4*time.Millisecond)) {
+		if !task.Sleep(ctx, time.Millisecond+rand.N(4*time.Millisecond)) {
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
@@ -161,14 +162,4 @@ func (s *store) rows(ctx context.Context, name string, args []any) (*sql.Rows, e
 		}
 	}
 	return stmt.(*sql.Stmt).QueryContext(ctx, args...)
-}
-
-// Sleep reports whether d passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // maxBatch keeps a transaction short, since renewals may be waiting for its locks.
@@ -150,9 +150,8 @@ func (s *store) Close() error {
 	return s.Config.Close()
 }
 
-// claimOp checks the ID, which in a forced release is what a person typed.
 func claimOp(kind Kind, c backend.Claim) (Op, error) {
-	if len(c.ID) != 32 || strings.Trim(c.ID, "0123456789abcdef") != "" {
+	if !claimid.Valid(c.ID) {
 		return Op{}, fmt.Errorf("%w: the ID %q is not 32 lower-case hex digits", backend.ErrInvalid, c.ID)
 	}
 	op := newOp(kind, queueOf(c.Key))

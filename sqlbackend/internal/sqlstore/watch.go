@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/anylock/anylock/internal/task"
 )
 
 const (
@@ -126,7 +128,7 @@ func (s *store) listen(n Notifier) {
 			s.look(s.waiters.newest())
 		}, s.waiters.admit)
 		s.listening.Store(false)
-		if err == nil || !Sleep(s.ctx, relisten) {
+		if err == nil || !task.Sleep(s.ctx, relisten) {
 			return
 		}
 	}
@@ -140,7 +142,7 @@ func (s *store) sweep() {
 		for empty := false; !empty; {
 			rows, expired, err := s.sweepPage()
 			empty = err == nil && rows == 0
-			if more := err == nil && expired == page; !more && !Sleep(s.ctx, sweepEvery-rand.N(sweepEvery/4)) {
+			if more := err == nil && expired == page; !more && !task.Sleep(s.ctx, sweepEvery-rand.N(sweepEvery/4)) {
 				return
 			}
 		}
