@@ -7,6 +7,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -97,6 +98,16 @@ func TestBenchGoesOnPastAStoreThatFails(t *testing.T) {
 	}
 	if out := p.Stdout.String() + p.Stderr.String() + frozen.Stdout.String() + frozen.Stderr.String(); strings.Contains(out, "-word") {
 		t.Errorf("a password is shown: %s", out)
+	}
+}
+
+func TestBenchKeepsItsStoreFromBeingOverwritten(t *testing.T) {
+	u := newUser(t)
+	url := "sqlite://" + filepath.Join(u.Dir, "locks.db")
+	u.run(0, "bench", "--duration=100ms", url)
+	p := u.run(64, "bench", "--duration=100ms", "--json=locks.db", url)
+	if has(t, &p.Stderr, "would overwrite"); !strings.HasPrefix(u.Read("locks.db"), "SQLite") {
+		t.Error("the store was overwritten")
 	}
 }
 

@@ -59,6 +59,9 @@ func runBench(ctx context.Context, urls []string, d time.Duration, o outputs) er
 		if err != nil {
 			return exit{exitUsage, fmt.Errorf("URL %d: %w", i+1, err)}
 		}
+		if sameFile(o.json, strings.TrimPrefix(b.Store, "sqlite://")) {
+			return fmt.Errorf("--json would overwrite %s, which is the store of URL %d", o.json, i+1)
+		}
 		benches[i] = b
 	}
 

@@ -56,6 +56,12 @@ func (o *outputs) check() error {
 	return nil
 }
 
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
+}
+
 // deliver reports a run, and returns the exit that it calls for.
 func (o *outputs) deliver(run result.Run) error {
 	var tables bytes.Buffer
@@ -122,8 +128,7 @@ func newReport() *cobra.Command {
 				store, fault, _ := strings.Cut(timeline, "/")
 				return report.Picture(os.Stdout, run, tidy(store)+"/"+tidy(fault))
 			}
-			saved, _ := os.Stat(args[0])
-			if page, err := os.Stat(o.html); err == nil && os.SameFile(saved, page) {
+			if sameFile(args[0], o.html) {
 				return fmt.Errorf("--html would overwrite %s, the run itself", args[0])
 			}
 			if err := o.check(); err != nil {

@@ -38,6 +38,7 @@ type Options struct {
 type job struct {
 	trial.Plan
 	name        string
+	forced      bool
 	outcome     *result.Trial
 	unavailable *string
 }
@@ -140,17 +141,17 @@ func (r *runner) withServers(ctx context.Context, s trial.Store, f func(*servers
 // plan lays out the matrix and returns its trials. They go by fault, which mixes the
 // stores that are slow to start with the others.
 func (r *runner) plan(run *result.Run) (jobs []job) {
-	add := func(name string, plans []trial.Plan, unavailable *string) []result.Trial {
+	add := func(name string, forced bool, plans []trial.Plan, unavailable *string) []result.Trial {
 		trials := make([]result.Trial, len(plans))
 		for i, p := range plans {
-			jobs = append(jobs, job{p, name, &trials[i], unavailable})
+			jobs = append(jobs, job{p, name, forced, &trials[i], unavailable})
 		}
 		return trials
 	}
 	for i, c := range r.Controls {
 		control := &run.Controls[i]
 		*control = result.Control{Name: string(c.Flaw), Title: c.Title, Sign: c.Sign, Cell: result.Cell{Fault: c.Fault.Name}}
-		control.Cell.Trials = add("control "+control.Name, c.Plans(r.Seed, r.Rounds), &control.Unavailable)
+		control.Cell.Trials = add("control "+control.Name, false, c.Plans(r.Seed, r.Rounds), &control.Unavailable)
 	}
 	for _, f := range r.Faults {
 		run.Faults = append(run.Faults, result.Fault{Name: f.Name, Title: f.Title})
@@ -160,7 +161,7 @@ func (r *runner) plan(run *result.Run) (jobs []job) {
 				cell.Verdict = result.NotRun
 				cell.Promise, cell.Forced = f.Promise(s)
 				if row.Unavailable == "" && (r.Every || f.Usual(s)) {
-					cell.Trials = add(s.Name+"/"+f.Name, plans, &row.Unavailable)
+					cell.Trials = add(s.Name+"/"+f.Name, cell.Forced, plans, &row.Unavailable)
 				}
 			}
 			row.Cells = append(row.Cells, cell)
@@ -177,7 +178,7 @@ func (r *runner) play(ctx context.Context, j job) {
 		return nil
 	})
 	*j.outcome = t
-	alone := result.Cell{Trials: []result.Trial{t}}
+	alone := result.Cell{Forced: j.forced, Trials: []result.Trial{t}}
 	alone.Judge()
 
 	r.mu.Lock()
@@ -186,6 +187,6 @@ func (r *runner) play(ctx context.Context, j job) {
 		*j.unavailable = err.Error()
 	}
 	if r.done++; ctx.Err() == nil {
-		r.Progress(fmt.Sprintf("[%d/%d] %s: %s (%.0f s)", r.done, r.total, j.name, alone.Verdict, time.Since(start).Seconds()))
+		r.Progress(fmt.Sprintf("[%d/%d] %s: %s (%.0f s)", r.done, r.total, j.name, alone.Outcome(), time.Since(start).Seconds()))
 	}
 }

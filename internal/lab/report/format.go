@@ -63,10 +63,8 @@ func verdict(c result.Cell) string {
 		return "–"
 	case c.Contradicts:
 		return string(c.Verdict) + " (!)"
-	case c.Forced && c.Verdict == result.TwoHolders:
-		return "forced"
 	}
-	return string(c.Verdict)
+	return c.Outcome()
 }
 
 var figureNames = []string{"overlaps", "not told", "tokens out of order", "lost, no fence", "lost, fenced", "no grant", "grants/s", "trials"}

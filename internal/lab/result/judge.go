@@ -109,6 +109,14 @@ func (c *Cell) Judge() {
 	}
 }
 
+// Outcome is the verdict, but for two holders that only force could bring about.
+func (c Cell) Outcome() string {
+	if c.Forced && c.Verdict == TwoHolders {
+		return "forced"
+	}
+	return string(c.Verdict)
+}
+
 // Judge finds out whether every trial showed the control's flaw.
 func (c *Control) Judge() {
 	c.Cell.Judge()
