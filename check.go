@@ -14,6 +14,9 @@ import (
 type Warning struct {
 	Problem string // what is set, and what it can cost
 	Fix     string // what to change
+	// Note marks the one that is no fault: the stage of a move that goes to plan, with
+	// the next step as its Fix.
+	Note bool
 }
 
 // Check locks, renews and unlocks a name of its own, and then reports what would
@@ -73,7 +76,7 @@ func (s *single) warnings(ctx context.Context, probeErr error) ([]Warning, error
 	found, err := s.backend.Check(ctx)
 	var warnings []Warning
 	for _, w := range found {
-		warnings = append(warnings, Warning(w))
+		warnings = append(warnings, Warning{Problem: w.Problem, Fix: w.Fix})
 		if probeErr != nil && !errors.Is(probeErr, ErrDenied) {
 			probeErr = fmt.Errorf("%w; %s (%s)", probeErr, w.Problem, w.Fix)
 		}

@@ -18,7 +18,7 @@ type claim struct {
 	client *Client
 	name   string
 	opts   options
-	trace  Trace
+	traces traces
 
 	// values is the context that Lock was given. Its end means nothing to the claim.
 	values context.Context
@@ -77,20 +77,17 @@ func (c *Client) grant(ctx context.Context, name string, o options) (*lease, err
 	if err := c.admit(cl); err != nil {
 		return nil, err
 	}
-	if c.config.trace != nil {
-		cl.trace = c.config.trace(ctx, Request{Name: name, Store: c.info.Store, Limit: o.limit})
+	for _, start := range c.config.traces {
+		cl.traces = append(cl.traces, start(ctx, TraceRequest{Name: name, Store: c.info.Store, Limit: o.limit}))
 	}
 
 	got, sent, err := cl.wait(ctx)
 	if err != nil {
 		cl.abandon()
-		report(cl.trace.Refused, err)
+		cl.traces.refused(err)
 		return nil, err
 	}
-	if cl.trace.Granted != nil {
-		ctx = cl.trace.Granted(ctx, got.token)
-	}
-	return cl.hold(ctx, got, sent)
+	return cl.hold(cl.traces.granted(ctx, got.token), got, sent)
 }
 
 // hold turns a grant into the first lease.
@@ -99,7 +96,7 @@ func (cl *claim) hold(ctx context.Context, got standing, sent time.Time) (*lease
 	if cause := cl.cause; cause != nil {
 		cl.mu.Unlock()
 		cl.abandon()
-		report(cl.trace.Ended, cause)
+		cl.traces.ended(cause)
 		return nil, cause
 	}
 	cl.held, cl.interrupt = true, nil
@@ -169,7 +166,7 @@ func (cl *claim) endAndUnlock(cause error) error {
 		interrupt()
 	}
 	if held {
-		report(cl.trace.Ended, cause)
+		cl.traces.ended(cause)
 	}
 	if lost {
 		cl.reportLost(cause)
@@ -203,7 +200,7 @@ func (cl *claim) removed(id string) {
 
 func (cl *claim) reportLost(err error) {
 	cl.warn("lease lost", err)
-	report(cl.trace.Lost, err)
+	cl.traces.lost(err)
 }
 
 func (cl *claim) debug(msg string) {

@@ -208,7 +208,7 @@ func TestTraceSeesEachStepOnce(t *testing.T) {
 		type key struct{}
 		steps := make(chan string, 1000)
 		step := func(name string) func(error) { return func(error) { steps <- name } }
-		c := w.client(w.store, anylock.WithTrace(func(context.Context, anylock.Request) anylock.Trace {
+		c := w.client(w.store, anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace {
 			return anylock.Trace{
 				Refused: step("refused"), RenewFailed: step("renewal failed"), Ended: step("ended"), Lost: step("lost"),
 				Granted: func(ctx context.Context, _ anylock.Token) context.Context {
@@ -231,6 +231,26 @@ func TestTraceSeesEachStepOnce(t *testing.T) {
 		}
 		got = slices.CompactFunc(got, func(a, b string) bool { return a == b && a == "renewal failed" })
 		w.expect(slices.Equal(got, []string{"refused", "renewal failed", "ended", "lost"}), "the steps were %q", got)
+	})
+}
+
+func TestEveryTraceIsCalled(t *testing.T) {
+	inWorld(t, func(w *world) {
+		type key string
+		var ended []key
+		trace := func(name key) anylock.ClientOption {
+			return anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace {
+				return anylock.Trace{
+					Granted: func(ctx context.Context, _ anylock.Token) context.Context { return context.WithValue(ctx, name, name) },
+					Ended:   func(error) { ended = append(ended, name) },
+				}
+			})
+		}
+		silent := anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace { return anylock.Trace{} })
+		l := w.take(w.client(w.store, trace("first"), silent, trace("second")), "a")
+		w.expect(l.Context().Value(key("first")) != nil && l.Context().Value(key("second")) != nil, "the context lacks a trace's value")
+		w.is(l.Unlock(w.ctx), nil)
+		w.expect(slices.Equal(ended, []key{"first", "second"}), "the end was told to %q", ended)
 	})
 }
 

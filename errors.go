@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 // The kinds of error, for [errors.Is].
@@ -32,15 +33,10 @@ var (
 	ErrClosed = errors.New("client closed")
 )
 
-// permanent reports whether trying again cannot help.
-func permanent(err error) bool {
-	return errors.Is(err, ErrDenied) || errors.Is(err, ErrInvalid)
-}
-
 // classify makes every error from a store one of the kinds above.
 func classify(err error) error {
 	switch {
-	case err == nil || permanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost) || errors.Is(err, ErrUnavailable):
+	case err == nil || refusal.Permanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost) || errors.Is(err, ErrUnavailable):
 		return err
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
 		// The deadline was the client's own. Callers must not take it for theirs.

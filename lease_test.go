@@ -207,7 +207,7 @@ func TestLossBetweenGrantAndLease(t *testing.T) {
 func TestLossIsReportedBehindAnEndedContext(t *testing.T) {
 	inWorld(t, func(w *world) {
 		lost := make(chan error, 1)
-		l := w.take(w.client(w.store, anylock.WithTrace(func(context.Context, anylock.Request) anylock.Trace {
+		l := w.take(w.client(w.store, anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace {
 			return anylock.Trace{Lost: func(err error) { lost <- err }}
 		})), "a")
 		entries, _ := w.rival.Inspect(w.ctx, "a")

@@ -38,8 +38,8 @@ func Migrate(from, to *Client) (*Client, error) {
 	cfg := to.config
 	cfg.defaults = slices.Concat(from.config.defaults, cfg.defaults)
 	cfg.logger = cmp.Or(cfg.logger, from.config.logger)
-	if cfg.trace == nil {
-		cfg.trace = from.config.trace
+	if cfg.traces == nil { // not both, since Open gives its options to each side
+		cfg.traces = from.config.traces
 	}
 	return newClient(p, cfg), nil
 }
@@ -169,11 +169,13 @@ func (p *pair) stage(m move.Marks) Warning {
 		}
 	case fromNew:
 		return Warning{
+			Note:    true,
 			Problem: "the move is in stage 3 of 3: a client of NEW alone has asked for a lock, so tokens come from NEW, and no client of OLD alone may be running",
 			Fix:     fmt.Sprintf("finish deploying NEW?epoch=%d; to go back, deploy OLD -> NEW everywhere and then OLD?epoch=%d", p.to.epoch, p.to.epoch+1),
 		}
 	default:
 		return Warning{
+			Note:    true,
 			Problem: "the move is in stage 2 of 3: no client of NEW alone has asked for a lock, so tokens come from OLD",
 			Fix: fmt.Sprintf("when every client runs OLD -> NEW and every scheduled job has had a tick, deploy NEW?epoch=%d; to go back, deploy OLD?epoch=%d",
 				p.to.epoch, epoch),

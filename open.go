@@ -20,7 +20,7 @@ type config struct {
 	epoch     int
 	defaults  []Option
 	logger    *slog.Logger
-	trace     func(context.Context, Request) Trace
+	traces    []func(context.Context, TraceRequest) Trace
 }
 
 // WithNamespace keeps the client's names apart from others in the store. A
@@ -83,7 +83,7 @@ func open(url string, opts []ClientOption) (*Client, error) {
 		return nil, fmt.Errorf("anylock: %w", err)
 	}
 	cfg := config{namespace: u.Namespace, epoch: u.Epoch}
-	if u.TTL != backend.DefaultTTL {
+	if u.TTL != 0 {
 		cfg.defaults = []Option{WithTTL(u.TTL)}
 	}
 	if err := cfg.apply(opts); err != nil {
@@ -120,12 +120,14 @@ func (c *config) apply(opts []ClientOption) error {
 	for _, opt := range opts {
 		opt(c)
 	}
-	if c.namespace = strings.TrimSpace(c.namespace); c.namespace != "/" {
+	c.namespace = strings.TrimSpace(c.namespace)
+	hollow := hollowPart.MatchString(c.namespace)
+	if c.namespace != "/" && !hollow {
 		c.namespace = strings.TrimSuffix(c.namespace, "/")
 	}
 	o := c.defaultOptions(backend.Info{})
 	o.require(len(c.namespace) <= 128 && namespaceShape.MatchString(c.namespace), "namespace %.140q: it takes up to 128 of A-Z a-z 0-9 _ . / and -", c.namespace)
-	o.require(!hollowPart.MatchString(c.namespace), `namespace %q: no part between slashes may be empty, "." or ".."`, c.namespace)
+	o.require(!hollow, `namespace %q: no part between slashes may be empty, "." or ".."`, c.namespace)
 	o.require(0 <= c.epoch && c.epoch <= maxEpoch, "epoch %d: it must be between 0 and %d", c.epoch, maxEpoch)
 	if o.err != nil {
 		return fmt.Errorf("anylock: %w", o.err)

@@ -92,7 +92,15 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 		}
 		w.busy(open("memory://typed?namespace=other", anylock.WithNamespace("shop/eu")))
 		w.take(open("memory://typed"), "a")
+
+		l = w.take(open("memory://from?ttl=1m -> memory://to?ttl=15s&epoch=1"), "a")
+		w.expect(time.Until(l.ValidUntil()) < 15*time.Second, "the new store's ttl was ignored, as it is the default")
 	})
+}
+
+func TestNamespaceEndsInOneSlashAtMost(t *testing.T) {
+	_, err := anylock.Open(t.Context(), "memory://a", anylock.WithNamespace("a//"))
+	(&world{T: t}).is(err, anylock.ErrInvalid)
 }
 
 func TestTokenIsAStringInJSON(t *testing.T) {

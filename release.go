@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 // minCleanUp is the least time for which a release is retried. A request that
@@ -135,7 +137,7 @@ func (cl *claim) persist(request func(context.Context) error) error {
 	var tries pace
 	for {
 		err := tries.try(ctx, min(tries.grow(cl.releaseTimeout()), minCleanUp/4), request)
-		if err == nil || permanent(err) || !pause.sleep(ctx, max(cl.opts.ttl/10, minTry)) {
+		if err == nil || refusal.Permanent(err) || !pause.sleep(ctx, max(cl.opts.ttl/10, minTry)) {
 			return err
 		}
 	}

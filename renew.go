@@ -137,7 +137,7 @@ func (cl *claim) renew(ctx context.Context, u *upkeep, asked bool) error {
 		cl.renewErr = err
 		cl.mu.Unlock()
 		cl.warn("renewal failed", err)
-		report(cl.trace.RenewFailed, err)
+		cl.traces.renewFailed(err)
 		return err
 	case err != nil:
 		return err

@@ -2,10 +2,10 @@ package anylock
 
 import "context"
 
-// Request describes a call that is about to ask the store for a name.
-type Request struct {
+// TraceRequest describes a call that is about to ask the store for a name.
+type TraceRequest struct {
 	Name  string
-	Store string // the store's URL, without credentials or parameters
+	Store string // the store's URL, without credentials
 	Limit int    // 1 exclusive, n permits, 0 shared
 }
 
@@ -27,13 +27,37 @@ type Trace struct {
 }
 
 // WithTrace calls start for each request, re-entry aside, and then the hooks
-// that it returns. Package contrib/otellock builds spans and metrics on it.
-func WithTrace(start func(ctx context.Context, r Request) Trace) ClientOption {
-	return func(c *config) { c.trace = start }
+// that it returns. Several traces are called in the order given. Package
+// contrib/otellock builds spans and metrics on it.
+func WithTrace(start func(ctx context.Context, r TraceRequest) Trace) ClientOption {
+	return func(c *config) { c.traces = append(c.traces, start) }
 }
 
-func report(hook func(error), err error) {
-	if hook != nil {
-		hook(err)
+// traces are the hooks of one request.
+type traces []Trace
+
+func (all traces) granted(ctx context.Context, token Token) context.Context {
+	for _, t := range all {
+		if t.Granted != nil {
+			ctx = t.Granted(ctx, token)
+		}
+	}
+	return ctx
+}
+
+func (all traces) refused(err error) { all.report(err, func(t Trace) hook { return t.Refused }) }
+func (all traces) renewFailed(err error) {
+	all.report(err, func(t Trace) hook { return t.RenewFailed })
+}
+func (all traces) ended(err error) { all.report(err, func(t Trace) hook { return t.Ended }) }
+func (all traces) lost(err error)  { all.report(err, func(t Trace) hook { return t.Lost }) }
+
+type hook = func(error)
+
+func (all traces) report(err error, pick func(Trace) hook) {
+	for _, t := range all {
+		if f := pick(t); f != nil {
+			f(err)
+		}
 	}
 }

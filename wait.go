@@ -8,6 +8,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 // maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
@@ -48,7 +49,7 @@ func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
 				w.token, w.granted = got.token, time.Now()
 				return got, sent, nil
 			}
-		case errors.Is(err, ErrBusy) || permanent(err):
+		case errors.Is(err, ErrBusy) || refusal.Permanent(err):
 		default:
 			err = w.failure(err)
 		}

@@ -19,6 +19,9 @@ import (
 // An error that matches [ErrBusy], [ErrLost], [ErrDenied] or [ErrInvalid] is
 // definite. Any other means that the request may have been carried out, or may
 // be yet. No error shows a password.
+//
+// Backend will gain no method: what is new will be an interface of its own, which
+// an adapter may leave out. The structs may gain fields, so fill them by name.
 type Backend interface {
 	// Acquire puts a claim at the back of its name's queue. If c.Try is set and
 	// the claim would have to wait, it leaves nothing and returns ErrBusy.

@@ -53,7 +53,7 @@ func ParseURL(raw string) (*URL, error) {
 		return nil, invalidURL("write # as %%23")
 	}
 
-	u := &URL{Scheme: strings.ToLower(parts[1]), Namespace: DefaultNamespace, TTL: DefaultTTL}
+	u := &URL{Scheme: strings.ToLower(parts[1]), Namespace: DefaultNamespace}
 	if err := u.parseAuthority(authority); err != nil {
 		return nil, err
 	}
@@ -106,8 +106,11 @@ func (u *URL) parseParams(query string) error {
 		}
 		key, written, _ := strings.Cut(pair, "=")
 		key = strings.ToLower(strings.TrimSpace(key))
+		if written = strings.TrimSpace(written); written != "/" && !strings.HasSuffix(key, "password") {
+			written = strings.TrimSuffix(written, "/")
+		}
 		// PathUnescape leaves a + alone, which is what a password or a file name needs.
-		value, err := url.PathUnescape(strings.TrimSpace(written))
+		value, err := url.PathUnescape(written)
 		if err != nil {
 			return invalidURL("parameter %q: escape its value, writing %% as %%25", key)
 		}
@@ -126,11 +129,11 @@ func (u *URL) takeCommon() (err error) {
 		case "namespace":
 			u.Namespace = value
 		case "ttl":
-			if u.TTL, err = time.ParseDuration(strings.ToLower(strings.TrimRight(value, "/"))); err != nil || u.TTL <= 0 {
+			if u.TTL, err = time.ParseDuration(strings.ToLower(value)); err != nil || u.TTL <= 0 {
 				return invalidURL("ttl=%q is not a positive duration with a unit, such as 15s", value)
 			}
 		case "epoch":
-			if u.Epoch, err = strconv.Atoi(strings.TrimRight(value, "/")); err != nil {
+			if u.Epoch, err = strconv.Atoi(value); err != nil {
 				return invalidURL("epoch=%q is not a whole number", value)
 			}
 		case "password_file":

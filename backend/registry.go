@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,7 +54,9 @@ func Open(u *URL) (Backend, error) {
 
 	switch pkg := packages[u.Scheme]; {
 	case open != nil:
-		return open(u)
+		full := *u
+		full.TTL = cmp.Or(u.TTL, DefaultTTL)
+		return open(&full)
 	case pkg != "":
 		return nil, invalidURL(`%s:// needs import _ "github.com/anylock/anylock/%s"`, u.Scheme, pkg)
 	case len(known) == 0:

@@ -24,13 +24,15 @@ type URL struct {
 	Hosts []string
 	// Path is empty or starts with a slash, and does not end with one.
 	Path string
-	// Params has the parameters that are the adapter's to read. Keys are in lower case.
+	// Params has the parameters that are the adapter's to read. Keys are in lower
+	// case. A value has lost a trailing slash, unless its key ends in "password".
 	Params map[string]string
 
 	// Namespace and Epoch are the core's business; an adapter ignores them.
 	Namespace string
 	Epoch     int
 	// TTL is what most claims will ask for, should the adapter need to size a session.
+	// It is zero if the URL has no ttl, and [Open] then gives the adapter [DefaultTTL].
 	TTL time.Duration
 	// Dial, if not nil, must make every connection to the store, including those
 	// to nodes that the driver discovers. TLS goes on top of what it returns.

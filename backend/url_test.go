@@ -3,6 +3,7 @@ package backend
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -31,6 +32,14 @@ func TestHostsAndPorts(t *testing.T) {
 		if _, err := ParseURL(raw); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%q gives the error %v", raw, err)
 		}
+	}
+}
+
+func TestTrailingSlashEndsNoValue(t *testing.T) {
+	u, err := ParseURL("x://h?timeout=5s/&root=/&escaped=a%2F&other_password=p/")
+	want := map[string]string{"timeout": "5s", "root": "/", "escaped": "a/", "other_password": "p/"}
+	if err != nil || !maps.Equal(u.Params, want) {
+		t.Errorf("got %+v, %v", u.Params, err)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 // is reports whether err is one of the server's errors in targets.
@@ -40,10 +41,6 @@ func refused(err error) bool {
 	return is(err, rpctypes.ErrPermissionDenied, rpctypes.ErrLeaseNotFound, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge)
 }
 
-func definite(err error) bool {
-	return errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid)
-}
-
 // explain makes err definite if trying again cannot mend it.
 func explain(err error) error {
 	if err == nil {
@@ -57,7 +54,7 @@ func explain(err error) error {
 		return fmt.Errorf("%w: the server wants a user name and password: %w", backend.ErrDenied, cause)
 	case is(err, rpctypes.ErrPermissionDenied):
 		return fmt.Errorf("%w: the user's role needs readwrite on the namespace's prefix: %w", backend.ErrDenied, cause)
-	case is(err, rpctypes.ErrAuthFailed), says("x509: "), says("remote error: tls: ") && says("certificate"):
+	case is(err, rpctypes.ErrAuthFailed), refusal.OfCertificate(err):
 		return fmt.Errorf("%w: %w", backend.ErrDenied, cause)
 	case says("does not look like a TLS handshake"):
 		return fmt.Errorf("%w: the server does not speak TLS; use etcd:// without ca, cert or key: %w", backend.ErrInvalid, cause)

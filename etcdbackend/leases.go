@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -134,7 +135,7 @@ func (p *leases) sweep(ctx context.Context) {
 	_ = task.Each(len(discarded), func(i int) error {
 		l := discarded[i]
 		err := p.revoke(ctx, l)
-		if err != nil && !definite(err) && time.Now().Before(l.until()) {
+		if err != nil && !refusal.Permanent(err) && time.Now().Before(l.until()) {
 			p.discard(l)
 		}
 		return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -66,7 +67,7 @@ func (r *route) race(incumbent *link) (*link, error) {
 	}
 	err := fmt.Errorf("%w: the etcd client has no endpoints", backend.ErrInvalid)
 	for _, err = range errs {
-		if !definite(err) {
+		if !refusal.Permanent(err) {
 			break
 		}
 	}
@@ -95,7 +96,7 @@ func (r *route) reach(ctx context.Context, endpoint string) (*link, error) {
 		if late {
 			limit *= 2
 		}
-		if err = explain(err); definite(err) {
+		if err = explain(err); refusal.Permanent(err) {
 			return nil, err
 		}
 		if ctx.Err() == nil {

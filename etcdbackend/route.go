@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -139,7 +140,7 @@ func (r *route) await(ctx context.Context) (*link, error) {
 		}
 		select {
 		case <-s.done:
-			if definite(s.err) {
+			if refusal.Permanent(s.err) {
 				return nil, s.err
 			}
 		case <-ctx.Done():

@@ -5,12 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 // serverError is an error that a script caught and returned as text.
@@ -44,10 +44,6 @@ var refusals = []struct {
 	{"unknown command", backend.ErrInvalid, "if this is a Sentinel, use redis+sentinel://"},
 }
 
-// certificateRefusal matches either side's refusal of the other's certificate.
-// The driver strips the outermost error, and with it the type that would tell.
-var certificateRefusal = regexp.MustCompile(`x509: |tls: (.*certificate|handshake failure)`)
-
 // explain makes an error of the driver's definite, where it is.
 func explain(err error) error {
 	if err == nil {
@@ -69,7 +65,7 @@ func explain(err error) error {
 			}
 		}
 	}
-	if certificateRefusal.MatchString(err.Error()) {
+	if refusal.OfCertificate(err) {
 		return fmt.Errorf("%w: %w (check ca, cert and key)", backend.ErrDenied, err)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {

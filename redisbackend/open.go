@@ -58,12 +58,12 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 		if value, ok := u.Params[name]; ok && (name == "client_name" || name == "identity_suffix") {
 			query.Set(name, value)
 		} else if ok {
-			query.Set(name, tidy(value))
+			query.Set(name, strings.ToLower(value))
 		}
 	}
 	t := &target{driverURL: "redis://localhost?" + query.Encode()}
 
-	path, param := strings.TrimPrefix(u.Path, "/"), tidy(u.Params["db"])
+	path, param := strings.TrimPrefix(u.Path, "/"), u.Params["db"]
 	if path != "" && param != "" && path != param {
 		return nil, invalidURL("it names two databases, %q and db=%q", path, param)
 	}
@@ -80,6 +80,8 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 	skipVerify, err := switchParam(u, "skip_verify", false)
 	if config != nil {
 		config.InsecureSkipVerify = skipVerify
+	} else if skipVerify {
+		return nil, invalidURL("skip_verify is for TLS, which %s:// does not use; write its scheme for TLS, such as rediss://", u.Scheme)
 	}
 	if t.dial, t.tls = u.Dial, config; t.dial == nil {
 		t.dial = new(net.Dialer).DialContext
@@ -131,7 +133,7 @@ func openSentinel(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, invalidURL("%w", err)
 	}
-	if opts.MasterName = strings.TrimRight(u.Params["master_name"], "/"); opts.MasterName == "" {
+	if opts.MasterName = u.Params["master_name"]; opts.MasterName == "" {
 		return nil, invalidURL("%s:// needs master_name, the name under which the sentinels watch the primary", u.Scheme)
 	}
 	opts.SentinelAddrs, opts.DB, opts.Dialer = u.Addrs("26379"), t.db, dialer(t.dial, t.tls)
@@ -163,7 +165,7 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	maxTTL, err := time.ParseDuration(cmp.Or(tidy(u.Params["max_ttl"]), defaultMaxTTL.String()))
+	maxTTL, err := time.ParseDuration(cmp.Or(strings.ToLower(u.Params["max_ttl"]), defaultMaxTTL.String()))
 	if err != nil || maxTTL <= 0 {
 		return nil, invalidURL("max_ttl=%q is not a positive duration with a unit, such as 60s", u.Params["max_ttl"])
 	}
@@ -196,7 +198,7 @@ func adopt(u *backend.URL, client redis.UniversalClient, name string, lanes ...*
 	for _, d := range lanes {
 		owned = append(owned, d.client)
 	}
-	replicas, err := strconv.Atoi(cmp.Or(tidy(u.Params["replicas"]), "0"))
+	replicas, err := strconv.Atoi(cmp.Or(u.Params["replicas"], "0"))
 	if err != nil || replicas < 0 {
 		shutDown(owned)
 		return nil, invalidURL("replicas=%q is not a number of replicas", u.Params["replicas"])
@@ -209,17 +211,12 @@ func adopt(u *backend.URL, client redis.UniversalClient, name string, lanes ...*
 	return s, nil
 }
 
-// tidy forgives a setting its letter case, and the slash that ended its URL.
-func tidy(value string) string {
-	return strings.ToLower(strings.TrimSpace(strings.TrimRight(value, "/")))
-}
-
 func switchParam(u *backend.URL, name string, unset bool) (bool, error) {
 	value, ok := u.Params[name]
 	if !ok {
 		return unset, nil
 	}
-	switch tidy(value) {
+	switch strings.ToLower(value) {
 	case "on", "true", "yes", "1":
 		return true, nil
 	case "off", "false", "no", "0":

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -66,6 +67,7 @@ func TestOpenRefuses(t *testing.T) {
 		"redis://:secret@h/?replicas=-1":          `replicas="-1"`,
 		"redis://:secret@h/?read_timeout=soon":    "read_timeout",
 		"redis://:secret@h/?skip_verify=perhaps":  "neither on nor off",
+		"redis://:secret@h/?skip_verify=true":     "rediss://",
 		"redis+sentinel://:secret@h":              "master_name",
 		"redis+sentinel://h/?password=secret":     "sentinel_password",
 		"redis+cluster://:secret@h/3":             "only database 0",
@@ -80,6 +82,16 @@ func TestOpenRefuses(t *testing.T) {
 		if !errors.Is(err, backend.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v, want ErrInvalid with %q and no password", raw, err, want)
 		}
+	}
+}
+
+func TestSentinelClientsAreNumbered(t *testing.T) {
+	client := redis.NewFailoverClient(&redis.FailoverOptions{})
+	defer client.Close()
+	b := New(client)
+	defer b.Close()
+	if name := b.Info().Store; !regexp.MustCompile(`^redis://#\d/0$`).MatchString(name) {
+		t.Errorf("it is named %q", name)
 	}
 }
 

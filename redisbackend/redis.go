@@ -18,6 +18,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
+	"github.com/anylock/anylock/internal/handle"
 )
 
 const (
@@ -104,7 +105,7 @@ func address(client *redis.Client) string {
 	opts := client.Options()
 	if opts.Addr == sentinelAddr {
 		// The driver does not tell whom it follows, and two stores must not share a name.
-		return fmt.Sprintf("sentinel-client-%p/%d", client, opts.DB)
+		return fmt.Sprintf("%s/%d", handle.Name(client), opts.DB)
 	}
 	return fmt.Sprintf("%s/%d", opts.Addr, opts.DB)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // The program in examples/flashsale is a whole one.
-func ExampleLocker_TryLock() {
+func ExampleDialect_TryLock() {
 	var tx *sql.Tx
 	row := rowlock.Row{Table: "accounts", Key: map[string]any{"id": 42}}
 	switch err := rowlock.Postgres.TryLock(context.Background(), tx, row); {

@@ -29,12 +29,12 @@ type Row struct {
 	Key map[string]any
 }
 
-// Locker locks rows in one kind of database.
-type Locker int
+// Dialect is a kind of database, and its methods lock rows there.
+type Dialect int
 
-// The lockers. MySQL serves MariaDB too.
+// The dialects. MySQL serves MariaDB too.
 const (
-	Postgres Locker = iota + 1
+	Postgres Dialect = iota + 1
 	MySQL
 )
 
@@ -43,23 +43,23 @@ const (
 //
 // Call it before tx reads anything: on MySQL, plain reads go on seeing the
 // snapshot of the first one. Lock several rows in the same order everywhere.
-func (l Locker) Lock(ctx context.Context, tx *sql.Tx, row Row) error {
-	return l.lock(ctx, tx, row, true)
+func (d Dialect) Lock(ctx context.Context, tx *sql.Tx, row Row) error {
+	return d.lock(ctx, tx, row, true)
 }
 
 // TryLock is Lock that does not wait. If another transaction has the row it
 // returns anylock.ErrBusy, and tx can go on.
-func (l Locker) TryLock(ctx context.Context, tx *sql.Tx, row Row) error {
-	return l.lock(ctx, tx, row, false)
+func (d Dialect) TryLock(ctx context.Context, tx *sql.Tx, row Row) error {
+	return d.lock(ctx, tx, row, false)
 }
 
-func (l Locker) lock(ctx context.Context, tx *sql.Tx, row Row, wait bool) error {
+func (d Dialect) lock(ctx context.Context, tx *sql.Tx, row Row, wait bool) error {
 	run := func(query string, args []any) rowsql.Scanner { return tx.QueryRowContext(ctx, query, args...) }
-	switch l {
+	switch d {
 	case Postgres:
 		return rowsql.Postgres.Lock(rowsql.Row(row), wait, run)
 	case MySQL:
 		return rowsql.MySQL.Lock(rowsql.Row(row), wait, run)
 	}
-	return fmt.Errorf("rowlock: %w locker %d: it must be Postgres or MySQL", anylock.ErrInvalid, l)
+	return fmt.Errorf("rowlock: %w dialect %d: it must be Postgres or MySQL", anylock.ErrInvalid, d)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -161,7 +162,7 @@ func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
 // refusal is an error if every server has definitely refused us. It needs e.mu.
 func (e *ensemble) refusal() (err error) {
 	for _, addr := range e.addrs {
-		if err = e.failures[addr]; !definite(err) {
+		if err = e.failures[addr]; !refusal.Permanent(err) {
 			return nil
 		}
 	}
@@ -172,7 +173,7 @@ func (e *ensemble) failure() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, addr := range e.addrs {
-		if err := e.failures[addr]; err != nil && !definite(err) {
+		if err := e.failures[addr]; err != nil && !refusal.Permanent(err) {
 			return err
 		}
 	}

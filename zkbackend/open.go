@@ -56,7 +56,7 @@ func sessionTimeout(u *backend.URL) (time.Duration, error) {
 	if !given {
 		return 2 * min(max(u.TTL, time.Second), maxSessionTimeout/2), nil
 	}
-	timeout, err := time.ParseDuration(strings.ToLower(strings.TrimRight(written, "/")))
+	timeout, err := time.ParseDuration(strings.ToLower(written))
 	if err != nil || timeout < 100*time.Millisecond || timeout > maxSessionTimeout {
 		return 0, fmt.Errorf("%w URL: session_timeout=%q is not a duration with a unit, between 100ms and 24h", backend.ErrInvalid, written)
 	}
@@ -70,7 +70,7 @@ func nodeACL(u *backend.URL) ([]zk.ACL, error) {
 		return nil, fmt.Errorf("%w URL: ZooKeeper needs a user name, without a colon, and a password together", backend.ErrInvalid)
 	}
 	written, given := u.Params["acl"]
-	switch choice := strings.ToLower(strings.TrimRight(written, "/")); {
+	switch choice := strings.ToLower(written); {
 	case choice == "open", !given && u.User == "":
 		return zk.WorldACL(zk.PermAll), nil
 	case (choice == "user" || !given) && u.User != "":

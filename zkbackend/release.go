@@ -11,6 +11,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -150,7 +151,7 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		err := s.removeParent(ctx, l.path, parents[i])
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		l.tidied = (err == nil || definite(err)) && len(l.claims) == 0 && l.used.Before(began)
+		l.tidied = (err == nil || refusal.Permanent(err)) && len(l.claims) == 0 && l.used.Before(began)
 		return err
 	})
 }

@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -88,12 +88,11 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 
 // failed records why a server gave no session, and returns that.
 func (e *ensemble) failed(addr string, err error, silent bool) error {
-	var unverified *tls.CertificateVerificationError
 	var notTLS tls.RecordHeaderError
 	switch {
 	case silent:
 		err = fmt.Errorf("%s did not answer", addr)
-	case errors.As(err, &unverified), strings.Contains(err.Error(), "remote error: tls: ") && strings.Contains(err.Error(), "certificate"):
+	case refusal.OfCertificate(err):
 		err = fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	case errors.As(err, &notTLS):
 		err = fmt.Errorf("%w: %s does not speak TLS; use zk:// without ca, cert or key", backend.ErrInvalid, addr)
@@ -106,10 +105,6 @@ func (e *ensemble) failed(addr string, err error, silent bool) error {
 		}
 	})
 	return err
-}
-
-func definite(err error) bool {
-	return errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid)
 }
 
 func (s *socket) Write(p []byte) (int, error) {

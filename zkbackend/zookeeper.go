@@ -9,13 +9,13 @@ package zkbackend
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/handle"
 	"github.com/anylock/anylock/internal/wake"
 )
 
@@ -29,8 +29,7 @@ import (
 // Prefer a URL. It learns the timeout itself, leaves a frozen server quickly, and
 // can lock at once, whereas this backend must first watch the session for up to 2.3 s.
 func New(conn *zk.Conn, sessionTimeout time.Duration, acl ...zk.ACL) backend.Backend {
-	name := fmt.Sprintf("zk://(connection %p)", conn)
-	return newStore(name, "", borrowed{conn, sessionTimeout}, acl)
+	return newStore("zk://"+handle.Name(conn), "", borrowed{conn, sessionTimeout}, acl)
 }
 
 type store struct {

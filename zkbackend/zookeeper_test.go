@@ -41,7 +41,7 @@ func TestBadURLs(t *testing.T) {
 
 func TestSessionTimeout(t *testing.T) {
 	for query, want := range map[string]time.Duration{
-		"":                             30 * time.Second,
+		"ttl=15s":                      30 * time.Second,
 		"ttl=10ms":                     2 * time.Second,
 		"ttl=2000000h":                 24 * time.Hour,
 		"ttl=1m&Session_Timeout= 10S/": 10 * time.Second,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -58,6 +59,8 @@ func TestCheckVersionCompletionAndSchema(t *testing.T) {
 	u.Sees(&u.Run(0, "check", "--strict").Stdout, "ok")
 	u.Sees(&u.Run(0, "check", "--url", "memory://").Stdout, "fix: ")
 	u.Run(1, "check", "--strict", "--url", "memory://")
+	store := "sqlite://" + filepath.Join(u.Dir, "locks.db")
+	u.Sees(&u.Run(0, "check", "--strict", "--url", store+" -> "+store+"?namespace=next&epoch=1").Stdout, "note: the move is in stage 2")
 	u.Sees(&u.Run(0, "--version").Stdout, "anylock version ")
 	u.Sees(&u.Run(0, "completion", "bash").Stdout, "complete ")
 	u.Sees(&u.Run(0, "__complete", "run", "--on").Stdout, "--once-per")

@@ -37,8 +37,8 @@ func WithNameLabel(label func(name string) string) Option {
 	return func(c *config) { c.label = label }
 }
 
-// Instrument returns the option that makes a client report. It takes the place of
-// any earlier [anylock.WithTrace]. A failure to create a metric goes to [otel.Handle].
+// Instrument returns the option that makes a client report. A failure to create a
+// metric goes to [otel.Handle].
 func Instrument(opts ...Option) anylock.ClientOption {
 	c := config{tracers: otel.GetTracerProvider(), meters: otel.GetMeterProvider()}
 	for _, opt := range opts {
@@ -48,7 +48,7 @@ func Instrument(opts ...Option) anylock.ClientOption {
 	if err := in.createMetrics(c.meters.Meter(scope)); err != nil {
 		otel.Handle(err)
 	}
-	return anylock.WithTrace(func(ctx context.Context, r anylock.Request) anylock.Trace {
+	return anylock.WithTrace(func(ctx context.Context, r anylock.TraceRequest) anylock.Trace {
 		q := in.begin(ctx, r)
 		return anylock.Trace{Refused: q.refused, Granted: q.granted, RenewFailed: q.renewFailed, Ended: q.ended, Lost: q.lost}
 	})

@@ -36,7 +36,7 @@ type request struct {
 	since time.Time
 }
 
-func (in *instruments) begin(ctx context.Context, r anylock.Request) *request {
+func (in *instruments) begin(ctx context.Context, r anylock.TraceRequest) *request {
 	labels := []attribute.KeyValue{storeKey.String(text(r.Store)), modeKey.String(mode(r.Limit))}
 	q := &request{instruments: in, describe: trace.WithAttributes(append(slices.Clip(labels), nameKey.String(text(r.Name)))...)}
 	if in.label != nil {

@@ -23,7 +23,7 @@ var schema string
 // sqlShop keeps its stock in a table.
 type sqlShop struct {
 	db    *sql.DB
-	guard sqlfence.Guard
+	guard sqlfence.Dialect
 	locks *anylock.Client
 }
 

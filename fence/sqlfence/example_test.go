@@ -10,7 +10,7 @@ import (
 )
 
 // The program in examples/paused is a whole one, and needs no server.
-func ExampleGuard_Do() {
+func ExampleDialect_Do() {
 	var (
 		locks *anylock.Client // of any store
 		db    *sql.DB

@@ -18,18 +18,18 @@ import (
 	"github.com/anylock/anylock/fence/internal/rule"
 )
 
-// Guard is the guard for one kind of database.
-type Guard int
+// Dialect is a kind of database, and its methods are the guard for it.
+type Dialect int
 
-// The guards. MySQL serves MariaDB too.
+// The dialects. MySQL serves MariaDB too.
 const (
-	Postgres Guard = iota + 1
+	Postgres Dialect = iota + 1
 	MySQL
 	SQLite
 )
 
-func (g Guard) queries() (queries.Set, error) {
-	switch g {
+func (d Dialect) queries() (queries.Set, error) {
+	switch d {
 	case Postgres:
 		return queries.Postgres, nil
 	case MySQL:
@@ -37,13 +37,13 @@ func (g Guard) queries() (queries.Set, error) {
 	case SQLite:
 		return queries.SQLite, nil
 	}
-	return queries.Set{}, fmt.Errorf("%w guard %d: it must be Postgres, MySQL or SQLite", anylock.ErrInvalid, g)
+	return queries.Set{}, fmt.Errorf("%w dialect %d: it must be Postgres, MySQL or SQLite", anylock.ErrInvalid, d)
 }
 
 // CreateTable creates anylock_fence if it is missing. Many processes may call it
 // at once.
-func (g Guard) CreateTable(ctx context.Context, db *sql.DB) error {
-	q, err := g.queries()
+func (d Dialect) CreateTable(ctx context.Context, db *sql.DB) error {
+	q, err := d.queries()
 	if err == nil {
 		_, err = db.ExecContext(ctx, q.Create)
 	}
@@ -53,15 +53,15 @@ func (g Guard) CreateTable(ctx context.Context, db *sql.DB) error {
 	return nil
 }
 
-// Do begins a transaction, calls [Guard.Check] and then fn, and commits if fn
+// Do begins a transaction, calls [Dialect.Check] and then fn, and commits if fn
 // returns nil. Otherwise it rolls back, and what fn read was not fenced.
-func (g Guard) Do(ctx context.Context, db *sql.DB, resource string, token anylock.Token, fn func(tx *sql.Tx) error) error {
+func (d Dialect) Do(ctx context.Context, db *sql.DB, resource string, token anylock.Token, fn func(tx *sql.Tx) error) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return rule.Failed(resource, err)
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after Commit
-	if err := g.Check(ctx, tx, resource, token); err != nil {
+	if err := d.Check(ctx, tx, resource, token); err != nil {
 		return err
 	}
 	if err := fn(tx); err != nil {
@@ -76,16 +76,16 @@ func (g Guard) Do(ctx context.Context, db *sql.DB, resource string, token anyloc
 //
 // Call it first, since an earlier read is not fenced and can fix the snapshot of
 // later ones. Commit tx even if it only read. On any error Check rolls tx back.
-func (g Guard) Check(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
-	err := g.raise(ctx, tx, resource, token)
+func (d Dialect) Check(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
+	err := d.raise(ctx, tx, resource, token)
 	if err != nil {
 		_ = tx.Rollback() // whatever it returns, tx can no longer commit
 	}
 	return rule.Failed(resource, err)
 }
 
-func (g Guard) raise(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
-	q, err := g.queries()
+func (d Dialect) raise(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
+	q, err := d.queries()
 	if err := cmp.Or(err, rule.Valid(resource, token)); err != nil {
 		return err
 	}
@@ -100,8 +100,8 @@ func (g Guard) raise(ctx context.Context, tx *sql.Tx, resource string, token any
 
 // Forget deletes the fence of a resource that is gone for good: any token passes
 // afterwards. Call it in the transaction that deletes the resource.
-func (g Guard) Forget(ctx context.Context, tx *sql.Tx, resource string) error {
-	q, err := g.queries()
+func (d Dialect) Forget(ctx context.Context, tx *sql.Tx, resource string) error {
+	q, err := d.queries()
 	if err == nil {
 		_, err = tx.ExecContext(ctx, q.Forget, []byte(resource))
 	}

@@ -132,12 +132,12 @@ func testOwnTransaction(t *testing.T, p places) {
 
 		must(t, guard.Do(ctx, db, resource, 2, func(tx *sql.Tx) error { return guard.Forget(ctx, tx, resource) }))
 		want(t, c.add(ctx, resource, 1, 1), nil)
-		want(t, sqlfence.Guard(0).CreateTable(ctx, db), anylock.ErrInvalid)
+		want(t, sqlfence.Dialect(0).CreateTable(ctx, db), anylock.ErrInvalid)
 	}
 }
 
 // testOldSnapshot checks a token in a transaction that cannot see the successor.
-func testOldSnapshot(t *testing.T, guard sqlfence.Guard, db *sql.DB) {
+func testOldSnapshot(t *testing.T, guard sqlfence.Dialect, db *sql.DB) {
 	ctx, resource, c := t.Context(), t.Name()+"/snapshot", sqlCounter(guard, db)
 	must(t, c.add(ctx, resource, 1, 1))
 	tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})

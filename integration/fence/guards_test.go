@@ -80,13 +80,13 @@ func startPlaces(t *testing.T) places {
 	return p
 }
 
-func (p places) databases(t *testing.T) map[sqlfence.Guard]*sql.DB {
+func (p places) databases(t *testing.T) map[sqlfence.Dialect]*sql.DB {
 	u, err := url.Parse(p.MariaDB)
 	must(t, err)
 	cfg := mysql.NewConfig()
 	cfg.Net, cfg.Addr, cfg.DBName, cfg.User = "tcp", u.Host, u.Path[1:], u.User.Username()
 	cfg.Passwd, _ = u.User.Password()
-	return map[sqlfence.Guard]*sql.DB{
+	return map[sqlfence.Dialect]*sql.DB{
 		sqlfence.Postgres: openDB(t, "pgx", p.Postgres),
 		sqlfence.MySQL:    openDB(t, "mysql", cfg.FormatDSN()),
 		sqlfence.SQLite:   openDB(t, "sqlite", p.SQLite+"?_pragma=busy_timeout(60000)"),
@@ -158,7 +158,7 @@ func writeSQL(resource string, n int) string {
 	return fmt.Sprintf("INSERT INTO counter VALUES ('%x', %d)", resource, n)
 }
 
-func sqlCounter(guard sqlfence.Guard, db *sql.DB) counter {
+func sqlCounter(guard sqlfence.Dialect, db *sql.DB) counter {
 	return func(ctx context.Context, resource string, token anylock.Token, change func(int) int) error {
 		return guard.Do(ctx, db, resource, token, func(tx *sql.Tx) (err error) {
 			var n int

@@ -32,7 +32,7 @@ type rowDB struct {
 
 func testRowLocks(t *testing.T, p places) {
 	dbs, pool := p.databases(t), p.pool(t)
-	beginSQL := func(locker rowlock.Locker, db *sql.DB) func(*testing.T) rowTx {
+	beginSQL := func(locker rowlock.Dialect, db *sql.DB) func(*testing.T) rowTx {
 		return func(t *testing.T) rowTx {
 			ctx := t.Context()
 			tx, err := db.BeginTx(ctx, nil)

@@ -32,7 +32,7 @@ type dialect struct {
 }
 
 var postgresDialect = dialect{
-	schema: []string{postgres.Schema},
+	schema: []string{postgres.Schema()},
 	wrap:   postgres.NewDB,
 	user:   []string{"CREATE ROLE %[1]s LOGIN PASSWORD '%[2]s'"},
 	grants: []string{
@@ -44,7 +44,7 @@ var postgresDialect = dialect{
 }
 
 var mysqlDialect = dialect{
-	schema: mysqlStatements(mysql.Schema),
+	schema: mysqlStatements(mysql.Schema()),
 	wrap:   mysql.New,
 	user:   []string{"CREATE USER %[1]s IDENTIFIED BY '%[2]s'", "GRANT EXECUTE ON %[3]s.* TO %[1]s"},
 	grants: []string{

@@ -207,7 +207,7 @@ func TestPostgresCheck(t *testing.T) {
 // With these settings, a commit that did not ask for better stays in memory for ten seconds.
 func TestPostgresGrantOutlivesCrash(t *testing.T) {
 	d := harness.Start(t, servers.Postgres, servers.Options{Args: []string{"--synchronous_commit=off", "--wal_writer_delay=10s"}})
-	exec(t, connect(t, d.URL), postgres.Schema, "CHECKPOINT")
+	exec(t, connect(t, d.URL), postgres.Schema(), "CHECKPOINT")
 	l := take(t, open(t, d.URL), "a", long)
 	must(t, d.Restart(t.Context()))
 	refused(t, open(t, d.URL), "a", anylock.ErrBusy)

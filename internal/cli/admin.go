@@ -84,10 +84,15 @@ func newCheck(s *store) *cobra.Command {
 				}
 				out := cmd.OutOrStdout()
 				fmt.Fprintln(out, "ok: locked, renewed and unlocked")
+				unsafe := false
 				for _, w := range warnings {
-					fmt.Fprintf(out, "warning: %s\n    fix: %s\n", escapeControls(w.Problem), escapeControls(w.Fix))
+					format := "note: %s\n    next: %s\n"
+					if !w.Note {
+						format, unsafe = "warning: %s\n    fix: %s\n", true
+					}
+					fmt.Fprintf(out, format, escapeControls(w.Problem), escapeControls(w.Fix))
 				}
-				if strict && len(warnings) > 0 {
+				if strict && unsafe {
 					return exit{code: exitNo}
 				}
 				return nil
@@ -111,9 +116,9 @@ func newForget(s *store) *cobra.Command {
 
 func newSchema() *cobra.Command {
 	schemas := map[string]string{
-		"postgres": postgres.Schema, "postgresql": postgres.Schema,
-		"mysql": mysql.Schema, "mariadb": mysql.Schema,
-		"sqlite": sqlite.Schema,
+		"postgres": postgres.Schema(), "postgresql": postgres.Schema(),
+		"mysql": mysql.Schema(), "mariadb": mysql.Schema(),
+		"sqlite": sqlite.Schema(),
 	}
 	return &cobra.Command{
 		Use:       "schema (postgres | mysql | sqlite)",

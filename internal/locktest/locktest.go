@@ -2,6 +2,7 @@
 package locktest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -67,7 +68,7 @@ func OpenThrough(t *testing.T, url string, dial func(context.Context, string, st
 	u.Dial = dial
 	b, err := backend.Open(u)
 	Must(t, err)
-	return Over(t, b, anylock.WithNamespace(u.Namespace), anylock.WithDefaults(anylock.WithTTL(u.TTL)))
+	return Over(t, b, anylock.WithNamespace(u.Namespace), anylock.WithDefaults(anylock.WithTTL(cmp.Or(u.TTL, backend.DefaultTTL))))
 }
 
 // Over is Open for a backend.

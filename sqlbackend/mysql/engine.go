@@ -11,6 +11,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -50,7 +51,7 @@ func (engine) Create(ctx context.Context, db *sql.DB) error {
 	}
 	defer sqlstore.Discard(conn) // its sql_mode changes
 
-	_, script, _ := strings.Cut(Schema, "DELIMITER //")
+	_, script, _ := strings.Cut(schema, "DELIMITER //")
 	parts := strings.Split(script, " //")
 	for _, statement := range parts[:len(parts)-1] { // the last resets the delimiter
 		_, err := conn.ExecContext(ctx, statement)
@@ -96,7 +97,7 @@ func (engine) Explain(err error) error {
 	switch {
 	case isReadOnly(err):
 		return fmt.Errorf("%w: locks need the primary", err)
-	case sqlstore.CertificateRefused(err):
+	case refusal.OfCertificate(err):
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	case errors.Is(err, mysql.ErrNoTLS), errors.Is(err, mysql.ErrCleartextPassword), errors.Is(err, mysql.ErrNativePassword),
 		errors.Is(err, mysql.ErrOldPassword), errors.Is(err, mysql.ErrUnknownPlugin),

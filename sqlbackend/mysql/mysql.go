@@ -10,16 +10,18 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/handle"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
-// Schema is a script for the mysql or mariadb client that creates anylock's
+// Schema returns a script for the mysql or mariadb client that creates anylock's
 // tables and procedures in the current database. A backend runs it when it finds
 // them missing. For a user that may not, run it ahead of time; it is safe to run
 // again.
-//
+func Schema() string { return schema }
+
 //go:embed schema.sql
-var Schema string
+var schema string
 
 func init() { backend.Register(open, "mysql", "mariadb") }
 
@@ -27,7 +29,7 @@ func init() { backend.Register(open, "mysql", "mariadb") }
 // github.com/go-sql-driver/mysql, name a database and have autocommit on.
 // Renewals need a free connection in its pool, or leases are lost.
 func New(db *sql.DB) backend.Backend {
-	return sqlstore.New(config(sqlstore.Unnamed("mysql", db), db, db))
+	return sqlstore.New(config("mysql://"+handle.Name(db), db, db))
 }
 
 func config(name string, db, urgent *sql.DB) sqlstore.Config {

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -71,7 +72,7 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sq
 }
 
 func (e *engine) Create(ctx context.Context, db *sql.DB) error {
-	_, err := db.ExecContext(ctx, statements["serialise setup"]+"\n"+Schema)
+	_, err := db.ExecContext(ctx, statements["serialise setup"]+"\n"+schema)
 	return err
 }
 
@@ -110,7 +111,7 @@ func (e *engine) Explain(err error) error {
 	case readOnly:
 		return fmt.Errorf("%w: locks need the primary", err)
 	}
-	if sqlstore.CertificateRefused(err) {
+	if refusal.OfCertificate(err) {
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	}
 	// pgx gives a line for each attempt, so with one line there was no fallback to try.

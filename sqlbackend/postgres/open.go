@@ -81,7 +81,7 @@ func parse(u *backend.URL) (*pgx.ConnConfig, error) {
 	}
 	for key, value := range u.Params {
 		if key == "sslmode" {
-			value = strings.ToLower(strings.TrimRight(value, "/"))
+			value = strings.ToLower(value)
 		}
 		if !slices.Contains(poolParams, key) {
 			params[cmp.Or(tlsParams[key], key)] = value

@@ -16,15 +16,17 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/handle"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
-// Schema is the SQL that creates anylock's tables and functions, in the first
+// Schema returns the SQL that creates anylock's tables and functions, in the first
 // schema of the search path. A backend runs it when it finds them missing. For a
 // role that may not, run it ahead of time; it is safe to run again.
-//
+func Schema() string { return schema }
+
 //go:embed schema.sql
-var Schema string
+var schema string
 
 func init() { backend.Register(open, "postgres", "postgresql") }
 
@@ -41,7 +43,7 @@ func New(pool *pgxpool.Pool) backend.Backend {
 // NewDB is like [New] for a database/sql handle. With a driver other than
 // pgx's own, waiters poll instead of listening.
 func NewDB(db *sql.DB) backend.Backend {
-	return sqlstore.New(config(sqlstore.Unnamed("postgres", db), db, db))
+	return sqlstore.New(config("postgres://"+handle.Name(db), db, db))
 }
 
 func config(name string, db, urgent *sql.DB) sqlstore.Config {

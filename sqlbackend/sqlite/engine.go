@@ -69,7 +69,7 @@ func (e *engine) Create(ctx context.Context, db *sql.DB) error {
 		return fmt.Errorf("%w: the database is in memory: open a file, or for locks within one process use memory://", backend.ErrInvalid)
 	}
 	return e.write(ctx, db, false, func(conn *sql.Conn) error {
-		_, err := conn.ExecContext(context.WithoutCancel(ctx), Schema)
+		_, err := conn.ExecContext(context.WithoutCancel(ctx), schema)
 		return err
 	})
 }

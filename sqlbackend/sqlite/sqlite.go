@@ -17,21 +17,23 @@ import (
 	"modernc.org/sqlite"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/handle"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
-// Schema is the SQL that creates anylock's tables. A backend runs it when it
+// Schema returns the SQL that creates anylock's tables. A backend runs it when it
 // finds them missing, and it is safe to run again.
-//
+func Schema() string { return schema }
+
 //go:embed schema.sql
-var Schema string
+var schema string
 
 func init() { backend.Register(open, "sqlite") }
 
 // New returns a backend over db, which must use the driver modernc.org/sqlite
 // on a file, and should be in WAL mode. The backend never closes db.
 func New(db *sql.DB) backend.Backend {
-	return sqlstore.New(config(sqlstore.Unnamed("sqlite", db), &engine{}, db, db))
+	return sqlstore.New(config("sqlite://"+handle.Name(db), &engine{}, db, db))
 }
 
 func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {

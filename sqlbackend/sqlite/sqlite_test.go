@@ -110,7 +110,7 @@ func TestBadURLs(t *testing.T) {
 
 func TestReadOnlyFileIsDenied(t *testing.T) {
 	file := tempFile(t)
-	if _, err := openDB(t, file).Exec(sqlite.Schema); err != nil {
+	if _, err := openDB(t, file).Exec(sqlite.Schema()); err != nil {
 		t.Fatal(err)
 	}
 	_, err := over(t, openDB(t, "file:"+file+"?mode=ro")).TryLock(t.Context(), "a")
@@ -218,7 +218,7 @@ func TestSQLiteDataLost(t *testing.T) {
 
 func TestCheck(t *testing.T) {
 	memory := openDB(t, "file:check?mode=memory&cache=shared")
-	if _, err := memory.Exec(sqlite.Schema); err != nil {
+	if _, err := memory.Exec(sqlite.Schema()); err != nil {
 		t.Fatal(err)
 	}
 	for want, c := range map[string]*anylock.Client{

@@ -56,12 +56,16 @@ func Open(url string) (*Bench, error) {
 }
 
 func (b *Bench) open() (*anylock.Client, error) {
-	store, err := backend.Open(new(b.url))
+	store, err := backend.Open(&b.url)
 	if err != nil {
 		return nil, err
 	}
 	b.Store, b.grace = store.Info().Store, min(store.Info().Grace, longestGrace)
-	client, err := anylock.New(store, anylock.WithNamespace(b.url.Namespace), anylock.WithDefaults(anylock.WithTTL(b.url.TTL)))
+	opts := []anylock.ClientOption{anylock.WithNamespace(b.url.Namespace)}
+	if b.url.TTL != 0 {
+		opts = append(opts, anylock.WithDefaults(anylock.WithTTL(b.url.TTL)))
+	}
+	client, err := anylock.New(store, opts...)
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
