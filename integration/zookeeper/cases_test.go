@@ -50,6 +50,7 @@ func TestZooKeeperCases(t *testing.T) {
 		"NotAZooKeeperServer": notAZooKeeperServer,
 		"DeadClaimsEvicted":   s.deadClaimsEvicted,
 		"ReleaseOutlastsCall": s.releaseOutlastsCall,
+		"WatchesRenewedFirst": s.watchesRenewedFirst,
 		"SessionExpires":      s.sessionExpires,
 	} {
 		t.Run(name, func(t *testing.T) {
