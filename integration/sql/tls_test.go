@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/anylock/anylock"
@@ -37,4 +38,20 @@ func testTLS(t *testing.T, start servers.Start, param, on, off string) {
 		plain := harness.Start(t, start, servers.Options{})
 		refused(t, open(t, withParams(t, plain.URL, "ca", d.CAFile, param, "")), "a", anylock.ErrInvalid, "TLS")
 	})
+}
+
+// With sslmode=prefer, the driver's error also tells of the handshake that it fell back from.
+func TestPostgresFailureBehindARefusedHandshakeIsNotFinal(t *testing.T) {
+	d := harness.Start(t, servers.Postgres, servers.Options{TLS: true})
+	required := withParams(t, d.URL, "ca", "", "sslmode", "require")
+	exec(t, connect(t, required),
+		"CREATE ROLE crowded LOGIN CONNECTION LIMIT 0",
+		"DO $$ BEGIN EXECUTE format('COPY (SELECT %L) TO %L', 'host all all all trust', current_setting('hba_file')); END $$",
+		"ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'",
+		"ALTER SYSTEM SET ssl_ciphers = 'ECDHE-ECDSA-AES128-CCM'", // which Go lacks
+		"SELECT pg_reload_conf()")
+	eventually(t, "the handshake is refused", func() bool { return errors.Is(open(t, required).Ping(t.Context()), anylock.ErrDenied) })
+
+	preferred := withParams(t, withUser(t, required, "crowded", ""), "sslmode", "prefer")
+	refused(t, open(t, preferred), "a", anylock.ErrUnavailable, "handshake failure", "too many connections")
 }

@@ -7,6 +7,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -111,7 +112,7 @@ func (e *engine) Explain(err error) error {
 	case readOnly:
 		return fmt.Errorf("%w: locks need the primary", err)
 	}
-	if refusal.OfCertificate(err) {
+	if refusal.OfCertificate(err) && !gotPastTLS(err) {
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	}
 	// pgx gives a line for each attempt, so with one line there was no fallback to try.
@@ -119,6 +120,14 @@ func (e *engine) Explain(err error) error {
 		return fmt.Errorf("%w: %w: turn TLS on in the server or change sslmode", backend.ErrInvalid, err)
 	}
 	return err
+}
+
+// gotPastTLS reports whether one of several attempts reached a server and failed for
+// another reason than its handshake, as the second does with sslmode=prefer.
+func gotPastTLS(err error) bool {
+	return slices.ContainsFunc(strings.Split(err.Error(), "\n\t")[1:], func(attempt string) bool {
+		return !strings.Contains(attempt, "dial error") && !refusal.OfCertificate(errors.New(attempt))
+	})
 }
 
 // poolerState tells PgBouncer's refusals apart, which all have one SQLSTATE.
