@@ -37,10 +37,8 @@ func Migrate(from, to *Client) (*Client, error) {
 	}
 	cfg := to.config
 	cfg.defaults = slices.Concat(from.config.defaults, cfg.defaults)
+	cfg.traces = slices.Concat(from.config.traces, cfg.traces)
 	cfg.logger = cmp.Or(cfg.logger, from.config.logger)
-	if cfg.traces == nil { // not both, since Open gives its options to each side
-		cfg.traces = from.config.traces
-	}
 	return newClient(p, cfg), nil
 }
 

@@ -176,3 +176,25 @@ func TestLossInOneStoreIsNotHiddenByARefusalInTheOther(t *testing.T) {
 		to.fails.Store(nil)
 	})
 }
+
+func TestAMoveCallsEachTraceOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var called []string
+		trace := func(name string) anylock.ClientOption {
+			return anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace {
+				called = append(called, name)
+				return anylock.Trace{}
+			})
+		}
+		joined, err := anylock.Migrate(w.client(w.store, trace("from")), w.client(membackend.New(), trace("to"), anylock.WithEpoch(1)))
+		w.is(err, nil)
+		defer joined.Close()
+		opened, err := anylock.Open(w.ctx, "memory://traced -> memory://traced2?epoch=1", trace("opened"))
+		w.is(err, nil)
+		defer opened.Close()
+
+		w.take(joined, "a")
+		w.take(opened, "a")
+		w.expect(strings.Join(called, " ") == "from to opened", "the traces called were %q", called)
+	})
+}

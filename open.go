@@ -70,6 +70,7 @@ func Open(ctx context.Context, url string, opts ...ClientOption) (*Client, error
 	if err != nil {
 		return nil, errors.Join(err, from.Close())
 	}
+	from.config.traces = nil // to has the same ones
 	both, err := Migrate(from, to)
 	if err != nil {
 		return nil, errors.Join(err, from.Close(), to.Close())
