@@ -101,6 +101,8 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 func TestNamespaceEndsInOneSlashAtMost(t *testing.T) {
 	_, err := anylock.Open(t.Context(), "memory://a", anylock.WithNamespace("a//"))
 	(&world{T: t}).is(err, anylock.ErrInvalid)
+	_, err = anylock.Open(t.Context(), "memory://a?namespace=a//")
+	(&world{T: t}).is(err, anylock.ErrInvalid)
 }
 
 func TestTokenIsAStringInJSON(t *testing.T) {

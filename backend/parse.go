@@ -106,7 +106,8 @@ func (u *URL) parseParams(query string) error {
 		}
 		key, written, _ := strings.Cut(pair, "=")
 		key = strings.ToLower(strings.TrimSpace(key))
-		if written = strings.TrimSpace(written); written != "/" && !strings.HasSuffix(key, "password") {
+		// The core trims a namespace, wherever that comes from.
+		if written = strings.TrimSpace(written); written != "/" && key != "namespace" && !strings.HasSuffix(key, "password") {
 			written = strings.TrimSuffix(written, "/")
 		}
 		// PathUnescape leaves a + alone, which is what a password or a file name needs.
