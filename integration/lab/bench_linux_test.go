@@ -104,6 +104,7 @@ func TestBenchGoesOnPastAStoreThatFails(t *testing.T) {
 func TestBenchKeepsItsStoreFromBeingOverwritten(t *testing.T) {
 	u := newUser(t)
 	url := "sqlite://" + filepath.Join(u.Dir, "locks.db")
+	has(t, &u.run(64, "bench", "--duration=100ms", "--json=locks.db", url).Stderr, "would overwrite")
 	u.run(0, "bench", "--duration=100ms", url)
 	p := u.run(64, "bench", "--duration=100ms", "--json=locks.db", url)
 	if has(t, &p.Stderr, "would overwrite"); !strings.HasPrefix(u.Read("locks.db"), "SQLite") {

@@ -56,10 +56,14 @@ func (o *outputs) check() error {
 	return nil
 }
 
+// sameFile reports whether a and b name one file, which need not exist yet.
 func sameFile(a, b string) bool {
-	first, _ := os.Stat(a)
-	second, _ := os.Stat(b)
-	return os.SameFile(first, second)
+	same := func(a, b string) bool {
+		first, _ := os.Stat(a)
+		second, _ := os.Stat(b)
+		return os.SameFile(first, second)
+	}
+	return same(a, b) || filepath.Base(a) == filepath.Base(b) && same(filepath.Dir(a), filepath.Dir(b))
 }
 
 // deliver reports a run, and returns the exit that it calls for.
