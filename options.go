@@ -66,8 +66,8 @@ func WithMaxHold(d time.Duration) Option {
 }
 
 // WithMinHold keeps the name busy until d after the grant, even past Unlock,
-// Close and the holder's death; on ZooKeeper, only past Unlock. It refuses a
-// duplicate submit.
+// Close and the holder's death, and so refuses a duplicate submit. On ZooKeeper
+// the hold ends when its client closes or dies.
 func WithMinHold(d time.Duration) Option {
 	return func(o *options) {
 		o.minHold = d

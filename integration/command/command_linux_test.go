@@ -41,6 +41,7 @@ func TestStores(t *testing.T) {
 			t.Run("Stopped", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGSTOP, 75) })
 			t.Run("SkewedClocks", func(t *testing.T) { skewedClocks(cmdtest.NewUser(t, url)) })
 			t.Run("RunnerKilled", func(t *testing.T) { runnerKilled(cmdtest.NewUser(t, url)) })
+			t.Run("MinHold", func(t *testing.T) { minHold(cmdtest.NewUser(t, url)) })
 		})
 	}
 }
@@ -209,5 +210,14 @@ func TestDeniedAndUnreachable(t *testing.T) {
 		if said := p.Stderr.String(); !strings.Contains(said, d.Nodes[0].Addr) || strings.Contains(said, "SECRET") || strings.Count(said, "\n") != 1 {
 			t.Errorf("%q said %q", p.Args, said)
 		}
+	}
+}
+
+// A minimum hold works, or the user is told that it does not.
+func minHold(u *cmdtest.User) {
+	first := u.Run(0, "run", "--min-hold", "10m", "submit", "--", "true")
+	second := u.Run(0, "run", "-n", "-E", "0", "submit", "--", "echo", "again")
+	if ran, warned := second.Stdout.String() != "", strings.Contains(first.Stderr.String(), "warning"); ran != warned {
+		u.Errorf("the duplicate printed %q, after the first run said %q", second.Stdout.String(), first.Stderr.String())
 	}
 }

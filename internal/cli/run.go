@@ -22,8 +22,14 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 	if err := f.check(); err != nil {
 		return err
 	}
-	if url, _ := s.resolve(); strings.HasPrefix(strings.ToLower(url), "memory:") {
+	url, _ := s.resolve()
+	switch scheme, _, _ := strings.Cut(strings.ToLower(url), ":"); scheme {
+	case "memory":
 		say("warning: memory:// excludes no other process; for one host, give --local")
+	case "zk", "zks", "zookeeper":
+		if f.minHold.Duration > 0 {
+			say("warning: on ZooKeeper, --min-hold ends when anylock exits; to run a job once, give --once-per")
+		}
 	}
 	tick := f.currentTick()
 	// As defaults, the options also tell the adapter which TTL to size a session for.
