@@ -99,18 +99,18 @@ var nothingLeft = []testCase{
 	}},
 
 	{name: "ReleaseOvertakesAcquire", run: func(s *scene) {
-		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
-		c.link.HoldRequests()
-		p := c.start(name)
-		s.eventually(generous, "the request is held back", c.link.Held)
-		s.sleep(50 * time.Millisecond) // for the rest of it, on a store of several nodes
-		p.giveUp()
-		c.link.Strand()
-		c.ready().warm()
-		s.sleep(short / 2) // the clean-up is behind the call, where nothing can wait for it
-		c.link.Deliver()
-		s.sleep(short / 4)
-		observer.lock(name)
+		s.overtakeAcquire(func(c *client, p *pending) {
+			p.giveUp()
+			c.link.Strand()
+		})
+	}},
+
+	// Here no copy of the release can be stranded with the acquire, and follow it in.
+	{name: "RetryOvertakesAcquire", run: func(s *scene) {
+		s.overtakeAcquire(func(c *client, p *pending) {
+			c.link.Strand()
+			c.unlock(p.granted(generous))
+		})
 	}},
 
 	{name: "CloseReleases", run: func(s *scene) {
@@ -155,6 +155,22 @@ func (s *scene) loseGrant(c, observer *client) *pending {
 	s.sleep(50 * time.Millisecond) // in case that was a heartbeat's
 	p.waiting()
 	return p
+}
+
+// overtakeAcquire holds back the request of a Lock, which strand is to strand and
+// end. The request must leave nothing when it lands after that.
+func (s *scene) overtakeAcquire(strand func(*client, *pending)) {
+	c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+	c.link.HoldRequests()
+	p := c.start(name)
+	s.eventually(generous, "the request is held back", c.link.Held)
+	s.sleep(50 * time.Millisecond) // for the rest of it, on a store of several nodes
+	strand(c, p)
+	c.ready().warm()
+	s.sleep(short / 2) // the clean-up is behind the call, where nothing can wait for it
+	c.link.Deliver()
+	s.sleep(short / 4)
+	observer.lock(name)
 }
 
 func idleNames(s *scene) {

@@ -56,15 +56,16 @@ var ownerOnly = []testCase{
 		old, next := s.client(s.long()), s.client(s.long())
 		for round := range 8 {
 			name := fmt.Sprint(round)
-			t := old.hold(name, backend.Exclusive)
-			p := next.queue(name)
+			// Not through Lock, which would replace a waiter's claim that was struck.
+			t, successor := old.hold(name, backend.Exclusive), next.acquire(name, backend.Exclusive)
+			admitted := s.spawn(func() { next.admit(successor, generous) })
 			s.together(4, func(i int) {
 				time.Sleep(time.Duration(i*round) * 100 * time.Microsecond)
 				old.release(t.Claim)
 			})
-			l := p.granted(generous)
+			s.await(admitted, generous, "the successor holds")
 			old.busy(name)
-			next.unlock(l)
+			s.expect(next.release(successor.Claim), "the successor's claim is gone")
 		}
 	}},
 

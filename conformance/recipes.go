@@ -163,9 +163,11 @@ var recipes = []testCase{
 			s.must(err)
 			s.expect(got >= n, "raising a mark to %d gave %d", n, got)
 		})
-		got, err := clients[0].backend.Mark(s.ctx, s.key(name), 0)
-		s.must(err)
-		s.expect(got == top, "the mark is %d, want %d", got, int64(top))
+		for _, lower := range []int64{0, 1, 0} {
+			got, err := clients[0].backend.Mark(s.ctx, s.key(name), lower)
+			s.must(err)
+			s.expect(got == top, "the mark is %d, want %d", got, int64(top))
+		}
 	}},
 
 	{name: "MarkAcrossRestart", alone: true, run: func(s *scene) {
