@@ -36,6 +36,9 @@ type Backend interface {
 	// To save that call, return the claim's token once the store has said that it
 	// holds, as surely and durably as in an answer to Renew.
 	//
+	// If the store fails, return zero. The core pauses after a Renew that fails,
+	// but not after one that works, so a Wait that fails alone should pause first.
+	//
 	// It must not sleep through a release that came after the call that made t.
 	// Either subscribe before that call, or subscribe and then read again.
 	// Expiry announces nothing on most stores, so set a timer for it.

@@ -13,6 +13,13 @@ import (
 // toyLine is a host's line to a toy. The suite's faults hit it.
 type toyLine struct{ *toy }
 
+func (s *toy) open(u *backend.URL) (backend.Backend, error) {
+	if s.fault == ignoresParameters {
+		return toyLine{s}, nil
+	}
+	return toyLine{s}, u.Allow()
+}
+
 func (s toyLine) Acquire(_ context.Context, c backend.Claim) (backend.Ticket, error) {
 	return s.acquire(c)
 }
@@ -104,8 +111,12 @@ func (s toyLine) Unmark(_ context.Context, k backend.Key) error {
 func (toyLine) Check(context.Context) ([]backend.Warning, error) { return nil, nil }
 func (toyLine) Close() error                                     { return nil }
 
-func (toyLine) Info() backend.Info {
-	return backend.Info{Store: "toy://", Grace: time.Second, Caveats: []backend.Caveat{backend.OneProcess}}
+func (s toyLine) Info() backend.Info {
+	info := backend.Info{Grace: time.Second, Caveats: []backend.Caveat{backend.OneProcess}}
+	if s.fault != nameless {
+		info.Store = "toy://"
+	}
+	return info
 }
 
 // toyAdapter makes the mistakes that belong on the host's side of the line.

@@ -43,6 +43,8 @@ const (
 	trimsSpaces           fault = "names compared without trailing spaces"
 	markFalls             fault = "a mark that can fall"
 	prefixMatchesWildcard fault = "a prefix read as a pattern"
+	ignoresParameters     fault = "a URL's unknown parameter ignored"
+	nameless              fault = "a store with no name"
 )
 
 // toy is a small store that makes one mistake. Each request takes some time to

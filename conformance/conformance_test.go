@@ -23,9 +23,9 @@ func failures(t *testing.T, f fault, group string) (failed []string) {
 			store := newToy(f)
 			s := &suite{
 				Store:   Store{URL: "toy://", Traces: store.traces},
-				open:    func(*backend.URL) (backend.Backend, error) { return toyLine{store}, nil },
+				open:    store.open,
 				adapter: func(line backend.Backend) backend.Backend { return &toyAdapter{Backend: line, toy: store} },
-				info:    toyLine{}.Info(),
+				info:    toyLine{store}.Info(),
 			}
 			if err := s.run(c); err != nil {
 				failed = append(failed, c.group+"/"+c.name+": "+err.Error())
@@ -42,6 +42,21 @@ func TestSoundStorePasses(t *testing.T) {
 	}
 }
 
+func TestEachFreezeIsThawedOnce(t *testing.T) {
+	for _, thawedByCase := range []bool{true, false} {
+		frozen := 0
+		s := &suite{Store: Store{Freeze: func() error { frozen++; return nil }, Thaw: func() error { frozen--; return nil }}}
+		err := s.run(testCase{run: func(s *scene) {
+			if thaw := s.freeze(); thawedByCase {
+				thaw()
+			}
+		}})
+		if err != nil || frozen != 0 {
+			t.Errorf("freezes outnumber thaws by %d, with error %v", frozen, err)
+		}
+	}
+}
+
 func TestBrokenStoreFailsItsGroup(t *testing.T) {
 	for group, faults := range map[string][]fault{
 		"Exclusion":   {checkThenSet, oneTooMany, waiterSkipsOwnCheck, hintAsGrant},
@@ -55,7 +70,7 @@ func TestBrokenStoreFailsItsGroup(t *testing.T) {
 		"RidesItOut":  {dropsClaimsOnFailure},
 		"AnyName":     {foldsCase, trimsSpaces},
 		"Recipes":     {markFalls},
-		"OnCall":      {prefixMatchesWildcard},
+		"OnCall":      {prefixMatchesWildcard, ignoresParameters, nameless},
 	} {
 		for _, f := range faults {
 			t.Run(group+"/"+string(f), func(t *testing.T) {

@@ -28,9 +28,10 @@ func (s *scene) freeze() (thaw func()) {
 		s.everyLink(link.Blackhole)
 		return func() { s.everyLink(link.Heal) }
 	}
-	s.cleanUp(func() { _ = s.Thaw() })
+	thawOnce := sync.OnceValue(s.Thaw)
+	s.cleanUp(func() { _ = thawOnce() })
 	s.must(s.Freeze())
-	return func() { s.must(s.Thaw()) }
+	return func() { s.must(thawOnce()) }
 }
 
 func (s *scene) restart() {

@@ -1,12 +1,14 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 )
 
 // An operator can see who holds and waits, and remove one claim.
@@ -73,6 +75,21 @@ var onCall = []testCase{
 		s.is(operator.ForceRelease(s.ctx, name, id), anylock.ErrLost)
 		s.is(first.Unlock(s.ctx), anylock.ErrLost)
 		next.unlock(second)
+	}},
+
+	{name: "MistypedParameter", run: func(s *scene) {
+		u, err := backend.ParseURL(s.URL)
+		s.must(err)
+		u.TTL, u.Params["namspace"] = backend.DefaultTTL, "a"
+		b, err := s.open(u)
+		if err == nil {
+			_ = b.Close()
+		}
+		s.expect(errors.Is(err, backend.ErrInvalid), "a URL with an unknown parameter gave the error %v, want that of URL.Allow", err)
+	}},
+
+	{name: "StoreHasAName", run: func(s *scene) {
+		s.expect(s.client(s.long()).backend.Info().Store != "", "Info.Store is empty")
 	}},
 
 	{name: "CheckChangesNothing", run: func(s *scene) {
