@@ -32,7 +32,7 @@ var (
 func ParseURL(raw string) (*URL, error) {
 	parts := urlShape.FindStringSubmatch(strings.TrimSpace(raw))
 	if parts == nil {
-		return nil, invalidURL("it must start with a scheme, as in redis://localhost:6379")
+		return nil, invalidURL("it must start with a scheme and ://, as in redis://localhost:6379")
 	}
 	authority, path, query, fragment := parts[2], parts[3], parts[4], parts[5]
 

@@ -57,6 +57,9 @@ func TestUsageErrorsNameTheFault(t *testing.T) {
 	u := cmdtest.NewUser(t, "")
 	for args, says := range map[string]string{
 		"run a true":                              "NAME -- COMMAND",
+		"run a ls -l":                             "NAME -- COMMAND",
+		"rnu":                                     `"anylock"; did you mean run?`,
+		"run --url redis:/h a -- true":            "and ://",
 		"run a --":                                "NAME -- COMMAND",
 		"run --ttl 5 a -- true":                   "a number and a unit",
 		"run --ttl 0s a -- true":                  "TTL 0s",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"syscall"
 	"testing"
 
@@ -59,4 +60,34 @@ func TestChildGetsTheTerminal(t *testing.T) {
 
 	answer(`anylock run -n a -- sh -c 'read x; echo "piped $x"' | cat`+"\nthree\n", "piped three")
 	answer(`sh -c 'anylock run -n a -- true; read x; echo "after $x"'`+"\nfour\n", "after four")
+}
+
+func TestCtrlCStopsTheScriptThatCalls(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	hold(u, "busy1", "--owner", "alice")
+	hold(u, "busy2", "--owner", "bob")
+	answer := interactiveShell(u)
+	running := func(n int) string {
+		return fmt.Sprintf(`anylock run -n a -- sh -c "echo ready\$((%d)); exec sleep 300"`, n)
+	}
+	for i, c := range []struct{ shell, run, ready string }{
+		{"bash -c", running(1), "ready1"},
+		{"dash -c", running(2), "ready2"},
+		{"eval", running(3), "ready3"},
+		{"bash -c", "anylock run busy1 -- true", "alice"},
+		{"eval", "anylock run busy2 -- true", "bob"},
+	} {
+		answer(fmt.Sprintf("%s 'for once in 1; do %s; true; done'\n", c.shell, c.run), c.ready)
+		answer(fmt.Sprintf("\x03echo case%d ends $?\n", i), fmt.Sprintf("case%d ends 130", i))
+		u.Run(0, "run", "-w", "10", "a", "--", "true")
+	}
+}
+
+func TestInterruptSentToAnylockAloneSparesTheScript(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	answer := interactiveShell(u)
+	answer(`dash -c 'anylock run -q a -- sh -c "echo \$((1+1))ready; exec sleep 300"; echo "went on after $?"'`+"\n", "2ready")
+	owner := u.Run(0, "list", "--json").Stdout.String()
+	u.Command("sh", "-c", "kill -INT "+regexp.MustCompile(`"owner":"[^"]*:(\d+)"`).FindStringSubmatch(owner)[1]).Go().Exits(0)
+	answer("", "went on after 130")
 }

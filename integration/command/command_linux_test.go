@@ -213,6 +213,20 @@ func TestDeniedAndUnreachable(t *testing.T) {
 	}
 }
 
+func TestAStoreThatStopsIsNamed(t *testing.T) {
+	d := harness.Start(t, servers.Redis, servers.Options{})
+	u := cmdtest.NewUser(t, d.URL)
+	holder := u.Start("run", "--ttl", "6s", "a", "--", "sh", "-c", "echo started; exec sleep 300")
+	u.Sees(&holder.Stdout, "started")
+	if err := d.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	waiter := u.Start("run", "--ttl", "5m", "a", "--", "true")
+	for _, p := range []*cmdtest.Process{waiter, holder.Exits(75)} {
+		u.Sees(&p.Stderr, d.Nodes[0].Addr)
+	}
+}
+
 // A minimum hold works, or the user is told that it does not.
 func minHold(u *cmdtest.User) {
 	first := u.Run(0, "run", "--min-hold", "10m", "submit", "--", "true")

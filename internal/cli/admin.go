@@ -42,7 +42,7 @@ A holder that is alive goes on until its next renewal, beside its successor.`,
 					return err
 				}
 			}
-			gone := exit{exitNo, fmt.Errorf("%s has no such claim; nothing was released", word(name))}
+			gone := exit{code: exitNo, err: fmt.Errorf("%s has no such claim; nothing was released", word(name))}
 			return s.with(cmd.Context(), func(client *anylock.Client) error {
 				if byToken {
 					entries, err := client.Inspect(cmd.Context(), name)

@@ -32,8 +32,9 @@ const (
 
 // exit ends the program with a code, after printing err if there is one.
 type exit struct {
-	code int
-	err  error
+	code        int
+	err         error
+	interrupted bool // by INT
 }
 
 func (e exit) Error() string { return fmt.Sprint("exit status ", e.code) }
@@ -49,7 +50,9 @@ func Main() int {
 	case err == nil:
 		return 0
 	case isExit && (e.code == exitLost && e.err != nil || !errors.Is(err, anylock.ErrLost)):
-		code, err = e.code, e.err
+		if code, err = e.code, e.err; e.interrupted {
+			supervise.DieOfInterrupt()
+		}
 	case errors.Is(err, anylock.ErrLost):
 		code = exitLost
 	case errors.Is(err, anylock.ErrDenied):
@@ -136,7 +139,7 @@ func localURL() (string, error) {
 	}
 	dir := filepath.Join(state, "anylock")
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", exit{exitUnavailable, fmt.Errorf("--local needs a state folder: %w", err)}
+		return "", exit{code: exitUnavailable, err: fmt.Errorf("--local needs a state folder: %w", err)}
 	}
 	path := strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
 	return "sqlite:///" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20"), nil

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,7 +32,7 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 			say("warning: on ZooKeeper, --min-hold ends when anylock exits; to run a job once, give --once-per")
 		}
 	}
-	tick := f.currentTick()
+	j, tick := &job{flags: f, name: name}, f.currentTick()
 	// As defaults, the options also tell the adapter which TTL to size a session for.
 	return s.with(ctx, func(client *anylock.Client) error {
 		// A command that cannot run must not use up a tick, or wait for its turn.
@@ -39,16 +40,16 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return cannotRun(err)
 		}
-		j := &job{client: client, flags: f, name: name, command: supervise.Command{Path: path, Args: args}}
+		j.client, j.command = client, supervise.Command{Path: path, Args: args}
 		return j.do(ctx, tick)
-	}, anylock.WithDefaults(f.options()...))
+	}, anylock.WithDefaults(f.options()...), anylock.WithTrace(j.trace))
 }
 
 func cannotRun(err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exit{exitNotFound, err}
+		return exit{code: exitNotFound, err: err}
 	}
-	return exit{exitCannotRun, err}
+	return exit{code: exitCannotRun, err: err}
 }
 
 // job is one anylock run.
@@ -57,6 +58,13 @@ type job struct {
 	flags   *runFlags
 	name    string
 	command supervise.Command
+	// renewFailure has the store, and the error of the last renewal that failed.
+	renewFailure atomic.Pointer[string]
+}
+
+func (j *job) trace(_ context.Context, r anylock.TraceRequest) anylock.Trace {
+	j.renewFailure.Store(new(r.Store))
+	return anylock.Trace{RenewFailed: func(err error) { j.renewFailure.Store(new(r.Store + ": " + err.Error())) }}
 }
 
 func (j *job) do(ctx context.Context, tick time.Time) error {
@@ -84,7 +92,10 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 		return context.Cause(ctx)
 	case errors.Is(err, anylock.ErrBusy):
 		if !j.flags.quiet {
-			say("%s is busy%s", word(j.name), j.holders(ctx, 1))
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			entries, _ := j.client.Inspect(ctx, j.name) // the holders are a courtesy
+			say("%s is busy%s", word(j.name), holders(entries))
 		}
 		return exit{code: int(j.flags.busyCode)}
 	case err == nil && !ran && !j.flags.quiet:
@@ -94,7 +105,7 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 }
 
 // attend looks after the wait until the function that it returns is called: a
-// signal ends it, and the user is told who holds the name. Later signals are kept
+// signal ends it, and the user is told what it is for. Later signals are kept
 // for the command.
 func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (end func()) {
 	signals := make(chan os.Signal, 8)
@@ -110,7 +121,7 @@ func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (en
 	helpers.Go(func() {
 		select {
 		case sig := <-signals:
-			interrupt(exit{code: 128 + int(sig.(syscall.Signal))})
+			interrupt(exit{code: 128 + int(sig.(syscall.Signal)), interrupted: sig == os.Interrupt})
 		case <-ctx.Done():
 		}
 	})
@@ -130,24 +141,21 @@ func (j *job) announce(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		// With fewer than two claims, this one is not waiting behind another.
-		if holders := j.holders(ctx, 2); holders != "" {
-			say("waiting for %s%s", word(j.name), holders)
+		switch entries, err := j.client.Inspect(ctx, j.name); {
+		case errors.Is(err, anylock.ErrUnavailable) && ctx.Err() == nil:
+			say("waiting for the store: %s", strings.TrimPrefix(err.Error(), "anylock: "))
+			return
+		case len(entries) > 1 && holders(entries) != "": // with fewer, this one is not waiting behind another
+			say("waiting for %s%s", word(j.name), holders(entries))
 			return
 		}
 	}
 }
 
-// holders describes who holds the name, if it has at least that many claims.
-func (j *job) holders(ctx context.Context, claims int) string {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	entries, _ := j.client.Inspect(ctx, j.name) // the message is a courtesy
-	if len(entries) < claims {
-		return ""
-	}
+// holders describes those of the entries that hold.
+func holders(entries []anylock.Entry) string {
 	var owners []string
-	for _, e := range slices.DeleteFunc(entries, func(e anylock.Entry) bool { return !e.Held }) {
+	for _, e := range slices.DeleteFunc(slices.Clone(entries), func(e anylock.Entry) bool { return !e.Held }) {
 		if e.Foreign {
 			owners = append(owners, "another lock library")
 		} else {
@@ -172,15 +180,15 @@ func (j *job) execute(l anylock.Lease) error {
 	case notStarted:
 		return cannotRun(err)
 	case err != nil:
-		return exit{exitLost, err}
+		return exit{code: exitLost, err: err}
 	case result.Expired && l.Err() != nil:
-		return exit{exitLost, fmt.Errorf("ended the command: %s: %w", word(j.name), l.Err())}
+		return exit{code: exitLost, err: fmt.Errorf("ended the command: %s: %w", word(j.name), l.Err())}
 	case result.Expired && maxHold > 0 && l.ValidUntil().Sub(start) > maxHold*9/10:
-		return exit{exitLost, fmt.Errorf("ended the command: its --max-hold of %v was nearly up", maxHold)}
+		return exit{code: exitLost, err: fmt.Errorf("ended the command: its --max-hold of %v was nearly up", maxHold)}
 	case result.Expired:
-		return exit{exitLost, fmt.Errorf("ended the command: the lease on %s could not be renewed and was running out", word(j.name))}
+		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, with no renewal from %s", word(j.name), *j.renewFailure.Load())}
 	case result.Code != 0:
-		return exit{code: result.Code}
+		return exit{code: result.Code, interrupted: result.Interrupted}
 	}
 	return nil
 }

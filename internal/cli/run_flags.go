@@ -43,6 +43,9 @@ Exit codes: the command's own (128+N for a signal); 1 or -E when busy; 64 usage;
 			return run(cmd.Context(), s, f, args[0], args[1:])
 		},
 	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; usage: anylock %s; see anylock run --help", err, cmd.Use)
+	})
 	f.FlagSet = cmd.Flags()
 	f.SortFlags = false
 	f.BoolVarP(&f.noWait, "nonblock", "n", false, "do not wait if the name is busy")

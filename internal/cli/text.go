@@ -20,9 +20,12 @@ var (
 	passwordParam = regexp.MustCompile(`(?i)(password=)[^&"]*`)
 )
 
+var suggestion = regexp.MustCompile(` Did you mean this\? (\w+).*`)
+
 // usageMessage puts cobra's error on one line, free of passwords.
 func usageMessage(err error) string {
 	line := strings.Join(strings.Fields(err.Error()), " ")
+	line = suggestion.ReplaceAllString(line, "; did you mean $1?")
 	return passwordParam.ReplaceAllString(userinfo.ReplaceAllString(line, "${1}***@"), "${1}***")
 }
 

@@ -41,7 +41,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 	defer overdueTimer.Stop()
 	var group int
 	var signals <-chan os.Signal // nil until there is a group to pass them to
-	var warned, overdue bool
+	var warned, interrupted, overdue bool
 	feed := func() {
 		// If the watchdog is gone, its reports say so.
 		_ = orders.Encode(order{Term: onClock(limits.term), Kill: onClock(limits.kill), Warned: warned})
@@ -64,6 +64,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 				warned = true
 				feed()
 			}
+			interrupted = interrupted || sig == unix.SIGINT
 			_ = unix.Kill(-group, sig.(syscall.Signal))
 		case r, ok := <-reports:
 			switch {
@@ -74,8 +75,13 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 			case r.Errno != 0:
 				return Result{}, &os.PathError{Op: "run", Path: c.Path, Err: r.Errno}
 			case r.Result != nil:
-				tty.takeBack(group)
-				return Result{Code: r.Result.Code, Expired: r.Result.Expired || overdue && r.Result.Code == 128+int(unix.SIGKILL)}, nil
+				typed := r.Result.Interrupted && !interrupted && tty.belongsTo(group)
+				if tty.takeBack(group); typed {
+					// The rest of this job, such as a script, missed that Ctrl-C.
+					_ = unix.Kill(0, unix.SIGINT)
+				}
+				r.Result.Expired = r.Result.Expired || overdue && r.Result.Code == 128+int(unix.SIGKILL)
+				return *r.Result, nil
 			case r.Stopped != 0:
 				tty.stopped(group, r.Stopped)
 			default:

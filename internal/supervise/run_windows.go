@@ -19,6 +19,9 @@ var Forwarded = []os.Signal{os.Interrupt}
 // Main does nothing: Windows has no watchdog.
 func Main() {}
 
+// DieOfInterrupt does nothing: the console gives the caller its own Ctrl-C.
+func DieOfInterrupt() {}
+
 // Run runs c under l, in a job object that Windows kills when this process ends.
 // Nothing ends c while this process is suspended.
 func Run(l anylock.Lease, c Command) (Result, error) {

@@ -26,6 +26,8 @@ type Command struct {
 type Result struct {
 	// Code is its exit code, or 128 plus the signal that killed it.
 	Code int
+	// Interrupted means that the signal was INT.
+	Interrupted bool
 	// Expired means that it was ended, or never started, because the lease ran out.
 	Expired bool
 }

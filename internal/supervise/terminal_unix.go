@@ -63,3 +63,15 @@ func (t terminal) stopped(group int, by syscall.Signal) {
 	}
 	_ = unix.Kill(-group, unix.SIGCONT)
 }
+
+// DieOfInterrupt ends this process by INT, if a shell runs it in the foreground.
+// The shell would take an exit code for a sign that Ctrl-C was dealt with, and go on.
+func DieOfInterrupt() {
+	tty := openTerminal()
+	defer tty.close()
+	if session, _ := unix.Getsid(0); session != os.Getpid() && tty.belongsTo(syscall.Getpgrp()) {
+		signal.Reset(unix.SIGINT)
+		_ = unix.Kill(os.Getpid(), unix.SIGINT)
+		time.Sleep(time.Second) // another thread may be the one to take the signal
+	}
+}

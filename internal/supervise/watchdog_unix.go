@@ -188,6 +188,7 @@ func (w *watchdog) reap() {
 			w.send(report{Stopped: status.StopSignal()})
 		case status.Signaled():
 			w.exited, w.result.Code = true, 128+int(status.Signal())
+			w.result.Interrupted = status.Signal() == unix.SIGINT
 		default:
 			w.exited, w.result.Code = true, status.ExitStatus()
 		}
