@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -206,14 +205,14 @@ func TestLossBetweenGrantAndLease(t *testing.T) {
 
 func TestLossIsReportedBehindAnEndedContext(t *testing.T) {
 	inWorld(t, func(w *world) {
-		lost := make(chan error, 1)
-		l := w.take(w.client(w.store, anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace {
+		lost, slow := make(chan error, 1), &line{Backend: w.store}
+		slow.delay.Store(int64(time.Millisecond)) // or the answer could come before Unlock returns
+		l := w.take(w.client(slow, anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace {
 			return anylock.Trace{Lost: func(err error) { lost <- err }}
 		})), "a")
 		entries, _ := w.rival.Inspect(w.ctx, "a")
 		w.is(w.rival.ForceRelease(w.ctx, "a", entries[0].ID), nil)
 		w.is(l.Unlock(w.timeout(0)), nil)
-		synctest.Wait()
-		w.expect(len(lost) == 1, "the loss was not traced")
+		w.is(<-lost, anylock.ErrLost)
 	})
 }

@@ -90,7 +90,7 @@ func TestSentinelClientsAreNumbered(t *testing.T) {
 	defer client.Close()
 	b := New(client)
 	defer b.Close()
-	if name := b.Info().Store; !regexp.MustCompile(`^redis://#\d/0$`).MatchString(name) {
+	if name := b.Info().Store; !regexp.MustCompile(`^redis://#\d+/0$`).MatchString(name) {
 		t.Errorf("it is named %q", name)
 	}
 }
