@@ -54,8 +54,10 @@ func explain(err error) error {
 		return fmt.Errorf("%w: the server wants a user name and password: %w", backend.ErrDenied, cause)
 	case is(err, rpctypes.ErrPermissionDenied):
 		return fmt.Errorf("%w: the user's role needs readwrite on the namespace's prefix: %w", backend.ErrDenied, cause)
-	case is(err, rpctypes.ErrAuthFailed), refusal.OfCertificate(err):
+	case is(err, rpctypes.ErrAuthFailed):
 		return fmt.Errorf("%w: %w", backend.ErrDenied, cause)
+	case refusal.OfCertificate(err):
+		return refusal.Certificate(cause)
 	case says("does not look like a TLS handshake"):
 		return fmt.Errorf("%w: the server does not speak TLS; use etcd:// without ca, cert or key: %w", backend.ErrInvalid, cause)
 	case status.Code(err) == codes.Unimplemented, says("server preface") && says("frame too large"):

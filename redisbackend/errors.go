@@ -66,7 +66,7 @@ func explain(err error) error {
 		}
 	}
 	if refusal.OfCertificate(err) {
-		return fmt.Errorf("%w: %w (check ca, cert and key)", backend.ErrDenied, err)
+		return refusal.Certificate(err)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return fmt.Errorf("%w: %w (the server does not speak TLS)", backend.ErrInvalid, err)

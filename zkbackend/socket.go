@@ -93,7 +93,7 @@ func (e *ensemble) failed(addr string, err error, silent bool) error {
 	case silent:
 		err = fmt.Errorf("%s did not answer", addr)
 	case refusal.OfCertificate(err):
-		err = fmt.Errorf("%w: %w", backend.ErrDenied, err)
+		err = refusal.Certificate(err)
 	case errors.As(err, &notTLS):
 		err = fmt.Errorf("%w: %s does not speak TLS; use zk:// without ca, cert or key", backend.ErrInvalid, addr)
 	case errors.Is(err, io.EOF):

@@ -3,6 +3,7 @@ package refusal
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 
 	"github.com/anylock/anylock/backend"
@@ -18,3 +19,9 @@ var certificate = regexp.MustCompile(`x509: |tls: (.*certificate|handshake failu
 
 // OfCertificate reports whether either side of a TLS handshake refused the other.
 func OfCertificate(err error) bool { return certificate.MatchString(err.Error()) }
+
+// Certificate makes ErrDenied of such a refusal. It says where to look, since Java
+// calls a missing client certificate just a handshake failure.
+func Certificate(err error) error {
+	return fmt.Errorf("%w: %w (check both sides' certificates and TLS settings)", backend.ErrDenied, err)
+}

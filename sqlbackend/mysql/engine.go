@@ -98,7 +98,7 @@ func (engine) Explain(err error) error {
 	case isReadOnly(err):
 		return fmt.Errorf("%w: locks need the primary", err)
 	case refusal.OfCertificate(err):
-		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
+		return refusal.Certificate(err)
 	case errors.Is(err, mysql.ErrNoTLS), errors.Is(err, mysql.ErrCleartextPassword), errors.Is(err, mysql.ErrNativePassword),
 		errors.Is(err, mysql.ErrOldPassword), errors.Is(err, mysql.ErrUnknownPlugin),
 		strings.HasPrefix(err.Error(), "unknown collation"):

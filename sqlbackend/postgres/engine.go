@@ -113,7 +113,7 @@ func (e *engine) Explain(err error) error {
 		return fmt.Errorf("%w: locks need the primary", err)
 	}
 	if refusal.OfCertificate(err) && !gotPastTLS(err) {
-		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
+		return refusal.Certificate(err)
 	}
 	// pgx gives a line for each attempt, so with one line there was no fallback to try.
 	if text := err.Error(); strings.Contains(text, "server refused TLS connection") && !strings.Contains(text, "\n") {
