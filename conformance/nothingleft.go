@@ -99,18 +99,26 @@ var nothingLeft = []testCase{
 	}},
 
 	{name: "ReleaseOvertakesAcquire", run: func(s *scene) {
-		s.overtakeAcquire(func(c *client, p *pending) {
-			p.giveUp()
-			c.link.Strand()
-		})
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		c.holdAcquire().giveUp()
+		c.link.Strand()
+		c.ready().warm()
+		s.sleep(short / 2) // the clean-up is behind the call, where nothing can wait for it
+		c.link.Deliver()
+		s.sleep(short / 4)
+		observer.lock(name)
 	}},
 
 	// Here no copy of the release can be stranded with the acquire, and follow it in.
 	{name: "RetryOvertakesAcquire", run: func(s *scene) {
-		s.overtakeAcquire(func(c *client, p *pending) {
-			c.link.Strand()
-			c.unlock(p.granted(generous))
-		})
+		c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+		p := c.holdAcquire()
+		c.link.Strand()
+		l := p.granted(generous)
+		c.link.Deliver()
+		s.sleep(short / 4)
+		c.unlock(l)
+		observer.lock(name)
 	}},
 
 	{name: "CloseReleases", run: func(s *scene) {
@@ -157,20 +165,13 @@ func (s *scene) loseGrant(c, observer *client) *pending {
 	return p
 }
 
-// overtakeAcquire holds back the request of a Lock, which strand is to strand and
-// end. The request must leave nothing when it lands after that.
-func (s *scene) overtakeAcquire(strand func(*client, *pending)) {
-	c, observer := s.faulty(s.long()).warm(), s.client(s.long())
+// holdAcquire starts a Lock, and holds its request back.
+func (c *client) holdAcquire() *pending {
 	c.link.HoldRequests()
 	p := c.start(name)
-	s.eventually(generous, "the request is held back", c.link.Held)
-	s.sleep(50 * time.Millisecond) // for the rest of it, on a store of several nodes
-	strand(c, p)
-	c.ready().warm()
-	s.sleep(short / 2) // the clean-up is behind the call, where nothing can wait for it
-	c.link.Deliver()
-	s.sleep(short / 4)
-	observer.lock(name)
+	c.s.eventually(generous, "the request is held back", c.link.Held)
+	c.s.sleep(50 * time.Millisecond) // for the rest of it, on a store of several nodes
+	return p
 }
 
 func idleNames(s *scene) {

@@ -80,7 +80,7 @@ var onCall = []testCase{
 	{name: "MistypedParameter", run: func(s *scene) {
 		u, err := backend.ParseURL(s.URL)
 		s.must(err)
-		u.TTL, u.Params["namspace"] = backend.DefaultTTL, "a"
+		u.Params["name_space"] = "a"
 		b, err := s.open(u)
 		if err == nil {
 			_ = b.Close()

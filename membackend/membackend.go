@@ -46,7 +46,7 @@ type Backend struct {
 }
 
 // grace is how long a Release that overtook its Acquire is remembered.
-const grace = time.Second
+const grace = 5 * time.Second
 
 var (
 	unnamed atomic.Int64

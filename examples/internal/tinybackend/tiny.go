@@ -15,7 +15,7 @@ import (
 )
 
 // refusal is how long an ID that was released before it came stays refused.
-const refusal = 2 * time.Second
+const refusal = 5 * time.Second
 
 var shared = &store{queues: map[backend.Key][]*claim{}, marks: map[backend.Key]int64{}, refused: map[string]bool{}}
 
