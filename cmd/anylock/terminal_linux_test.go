@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -51,12 +52,12 @@ func interactiveShell(u *cmdtest.User) (answer func(keys, text string)) {
 // shell's arithmetic or the command can produce.
 func TestChildGetsTheTerminal(t *testing.T) {
 	answer := interactiveShell(cmdtest.NewUser(t, ""))
+	answer("PS1='code$? '\n", "code0")
 	answer(`anylock run a -- sh -c 'echo $((1+1))ready; while read x; do echo "got $x"; done'`+"\n", "2ready")
 	answer("one\n", "got one")
 	answer("\x1a", "Stopped")
 	answer("fg\ntwo\n", "got two")
-	answer("\x03", "^C")
-	answer("echo code$?\n", "code130")
+	answer("\x03", "code130") // anything typed before the prompt could go to the dying command
 
 	answer(`anylock run -n a -- sh -c 'read x; echo "piped $x"' | cat`+"\nthree\n", "piped three")
 	answer(`sh -c 'anylock run -n a -- true; read x; echo "after $x"'`+"\nfour\n", "after four")
@@ -79,7 +80,10 @@ func TestCtrlCStopsTheScriptThatCalls(t *testing.T) {
 	} {
 		answer(fmt.Sprintf("%s 'for once in 1; do %s; true; done'\n", c.shell, c.run), c.ready)
 		answer(fmt.Sprintf("\x03echo case%d ends $?\n", i), fmt.Sprintf("case%d ends 130", i))
-		u.Run(0, "run", "-w", "10", "a", "--", "true")
+		// Some callers kill their child soon after an interrupt, so that must follow the release.
+		if claims := u.Run(0, "list").Stdout.String(); strings.Count(claims, "exclusive") != 2 {
+			t.Fatalf("after case %d, there are more than the two holders:\n%s", i, claims)
+		}
 	}
 }
 

@@ -32,9 +32,9 @@ const (
 
 // exit ends the program with a code, after printing err if there is one.
 type exit struct {
-	code        int
-	err         error
-	interrupted bool // by INT
+	code      int
+	err       error
+	interrupt supervise.Interrupt
 }
 
 func (e exit) Error() string { return fmt.Sprint("exit status ", e.code) }
@@ -46,13 +46,12 @@ func Main() int {
 
 	err := newRoot().ExecuteContext(context.Background())
 	code := exitUsage
-	switch e, isExit := errors.AsType[exit](err); {
+	e, isExit := errors.AsType[exit](err)
+	switch {
 	case err == nil:
 		return 0
 	case isExit && (e.code == exitLost && e.err != nil || !errors.Is(err, anylock.ErrLost)):
-		if code, err = e.code, e.err; e.interrupted {
-			supervise.DieOfInterrupt()
-		}
+		code, err = e.code, e.err
 	case errors.Is(err, anylock.ErrLost):
 		code = exitLost
 	case errors.Is(err, anylock.ErrDenied):
@@ -65,6 +64,7 @@ func Main() int {
 	if err != nil {
 		say("%s", strings.TrimPrefix(err.Error(), "anylock: "))
 	}
+	e.interrupt.Raise()
 	return code
 }
 

@@ -64,7 +64,7 @@ type job struct {
 
 func (j *job) trace(_ context.Context, r anylock.TraceRequest) anylock.Trace {
 	j.renewFailure.Store(new(r.Store))
-	return anylock.Trace{RenewFailed: func(err error) { j.renewFailure.Store(new(r.Store + ": " + err.Error())) }}
+	return anylock.Trace{RenewFailed: func(err error) { j.renewFailure.Store(new(r.Store + "; the last failure was: " + err.Error())) }}
 }
 
 func (j *job) do(ctx context.Context, tick time.Time) error {
@@ -121,7 +121,11 @@ func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (en
 	helpers.Go(func() {
 		select {
 		case sig := <-signals:
-			interrupt(exit{code: 128 + int(sig.(syscall.Signal)), interrupted: sig == os.Interrupt})
+			e := exit{code: 128 + int(sig.(syscall.Signal))}
+			if sig == os.Interrupt {
+				e.interrupt = supervise.Received
+			}
+			interrupt(e)
 		case <-ctx.Done():
 		}
 	})
@@ -135,6 +139,7 @@ func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (en
 }
 
 func (j *job) announce(ctx context.Context) {
+	var toldOfStore bool
 	for pause := 100 * time.Millisecond; ; pause *= 2 {
 		select {
 		case <-time.After(pause):
@@ -142,9 +147,9 @@ func (j *job) announce(ctx context.Context) {
 			return
 		}
 		switch entries, err := j.client.Inspect(ctx, j.name); {
-		case errors.Is(err, anylock.ErrUnavailable) && ctx.Err() == nil:
+		case errors.Is(err, anylock.ErrUnavailable) && ctx.Err() == nil && !toldOfStore:
 			say("waiting for the store: %s", strings.TrimPrefix(err.Error(), "anylock: "))
-			return
+			toldOfStore = true
 		case len(entries) > 1 && holders(entries) != "": // with fewer, this one is not waiting behind another
 			say("waiting for %s%s", word(j.name), holders(entries))
 			return
@@ -188,7 +193,7 @@ func (j *job) execute(l anylock.Lease) error {
 	case result.Expired:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, with no renewal from %s", word(j.name), *j.renewFailure.Load())}
 	case result.Code != 0:
-		return exit{code: result.Code, interrupted: result.Interrupted}
+		return exit{code: result.Code, interrupt: result.Interrupt}
 	}
 	return nil
 }

@@ -75,11 +75,13 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 			case r.Errno != 0:
 				return Result{}, &os.PathError{Op: "run", Path: c.Path, Err: r.Errno}
 			case r.Result != nil:
-				typed := r.Result.Interrupted && !interrupted && tty.belongsTo(group)
-				if tty.takeBack(group); typed {
-					// The rest of this job, such as a script, missed that Ctrl-C.
-					_ = unix.Kill(0, unix.SIGINT)
+				switch lent := tty.belongsTo(group); {
+				case r.Result.Interrupt == 0 || lent == interrupted: // a key's INT comes to whoever has the terminal
+					r.Result.Interrupt = 0
+				case lent:
+					r.Result.Interrupt = missed
 				}
+				tty.takeBack(group)
 				r.Result.Expired = r.Result.Expired || overdue && r.Result.Code == 128+int(unix.SIGKILL)
 				return *r.Result, nil
 			case r.Stopped != 0:

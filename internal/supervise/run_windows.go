@@ -19,8 +19,8 @@ var Forwarded = []os.Signal{os.Interrupt}
 // Main does nothing: Windows has no watchdog.
 func Main() {}
 
-// DieOfInterrupt does nothing: the console gives the caller its own Ctrl-C.
-func DieOfInterrupt() {}
+// Raise does nothing: the console gives the caller its own Ctrl-C.
+func (Interrupt) Raise() {}
 
 // Run runs c under l, in a job object that Windows kills when this process ends.
 // Nothing ends c while this process is suspended.

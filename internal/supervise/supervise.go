@@ -26,11 +26,22 @@ type Command struct {
 type Result struct {
 	// Code is its exit code, or 128 plus the signal that killed it.
 	Code int
-	// Interrupted means that the signal was INT.
-	Interrupted bool
+	// Interrupt says whether that signal may have been Ctrl-C.
+	Interrupt Interrupt
 	// Expired means that it was ended, or never started, because the lease ran out.
 	Expired bool
 }
+
+// Interrupt is a Ctrl-C that the calling shell has yet to learn the outcome of. The
+// zero value is none.
+type Interrupt int
+
+const (
+	// Received is one that came to this process, and so to the rest of its job.
+	Received Interrupt = iota + 1
+	// missed is one that came to the command alone, since that had the terminal.
+	missed
+)
 
 // deadlines follows a lease and says when its command must be asked to end, and
 // when killed.

@@ -64,14 +64,20 @@ func (t terminal) stopped(group int, by syscall.Signal) {
 	_ = unix.Kill(-group, unix.SIGCONT)
 }
 
-// DieOfInterrupt ends this process by INT, if a shell runs it in the foreground.
-// The shell would take an exit code for a sign that Ctrl-C was dealt with, and go on.
-func DieOfInterrupt() {
+// Raise ends this process by INT, and with it a script that missed the key, if a shell
+// runs it in the foreground. The shell would take an exit code for a sign that Ctrl-C
+// was dealt with, and go on.
+func (i Interrupt) Raise() {
 	tty := openTerminal()
 	defer tty.close()
-	if session, _ := unix.Getsid(0); session != os.Getpid() && tty.belongsTo(syscall.Getpgrp()) {
-		signal.Reset(unix.SIGINT)
-		_ = unix.Kill(os.Getpid(), unix.SIGINT)
-		time.Sleep(time.Second) // another thread may be the one to take the signal
+	target := os.Getpid()
+	if session, _ := unix.Getsid(0); i == 0 || session == target || !tty.belongsTo(syscall.Getpgrp()) {
+		return
 	}
+	if i == missed {
+		target = 0 // the whole group
+	}
+	signal.Reset(unix.SIGINT)
+	_ = unix.Kill(target, unix.SIGINT)
+	time.Sleep(time.Second) // another thread may be the one to take the signal
 }

@@ -188,7 +188,9 @@ func (w *watchdog) reap() {
 			w.send(report{Stopped: status.StopSignal()})
 		case status.Signaled():
 			w.exited, w.result.Code = true, 128+int(status.Signal())
-			w.result.Interrupted = status.Signal() == unix.SIGINT
+			if status.Signal() == unix.SIGINT {
+				w.result.Interrupt = Received
+			}
 		default:
 			w.exited, w.result.Code = true, status.ExitStatus()
 		}
