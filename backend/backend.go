@@ -60,7 +60,7 @@ type Backend interface {
 	// forcing. It may be repeated, and during a long outage it may never succeed.
 	//
 	// A Release can overtake its Acquire. If it finds no claim, it must see to it
-	// that the Acquire does nothing if it arrives in the next few seconds. Whatever
+	// that the Acquire does nothing if it arrives in the next five seconds. Whatever
 	// it stores for that must be gone after Info.Grace.
 	Release(ctx context.Context, c Claim) (wasLive bool, err error)
 
