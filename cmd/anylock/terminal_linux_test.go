@@ -1,9 +1,11 @@
 package main
 
 import (
+	"database/sql"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -61,6 +63,7 @@ func TestChildGetsTheTerminal(t *testing.T) {
 
 	answer(`anylock run -n a -- sh -c 'read x; echo "piped $x"' | cat`+"\nthree\n", "piped three")
 	answer(`sh -c 'anylock run -n a -- true; read x; echo "after $x"'`+"\nfour\n", "after four")
+	answer(`echo '#!/no/such' >bad; chmod +x bad; sh -c 'anylock run a -- ./bad; read x; echo "after $x"'`+"\nfive\n", "after five")
 }
 
 func TestCtrlCStopsTheScriptThatCalls(t *testing.T) {
@@ -85,6 +88,37 @@ func TestCtrlCStopsTheScriptThatCalls(t *testing.T) {
 			t.Fatalf("after case %d, there are more than the two holders:\n%s", i, claims)
 		}
 	}
+}
+
+func TestCtrlCStopsAScriptThatRunsUnderAnotherLock(t *testing.T) {
+	answer := interactiveShell(cmdtest.NewUser(t, ""))
+	// With its input redirected, the outer anylock keeps the terminal and passes the key on.
+	answer(`anylock run a -- bash -c 'anylock run b -- sh -c "echo \$((1+1))ready; exec sleep 300"; true' </dev/null`+"\n", "2ready")
+	answer("\x03echo ends $?\n", "ends 130")
+}
+
+func TestCtrlCDuringTheReleaseStopsTheScript(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	answer := interactiveShell(u)
+	answer(`bash -c 'anylock run a -- sh -c "echo \$PPID >watchdog; echo \$((1+1))ready; read x"; true'`+"\n", "2ready")
+
+	db, err := sql.Open("sqlite", filepath.Join(u.Dir, "locks.db")+"?_txlock=immediate&_pragma=busy_timeout(30000)")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	obstacle, err := db.BeginTx(t.Context(), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	answer("\n", "")
+	u.Command("sh", "-c", "while [ -e /proc/$(cat watchdog) ]; do sleep 0.01; done").Go().Exits(0)
+	answer("\x03", "^C")
+	if err := obstacle.Rollback(); err != nil {
+		t.Fatal(err)
+	}
+	answer("echo ends $?\n", "ends 130")
+	u.Run(0, "run", "-n", "a", "--", "true")
 }
 
 func TestInterruptSentToAnylockAloneSparesTheScript(t *testing.T) {

@@ -32,12 +32,19 @@ const (
 
 // exit ends the program with a code, after printing err if there is one.
 type exit struct {
-	code      int
-	err       error
-	interrupt supervise.Interrupt
+	code int
+	err  error
 }
 
 func (e exit) Error() string { return fmt.Sprint("exit status ", e.code) }
+
+// interrupted is an outcome, nil included, that Ctrl-C came with.
+type interrupted struct {
+	supervise.Interrupt
+	outcome error
+}
+
+func (interrupted) Error() string { return "interrupted" }
 
 // Main runs the command line and returns the exit code.
 func Main() int {
@@ -45,6 +52,10 @@ func Main() int {
 	logging.Disable() // go-redis would repeat on stderr what our errors say
 
 	err := newRoot().ExecuteContext(context.Background())
+	if i, ok := errors.AsType[interrupted](err); ok {
+		defer i.Raise()
+		err = i.outcome
+	}
 	code := exitUsage
 	e, isExit := errors.AsType[exit](err)
 	switch {
@@ -64,7 +75,6 @@ func Main() int {
 	if err != nil {
 		say("%s", strings.TrimPrefix(err.Error(), "anylock: "))
 	}
-	e.interrupt.Raise()
 	return code
 }
 

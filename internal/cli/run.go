@@ -32,17 +32,27 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 			say("warning: on ZooKeeper, --min-hold ends when anylock exits; to run a job once, give --once-per")
 		}
 	}
-	j, tick := &job{flags: f, name: name}, f.currentTick()
+	j, tick := &job{flags: f, name: name, signals: make(chan os.Signal, 8)}, f.currentTick()
 	// As defaults, the options also tell the adapter which TTL to size a session for.
-	return s.with(ctx, func(client *anylock.Client) error {
+	err := s.with(ctx, func(client *anylock.Client) error {
 		// A command that cannot run must not use up a tick, or wait for its turn.
 		path, err := exec.LookPath(args[0])
 		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return cannotRun(err)
 		}
-		j.client, j.command = client, supervise.Command{Path: path, Args: args}
+		j.client, j.command = client, supervise.Command{Path: path, Args: args, Signals: j.signals}
 		return j.do(ctx, tick)
 	}, anylock.WithDefaults(f.options()...), anylock.WithTrace(j.trace))
+
+	// What came during the release had no command to go to.
+	signal.Stop(j.signals)
+	for len(j.signals) > 0 {
+		j.note(<-j.signals)
+	}
+	if j.interrupt != 0 {
+		return interrupted{j.interrupt, err}
+	}
+	return err
 }
 
 func cannotRun(err error) error {
@@ -58,6 +68,9 @@ type job struct {
 	flags   *runFlags
 	name    string
 	command supervise.Command
+	signals chan os.Signal
+	// interrupt is the Ctrl-C to pass on to the caller, once the name is released.
+	interrupt supervise.Interrupt
 	// renewFailure has the store, and the error of the last renewal that failed.
 	renewFailure atomic.Pointer[string]
 }
@@ -65,6 +78,13 @@ type job struct {
 func (j *job) trace(_ context.Context, r anylock.TraceRequest) anylock.Trace {
 	j.renewFailure.Store(new(r.Store))
 	return anylock.Trace{RenewFailed: func(err error) { j.renewFailure.Store(new(r.Store + "; the last failure was: " + err.Error())) }}
+}
+
+// note takes account of a signal that the command did not get.
+func (j *job) note(sig os.Signal) {
+	if sig == os.Interrupt && j.interrupt == 0 {
+		j.interrupt = supervise.Received
+	}
 }
 
 func (j *job) do(ctx context.Context, tick time.Time) error {
@@ -107,12 +127,10 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 // attend looks after the wait until the function that it returns is called: a
 // signal ends it, and the user is told what it is for. Later signals are kept
 // for the command.
-func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (end func()) {
-	signals := make(chan os.Signal, 8)
-	j.command.Signals = signals
+func (j *job) attend(ctx context.Context, cancel context.CancelCauseFunc) (end func()) {
 	for _, sig := range supervise.Forwarded {
 		if !signal.Ignored(sig) { // as under nohup
-			signal.Notify(signals, sig)
+			signal.Notify(j.signals, sig)
 		}
 	}
 
@@ -120,12 +138,9 @@ func (j *job) attend(ctx context.Context, interrupt context.CancelCauseFunc) (en
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
 		select {
-		case sig := <-signals:
-			e := exit{code: 128 + int(sig.(syscall.Signal))}
-			if sig == os.Interrupt {
-				e.interrupt = supervise.Received
-			}
-			interrupt(e)
+		case sig := <-j.signals:
+			j.note(sig)
+			cancel(exit{code: 128 + int(sig.(syscall.Signal))})
 		case <-ctx.Done():
 		}
 	})
@@ -181,6 +196,7 @@ func (j *job) execute(l anylock.Lease) error {
 	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String())
 	start, maxHold := time.Now(), j.flags.maxHold.Duration
 	result, err := supervise.Run(l, j.command)
+	j.interrupt = result.Interrupt
 	switch _, notStarted := errors.AsType[*fs.PathError](err); {
 	case notStarted:
 		return cannotRun(err)
@@ -193,7 +209,7 @@ func (j *job) execute(l anylock.Lease) error {
 	case result.Expired:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, with no renewal from %s", word(j.name), *j.renewFailure.Load())}
 	case result.Code != 0:
-		return exit{code: result.Code, interrupt: result.Interrupt}
+		return exit{code: result.Code}
 	}
 	return nil
 }

@@ -26,7 +26,8 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 	tty := openTerminal()
 	defer tty.close()
 	adoptOrphans()
-	line, watchdog, err := startWatchdog(c, tty.wanted())
+	foreground := tty.wanted()
+	line, watchdog, err := startWatchdog(c, foreground)
 	if err != nil {
 		return Result{}, fmt.Errorf("start the watchdog: %w", err)
 	}
@@ -73,6 +74,9 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 				tty.takeBack(group)
 				return Result{}, errors.New("the watchdog died, so the command was killed")
 			case r.Errno != 0:
+				if foreground { // a child takes the terminal before it tries to exec
+					tty.give(syscall.Getpgrp())
+				}
 				return Result{}, &os.PathError{Op: "run", Path: c.Path, Err: r.Errno}
 			case r.Result != nil:
 				switch lent := tty.belongsTo(group); {

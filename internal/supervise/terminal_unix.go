@@ -65,16 +65,16 @@ func (t terminal) stopped(group int, by syscall.Signal) {
 }
 
 // Raise ends this process by INT, and with it a script that missed the key, if a shell
-// runs it in the foreground. The shell would take an exit code for a sign that Ctrl-C
+// runs it on a terminal. The shell would take an exit code for a sign that Ctrl-C
 // was dealt with, and go on.
 func (i Interrupt) Raise() {
 	tty := openTerminal()
 	defer tty.close()
 	target := os.Getpid()
-	if session, _ := unix.Getsid(0); i == 0 || session == target || !tty.belongsTo(syscall.Getpgrp()) {
+	if session, _ := unix.Getsid(0); i == 0 || session == target || tty.fd < 0 {
 		return
 	}
-	if i == missed {
+	if i == missed && tty.belongsTo(syscall.Getpgrp()) {
 		target = 0 // the whole group
 	}
 	signal.Reset(unix.SIGINT)
