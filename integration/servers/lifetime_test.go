@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,17 +17,23 @@ import (
 	"github.com/anylock/anylock/internal/servers"
 )
 
-// processesIn lists the processes that work in the folder.
-func processesIn(dir string) (found []string) {
+// commandOf is empty for a process that has ended.
+func commandOf(proc string) string {
+	command, _ := os.ReadFile(proc + "/cmdline")
+	return strings.TrimRight(string(command), "\x00")
+}
+
+// processesOf lists the processes that were given a path in the folder, and their
+// children. Their working folders would tell too, but root in a container may not
+// read those of another user.
+func processesOf(dir string) []string {
 	procs, _ := filepath.Glob("/proc/[0-9]*")
-	for _, proc := range procs {
-		cwd, _ := os.Readlink(proc + "/cwd")
-		command, _ := os.ReadFile(proc + "/cmdline")
-		if strings.HasPrefix(cwd, dir+"/") {
-			found = append(found, fmt.Sprintf("%s %q", proc, command))
-		}
-	}
-	return found
+	return slices.DeleteFunc(procs, func(proc string) bool {
+		status, _ := os.ReadFile(proc + "/status")
+		_, rest, _ := strings.Cut(string(status), "\nPPid:\t")
+		parent, _, _ := strings.Cut(rest, "\n")
+		return !strings.Contains(commandOf(proc)+commandOf("/proc/"+parent), dir+"/")
+	})
 }
 
 // A frozen PostgreSQL is the hard case: its children are in sessions of their own, and
@@ -58,15 +65,18 @@ func TestServersDieWithTheTest(t *testing.T) {
 	if dir == "" {
 		t.Fatalf("the victim started no server:\n%s", strings.Join(said, "\n"))
 	}
-	if running := processesIn(dir); len(running) < 2 {
+	running := processesOf(dir)
+	if len(running) < 2 {
 		t.Fatalf("want a server and its children, found %v", running)
 	}
 
 	must(t, victim.Process.Kill())
 	_ = victim.Wait()
 	eventually(t, func() error {
-		if left := processesIn(dir); left != nil {
-			return fmt.Errorf("still running: %v", left)
+		for _, proc := range running {
+			if command := commandOf(proc); command != "" {
+				return fmt.Errorf("still running: %s %q", proc, command)
+			}
 		}
 		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("%s is still there", dir)
