@@ -15,6 +15,7 @@ type link interface {
 	Blackhole()
 	HoldRequests()
 	HoldReplies()
+	ClipReplies()
 	Held() bool
 	Strand()
 	Deliver()
@@ -97,6 +98,7 @@ func (l *callLink) hold(requests, replies bool) {
 func (l *callLink) Blackhole()    { l.hold(true, true) }
 func (l *callLink) HoldRequests() { l.hold(true, false) }
 func (l *callLink) HoldReplies()  { l.hold(false, true) }
+func (l *callLink) ClipReplies()  { l.HoldReplies() }
 
 func (l *callLink) Heal() {
 	l.change(func() { l.cut, l.holdRequests, l.holdReplies = false, false, false })

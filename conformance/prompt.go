@@ -52,6 +52,26 @@ var prompt = []testCase{
 		c.link.Blackhole()
 		s.await(s.spawn(func() { _ = c.Close() }), generous, "Close returns")
 	}},
+
+	// A driver may stop minding the context once it has what it was asked for.
+	{name: "SilentWithinAReply", run: func(s *scene) {
+		calls := []func(context.Context, *client){
+			func(ctx context.Context, c *client) { _, _ = c.TryLock(ctx, name) },
+			func(ctx context.Context, c *client) { _, _ = c.Inspect(ctx, name) },
+		}
+		s.together(len(calls), func(i int) {
+			c := s.faulty(s.long()).warm()
+			c.link.ClipReplies()
+			ctx, cancel := context.WithCancel(s.ctx)
+			defer cancel()
+			done := s.spawn(func() { calls[i](ctx, c) })
+			s.eventually(generous, "a reply is held back", c.link.Held)
+			s.sleep(200 * time.Millisecond)
+			cancel()
+			s.await(done, short, "the call returns")
+			s.await(s.spawn(func() { _ = c.Close() }), generous, "Close returns")
+		})
+	}},
 }
 
 // everyCallReturns stalls the store, and cancels a call of each kind. A deadline

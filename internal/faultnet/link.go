@@ -19,6 +19,7 @@ type Link struct {
 	cut       bool
 	closed    bool
 	holding   [2]bool // by direction
+	clipping  bool    // of a reply that is held back, all but the last byte goes on
 	held      [2]int  // bytes that have been held back since the last fault began
 }
 
@@ -90,6 +91,12 @@ func (l *Link) HoldRequests() { l.hold(true, false) }
 // HoldReplies holds back what servers send, until Heal.
 func (l *Link) HoldReplies() { l.hold(false, true) }
 
+// ClipReplies is HoldReplies from within each connection's next reply: its last
+// byte is the first to be held back.
+func (l *Link) ClipReplies() {
+	l.change(func() { l.holding, l.held, l.clipping = [2]bool{replies: true}, [2]int{}, true })
+}
+
 // Held reports whether the current fault has held anything back.
 func (l *Link) Held() bool {
 	l.mu.Lock()
@@ -144,7 +151,7 @@ func (l *Link) Close() {
 }
 
 func (l *Link) hold(holdRequests, holdReplies bool) {
-	l.change(func() { l.holding, l.held = [2]bool{holdRequests, holdReplies}, [2]int{} })
+	l.change(func() { l.holding, l.held, l.clipping = [2]bool{holdRequests, holdReplies}, [2]int{}, false })
 }
 
 func (l *Link) change(f func()) {

@@ -59,15 +59,26 @@ func (l *Link) pump(c *conn, dir direction, from, to net.Conn) {
 	buf := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buf)
-		if !l.pass(c, dir, n) {
+		// A failed write is noticed by the pump that reads from that end.
+		rest := buf[:n]
+		if n > 1 && l.clips(dir) {
+			_, _ = to.Write(rest[:n-1])
+			rest = rest[n-1:]
+		}
+		if !l.pass(c, dir, len(rest)) {
 			return
 		}
-		// A failed write is noticed by the pump that reads from that end.
-		_, _ = to.Write(buf[:n])
+		_, _ = to.Write(rest)
 		if err != nil {
 			return
 		}
 	}
+}
+
+func (l *Link) clips(dir direction) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.clipping && l.holding[dir]
 }
 
 // pass waits until n bytes may go on, and reports whether the connection lives.

@@ -33,7 +33,7 @@ func (engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlst
 	defer func() { _ = conn.Close() }()
 
 	var answer []byte
-	err = conn.QueryRowContext(ctx, "CALL anylock_apply_v1("+sqlstore.Literal(ops)+")").Scan(&answer)
+	err = sqlstore.QueryRow(ctx, conn, "CALL anylock_apply_v1("+sqlstore.Literal(ops)+")", &answer)
 	if isReadOnly(err) {
 		sqlstore.Discard(conn) // after a failover, a new connection may reach the new primary
 	}
@@ -111,8 +111,7 @@ func (engine) Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error) 
 	var flushLog, syncBinlog, otherEngines int
 	var binlog, autocommit bool
 	var readOnly string // a number in some versions and a word in others
-	err := db.QueryRowContext(ctx, statements["settings"]).
-		Scan(&flushLog, &binlog, &syncBinlog, &readOnly, &autocommit, &otherEngines)
+	err := sqlstore.QueryRow(ctx, db, statements["settings"], &flushLog, &binlog, &syncBinlog, &readOnly, &autocommit, &otherEngines)
 	if err != nil {
 		return nil, err
 	}

@@ -107,7 +107,7 @@ func (s *store) withSchema(ctx context.Context, f func() error) error {
 
 func (s *store) checkFormat(ctx context.Context) error {
 	var version sql.NullInt64
-	if err := s.DB.QueryRowContext(ctx, s.Statements["format"]).Scan(&version); err != nil {
+	if err := QueryRow(ctx, s.DB, s.Statements["format"], &version); err != nil {
 		return err
 	}
 	if version.Int64 > Format {
@@ -138,13 +138,7 @@ func (s *store) query(ctx context.Context, name string, scan func(*sql.Rows) err
 	if err != nil {
 		return err
 	}
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return readAll(rows, scan)
 }
 
 func (s *store) rows(ctx context.Context, name string, args []any) (*sql.Rows, error) {
