@@ -4,7 +4,8 @@
 // Fences are rows of the table anylock_fence, in the database that holds the
 // data. A guarded transaction keeps its fence locked until it ends, so a holder
 // that is paused inside one holds up its successor. Have the server end idle
-// transactions.
+// transactions. On MySQL set readTimeout in the DSN, since the driver's Commit and
+// Rollback ignore the context.
 package sqlfence
 
 import (

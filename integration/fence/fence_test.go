@@ -42,6 +42,7 @@ func TestOnServers(t *testing.T) {
 	t.Run("OwnPgxTransaction", func(t *testing.T) { testOwnPgxTransaction(t, p) })
 	t.Run("Redis", func(t *testing.T) { testRedis(t, p) })
 	t.Run("RowLock", func(t *testing.T) { testRowLocks(t, p) })
+	t.Run("SilentLink", func(t *testing.T) { testSilentLink(t, p) })
 	t.Run("PausedHolder", func(t *testing.T) { testPausedHolder(t, p) })
 }
 

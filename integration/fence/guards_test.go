@@ -80,15 +80,19 @@ func startPlaces(t *testing.T) places {
 	return p
 }
 
-func (p places) databases(t *testing.T) map[sqlfence.Dialect]*sql.DB {
-	u, err := url.Parse(p.MariaDB)
+func mysqlConfig(t *testing.T, address string) *mysql.Config {
+	u, err := url.Parse(address)
 	must(t, err)
 	cfg := mysql.NewConfig()
 	cfg.Net, cfg.Addr, cfg.DBName, cfg.User = "tcp", u.Host, u.Path[1:], u.User.Username()
 	cfg.Passwd, _ = u.User.Password()
+	return cfg
+}
+
+func (p places) databases(t *testing.T) map[sqlfence.Dialect]*sql.DB {
 	return map[sqlfence.Dialect]*sql.DB{
 		sqlfence.Postgres: openDB(t, "pgx", p.Postgres),
-		sqlfence.MySQL:    openDB(t, "mysql", cfg.FormatDSN()),
+		sqlfence.MySQL:    openDB(t, "mysql", mysqlConfig(t, p.MariaDB).FormatDSN()),
 		sqlfence.SQLite:   openDB(t, "sqlite", p.SQLite+"?_pragma=busy_timeout(60000)"),
 	}
 }
