@@ -5,6 +5,9 @@
 // The lock lasts until the transaction ends, and has no lease or token. It needs
 // none while all the work is in that transaction, since whoever loses the lock
 // loses its writes with it. SQLite has no row locks: use BEGIN IMMEDIATE.
+//
+// On MySQL set readTimeout in the DSN, or a silent link can block a call past the
+// end of its context.
 package rowlock
 
 import (
