@@ -17,18 +17,20 @@ import (
 // as soon as its context ends, whatever the store does.
 //
 // An error that matches [ErrBusy], [ErrLost], [ErrDenied] or [ErrInvalid] is
-// definite. Any other means that the request may have been carried out, or may
-// be yet. No error shows a password.
+// definite, and so is a [QuarantineError]. Any other means that the request may
+// have been carried out, or may be yet. No error shows a password.
 //
-// Backend will gain no method: what is new will be an interface of its own, which
-// an adapter may leave out. The structs may gain fields, so fill them by name.
+// Backend will gain no method: what is new is an interface of its own, which an
+// adapter may leave out. Those are [Replacer], [MarkLister] and [Quarantiner]. The
+// structs may gain fields, so fill them by name.
 type Backend interface {
 	// Acquire puts a claim at the back of its name's queue. If c.Try is set and
 	// the claim would have to wait, it leaves nothing and returns ErrBusy.
 	//
-	// The core calls it once for an ID, and follows any error but ErrBusy with
-	// Release. So a driver must not resend a request that may have arrived. If
-	// that Release came first, Acquire fails with any error but ErrBusy.
+	// The core calls it once for an ID, and follows any error but ErrBusy and a
+	// QuarantineError with Release. So a driver must not resend a request that may
+	// have arrived. If that Release came first, Acquire fails with any error but
+	// ErrBusy.
 	Acquire(ctx context.Context, c Claim) (Ticket, error)
 
 	// Wait blocks until the waiter t may hold, or its context ends. It may return
@@ -46,9 +48,9 @@ type Backend interface {
 
 	// Renew makes a claim last t.TTL from now, which may differ from the TTL it
 	// had. A waiter learns here that it holds. If the claim has expired or is
-	// gone, Renew returns ErrLost: it never brings one back. Unless the TTL is
-	// shorter than before, no Renew, even one that fails or arrives late, lets the
-	// store drop the claim before an earlier ticket's Until.
+	// gone, Renew returns ErrLost: only a [Quarantiner] ever brings one back. Unless
+	// the TTL is shorter than before, no Renew, even one that fails or arrives late,
+	// lets the store drop the claim before an earlier ticket's Until.
 	//
 	// t is the latest ticket returned for the claim. A call that was given up on
 	// may still be running when the next one starts.
@@ -86,7 +88,7 @@ type Backend interface {
 
 	// Close stops the backend's goroutines and closes the connections that it
 	// opened, within about a second. It never closes a driver client that it was
-	// given. Claims that are still there may be left to expire.
+	// given. Claims that are still there may be left to expire, and lasting ones must.
 	Close() error
 }
 
@@ -117,6 +119,9 @@ type Claim struct {
 	TTL time.Duration
 	// Try asks to hold at once or not at all.
 	Try bool
+	// Lasting asks that the claim, once it holds, last its whole TTL even if its client
+	// closes or dies. It matters only to a store that ties claims to a session.
+	Lasting bool
 	// Lost, if not nil, ends a holder's lease before its next renewal would. A
 	// backend that learns that the claim is gone may call it, holding no lock.
 	Lost func()

@@ -15,6 +15,10 @@ type Info struct {
 	Grace time.Duration
 	// MaxTTL is the longest TTL that the store takes, or zero for any.
 	MaxTTL time.Duration
+	// Quarantine is how long the store grants nothing after it may have forgotten a
+	// claim, and so the longest that a lease is trusted without a renewal. It is zero
+	// if the store has no quarantine. See [Quarantiner].
+	Quarantine time.Duration
 	// Caveats lists where the store falls short of the promises.
 	Caveats []Caveat
 }

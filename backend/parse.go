@@ -137,6 +137,10 @@ func (u *URL) takeCommon() (err error) {
 			if u.Epoch, err = strconv.Atoi(value); err != nil {
 				return invalidURL("epoch=%q is not a whole number", value)
 			}
+		case "quarantine":
+			if u.Quarantine, err = parseQuarantine(value); err != nil {
+				return err
+			}
 		case "password_file":
 			if u.Password != "" {
 				return invalidURL("it has both a password and a password_file")

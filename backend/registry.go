@@ -54,9 +54,7 @@ func Open(u *URL) (Backend, error) {
 
 	switch pkg := packages[u.Scheme]; {
 	case open != nil:
-		full := *u
-		full.TTL = cmp.Or(u.TTL, DefaultTTL)
-		return open(&full)
+		return openWith(open, *u)
 	case pkg != "":
 		return nil, invalidURL(`%s:// needs import _ "github.com/anylock/anylock/%s"`, u.Scheme, pkg)
 	case len(known) == 0:
@@ -64,6 +62,18 @@ func Open(u *URL) (Backend, error) {
 	default:
 		return nil, invalidURL("unknown scheme %q; the known ones are %s", u.Scheme, strings.Join(known, ", "))
 	}
+}
+
+func openWith(open Opener, u URL) (Backend, error) {
+	u.TTL = cmp.Or(u.TTL, DefaultTTL)
+	b, err := open(&u)
+	if err != nil {
+		return nil, err
+	}
+	if q, ok := b.(Quarantiner); ok && u.Quarantine != 0 {
+		q.SetQuarantine(max(u.Quarantine, 0))
+	}
+	return b, nil
 }
 
 func invalidURL(format string, args ...any) error {

@@ -34,6 +34,9 @@ type URL struct {
 	// TTL is what most claims will ask for, should the adapter need to size a session.
 	// It is zero if the URL has no ttl, and [Open] then gives the adapter [DefaultTTL].
 	TTL time.Duration
+	// Quarantine is zero if the URL has no quarantine, and negative if that is off.
+	// An adapter ignores it: [Open] passes it to a [Quarantiner].
+	Quarantine time.Duration
 	// Dial, if not nil, must make every connection to the store, including those
 	// to nodes that the driver discovers. TLS goes on top of what it returns.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
@@ -74,7 +77,7 @@ func (u URL) Addrs(defaultPort string) []string {
 func (u URL) Allow(known ...string) error {
 	for _, key := range slices.Sorted(maps.Keys(u.Params)) {
 		if !slices.Contains(known, key) {
-			all := slices.Concat([]string{"ttl", "namespace", "epoch", "password_file"}, known)
+			all := slices.Concat([]string{"ttl", "namespace", "epoch", "password_file", "quarantine"}, known)
 			return invalidURL("unknown parameter %q; %s:// takes %s", key, u.Scheme, strings.Join(all, ", "))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestHostsAndPorts(t *testing.T) {
@@ -40,6 +41,22 @@ func TestTrailingSlashEndsNoValue(t *testing.T) {
 	want := map[string]string{"timeout": "5s", "root": "/", "escaped": "a/", "other_password": "p/"}
 	if err != nil || !maps.Equal(u.Params, want) {
 		t.Errorf("got %+v, %v", u.Params, err)
+	}
+}
+
+func TestQuarantineAsTyped(t *testing.T) {
+	for written, want := range map[string]time.Duration{
+		"30s": 30 * time.Second, " 1M ": time.Minute, "on": DefaultQuarantine, "1": DefaultQuarantine, "Off": -1, "false": -1, "0": -1,
+	} {
+		u, err := ParseURL("x://h?Quarantine=" + written)
+		if err != nil || u.Quarantine != want || len(u.Params) > 0 {
+			t.Errorf("%q gives %+v, %v; want %v", written, u, err, want)
+		}
+	}
+	for _, written := range []string{"", "30", "-5s", "99ms", "25h", "never"} {
+		if _, err := ParseURL("x://h?quarantine=" + written); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%q gives the error %v", written, err)
+		}
 	}
 }
 

@@ -161,17 +161,13 @@ func openCluster(u *backend.URL) (backend.Backend, error) {
 }
 
 func openRedlock(u *backend.URL) (backend.Backend, error) {
-	t, err := parseTarget(u, "max_ttl", "quarantine")
+	t, err := parseTarget(u, "max_ttl")
 	if err != nil {
 		return nil, err
 	}
 	maxTTL, err := time.ParseDuration(cmp.Or(strings.ToLower(u.Params["max_ttl"]), defaultMaxTTL.String()))
 	if err != nil || maxTTL <= 0 {
 		return nil, invalidURL("max_ttl=%q is not a positive duration with a unit, such as 60s", u.Params["max_ttl"])
-	}
-	quarantine, err := switchParam(u, "quarantine", true)
-	if err != nil {
-		return nil, err
 	}
 	var clients []*redis.Client
 	for _, addr := range u.Addrs("6379") {
@@ -181,7 +177,7 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 		}
 		clients = append(clients, redis.NewClient(opts))
 	}
-	r, err := newRedlock(clients, WithMaxTTL(maxTTL), WithQuarantine(quarantine))
+	r, err := newRedlock(clients, WithMaxTTL(maxTTL), WithQuarantine(u.Quarantine >= 0))
 	if err != nil {
 		for _, client := range clients {
 			_ = client.Close()
