@@ -11,6 +11,10 @@ FROM (SELECT DISTINCT queue FROM (
 JOIN anylock_claim AS c ON c.queue = queues.queue
 ORDER BY c.queue, ticket
 
+-- name: marks
+SELECT HEX(queue), mark FROM anylock_mark
+WHERE queue BETWEEN CAST(? AS BINARY) AND CAST(? AS BINARY) ORDER BY queue LIMIT 512
+
 -- name: fronts
 CALL anylock_fronts_v1(?)
 

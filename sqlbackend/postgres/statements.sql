@@ -12,6 +12,9 @@ WHERE queue BETWEEN $1 AND (
     ORDER BY queue DESC LIMIT 1)
 ORDER BY queue, ticket
 
+-- name: marks
+SELECT encode(queue, 'hex'), mark FROM anylock_mark WHERE queue BETWEEN $1 AND $2 ORDER BY queue LIMIT 512
+
 -- name: fronts
 -- For each queue in a JSON array: its first waiter's ticket, and whether that
 -- waiter or a holder has expired.

@@ -14,7 +14,7 @@ type queue struct {
 	admitted int64 // the ticket of the last waiter admitted
 }
 
-// apply does here what the servers do in their routine anylock_apply_v1.
+// apply does here what the servers do in their routine anylock_apply_v2.
 func apply(tx *transaction, op sqlstore.Op) sqlstore.Result {
 	q := &queue{transaction: tx, name: []byte(op.Queue), now: time.Now().UnixMicro()}
 	r := sqlstore.Result{Outcome: sqlstore.Done}
@@ -25,6 +25,8 @@ func apply(tx *transaction, op sqlstore.Op) sqlstore.Result {
 		r.Outcome, r.Value = q.renew(op)
 	case sqlstore.Release:
 		r.Outcome = q.release(op.ID)
+	case sqlstore.Replace:
+		r.Outcome = q.replace(op.ID, op.NewID)
 	case sqlstore.Sweep:
 		q.exec("sweep", q.name, q.now)
 		q.admit()
@@ -88,6 +90,21 @@ func (q *queue) release(id string) sqlstore.Outcome {
 	if q.admit(); expires <= q.now {
 		return sqlstore.Gone
 	}
+	return sqlstore.Done
+}
+
+// replace leaves a tombstone of the usual length, since nothing is reclaimed here.
+func (q *queue) replace(oldID, newID string) sqlstore.Outcome {
+	var live bool
+	q.row("is live", oldID, q.name, q.now)(&live)
+	if !live {
+		return sqlstore.Gone
+	}
+	q.exec("unbury", newID)
+	if !q.row("replace", oldID, newID)(new(int64)) {
+		return sqlstore.Gone // another claim has the new ID
+	}
+	q.exec("bury", oldID, q.name, q.now, q.now+sqlstore.Tombstone.Microseconds())
 	return sqlstore.Done
 }
 

@@ -11,6 +11,9 @@ WHERE queue BETWEEN ?1 AND (
     FROM (SELECT queue FROM anylock_claim WHERE queue BETWEEN ?1 AND ?2 ORDER BY queue LIMIT 512))
 ORDER BY queue, ticket
 
+-- name: marks
+SELECT hex(queue), mark FROM anylock_mark WHERE queue BETWEEN ?1 AND ?2 ORDER BY queue LIMIT 512
+
 -- name: fronts
 -- For each queue in a JSON array: its first waiter's ticket, and whether that
 -- waiter or a holder has expired.
@@ -63,6 +66,15 @@ VALUES (?1, ?2, -1, 0, 0, x'', ?3, ?4)
 UPDATE anylock_claim SET expires = ?4
 WHERE id = ?1 AND queue = ?2 AND turn >= 0 AND expires > ?3
 RETURNING ticket, turn
+
+-- name: unbury
+DELETE FROM anylock_claim WHERE id = ?1 AND turn < 0
+
+-- name: replace
+UPDATE OR IGNORE anylock_claim SET id = ?2 WHERE id = ?1 RETURNING ticket
+
+-- name: is live
+SELECT EXISTS (SELECT 1 FROM anylock_claim WHERE id = ?1 AND queue = ?2 AND turn >= 0 AND expires > ?3)
 
 -- name: remove
 DELETE FROM anylock_claim WHERE id = ?1 AND queue = ?2 AND turn >= 0 RETURNING expires

@@ -42,7 +42,7 @@ type Notifier interface {
 // Config describes one store.
 type Config struct {
 	Engine Engine
-	// Statements has the queries "format", "list", "fronts" and "expired".
+	// Statements has the queries "format", "list", "marks", "fronts" and "expired".
 	Statements Statements
 	// Prepare keeps them compiled, which is not safe behind a pooler.
 	Prepare bool

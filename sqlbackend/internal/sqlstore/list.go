@@ -16,7 +16,7 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 	return func(yield func(backend.Entry, error) bool) {
 		from, to := queueOf(f.Key), queueOf(f.Key)
 		if f.Prefix {
-			to += Bytes(strings.Repeat("\xff", backend.MaxName))
+			to = lastWithPrefix(from)
 		}
 		for from <= to {
 			var entries []backend.Entry
@@ -42,6 +42,11 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 			from = last + "\x00"
 		}
 	}
+}
+
+// lastWithPrefix returns a bound that no queue with the prefix exceeds.
+func lastWithPrefix(prefix Bytes) Bytes {
+	return prefix + Bytes(strings.Repeat("\xff", backend.MaxName))
 }
 
 // listPage returns the live claims of the first queues in a range, and the last

@@ -41,12 +41,13 @@ var (
 type Kind string
 
 // The kinds. Try is an Acquire that does not wait, and Sweep removes a queue's
-// expired rows. The others are backend.Backend's methods.
+// expired rows. The others are the backend's methods.
 const (
 	Acquire Kind = "acquire"
 	Try     Kind = "try"
 	Renew   Kind = "renew"
 	Release Kind = "release"
+	Replace Kind = "replace"
 	Sweep   Kind = "sweep"
 	Mark    Kind = "mark"
 	Unmark  Kind = "unmark"
@@ -58,6 +59,7 @@ type Op struct {
 	Stripe   uint32 `json:"stripe"`
 	Queue    Bytes  `json:"queue"`
 	ID       string `json:"id,omitempty"`
+	NewID    string `json:"new_id,omitempty"`
 	Owner    Bytes  `json:"owner,omitempty"`
 	Capacity int64  `json:"capacity,omitempty"`
 	TTL      int64  `json:"ttl,omitempty"` // in microseconds

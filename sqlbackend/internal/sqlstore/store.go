@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -33,6 +34,11 @@ type store struct {
 	cancel context.CancelFunc
 	loops  sync.WaitGroup
 }
+
+var (
+	_ backend.Replacer   = (*store)(nil)
+	_ backend.MarkLister = (*store)(nil)
+)
 
 // New returns a backend. It leaves the database alone until it is used.
 func New(config Config) backend.Backend {
@@ -112,6 +118,19 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	return r.Outcome == Done, err
 }
 
+func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
+	if err := cmp.Or(checkID(oldID), checkID(newID)); err != nil {
+		return err
+	}
+	op := newOp(Replace, queueOf(k))
+	op.ID, op.NewID = oldID, newID
+	r, err := s.do(ctx, op)
+	if err == nil && r.Outcome == Gone {
+		return backend.ErrLost
+	}
+	return err
+}
+
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	op := newOp(Mark, queueOf(k))
 	op.Mark = n
@@ -150,9 +169,16 @@ func (s *store) Close() error {
 	return s.Config.Close()
 }
 
+func checkID(id string) error {
+	if !claimid.Valid(id) {
+		return fmt.Errorf("%w: the ID %q is not 32 lower-case hex digits", backend.ErrInvalid, id)
+	}
+	return nil
+}
+
 func claimOp(kind Kind, c backend.Claim) (Op, error) {
-	if !claimid.Valid(c.ID) {
-		return Op{}, fmt.Errorf("%w: the ID %q is not 32 lower-case hex digits", backend.ErrInvalid, c.ID)
+	if err := checkID(c.ID); err != nil {
+		return Op{}, err
 	}
 	op := newOp(kind, queueOf(c.Key))
 	op.ID, op.TTL = c.ID, c.TTL.Microseconds()

@@ -21,7 +21,7 @@ const (
 
 	sweepEvery = 2 * time.Second
 	relisten   = time.Second
-	// page is how many queues one query asks about, and the LIMIT of "expired".
+	// page is how many queues one query asks about, and the LIMIT of "expired" and "marks".
 	page = 512
 )
 
