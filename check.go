@@ -20,8 +20,9 @@ type Warning struct {
 }
 
 // Check locks, renews and unlocks a name of its own, and then reports what would
-// make the store unsafe. It never raises the epoch mark. For a client of two
-// stores, the last warning says which stage the move is in and what comes next.
+// make the store unsafe. It never raises the epoch mark. A client of two stores
+// also carries marks and minimum holds over, and its last warning says which stage
+// the move is in and what comes next.
 func (c *Client) Check(ctx context.Context) (warnings []Warning, err error) {
 	if o := c.options(nil); o.err != nil {
 		return nil, c.failed("check", "", o.err)
@@ -30,6 +31,9 @@ func (c *Client) Check(ctx context.Context) (warnings []Warning, err error) {
 		warnings, err = c.store.check(ctx, c.defaults)
 		return err
 	})
+	if p, moving := c.store.(*pair); moving && err == nil {
+		err = p.carry(ctx, carryLimit, 0)
+	}
 	return warnings, c.failed("check", "", err)
 }
 
@@ -60,7 +64,13 @@ func (s *single) check(ctx context.Context, o options) ([]Warning, error) {
 	if err != nil {
 		return nil, err
 	}
-	mark, err := s.epochMark(ctx)
+	mark, moved, err := s.namespaceMarks(ctx, 0)
+	if s.leftBehind(moved) {
+		warnings = append(warnings, Warning{
+			Problem: fmt.Sprintf("namespace %q has moved to another store, with epoch=%d, so this one refuses its locks", s.namespace, moved),
+			Fix:     "use the other store's URL",
+		})
+	}
 	if mark > s.epoch {
 		warnings = append(warnings, Warning{
 			Problem: fmt.Sprintf("namespace %q has moved on to epoch %d, so it refuses this client's epoch %d", s.namespace, mark, s.epoch),

@@ -32,7 +32,8 @@ type claim struct {
 	token   Token
 	granted time.Time
 
-	waived atomic.Bool // the minimum hold no longer counts
+	waived    atomic.Bool  // the minimum hold no longer counts
+	functions atomic.Int32 // calls of Do, Lead and Once that are running under it
 
 	mu         sync.Mutex
 	held       bool               // it was granted
@@ -45,7 +46,7 @@ type claim struct {
 	span       time.Duration // how long the last renewal was good for
 	renewErr   error         // why the last renewal failed
 	renewAt    time.Time     // zero if no renewal is due, or one is under way
-	timer      *time.Timer   // at renewAt or validUntil; after a loss, at the time to leave
+	timer      *time.Timer   // at renewAt or validUntil; after the end, at the time to leave
 	removedID  string        // the last ID that the backend said was gone
 	leaving    bool
 
@@ -153,9 +154,10 @@ func (cl *claim) endAndUnlock(cause error) error {
 	if held {
 		cl.timer.Stop()
 	}
-	if lost {
-		// The margin is the holder's time to notice, so the name stays taken for it.
-		cl.timer = time.AfterFunc(cl.margin(), cl.leaveBehind)
+	if held && !errors.Is(cause, ErrReleased) {
+		// The holder may still be at work. Unless it unlocks, the name stays taken until
+		// ValidUntil and for the margin, which is the holder's time to notice.
+		cl.timer = time.AfterFunc(max(time.Until(cl.validUntil), 0)+cl.margin(), cl.leaveBehind)
 	}
 	cl.mu.Unlock()
 

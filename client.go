@@ -29,6 +29,8 @@ type Client struct {
 	config   config
 	defaults options
 	log      *slog.Logger
+	// quarantineLog is log if the user gave one, and otherwise slog's default.
+	quarantineLog *slog.Logger
 
 	// background bounds the clean-up that goes on behind calls.
 	background context.Context
@@ -39,9 +41,10 @@ type Client struct {
 	unfinished sync.WaitGroup // claims that may still be in the store
 	functions  sync.WaitGroup // calls of Do, Lead and Once that hold a lease
 
-	mu     sync.Mutex
-	claims map[*claim]struct{}
-	closed bool
+	mu            sync.Mutex
+	claims        map[*claim]struct{}
+	closed        bool
+	quarantineEnd time.Time // of the last one that was logged
 }
 
 var _ Locker = (*Client)(nil)
@@ -55,6 +58,7 @@ func newClient(s store, cfg config) *Client {
 		claims:   map[*claim]struct{}{},
 	}
 	c.log = cmp.Or(cfg.logger, slog.New(slog.DiscardHandler)).With("store", c.info.Store)
+	c.quarantineLog = cmp.Or(cfg.logger, slog.Default()).With("store", c.info.Store)
 	c.background, c.stop = context.WithCancel(context.Background())
 	c.close = sync.OnceValue(c.shutDown)
 	return c
@@ -81,15 +85,18 @@ func asLease(l *lease, err error) (Lease, error) {
 	return l, nil
 }
 
-// Ping reports within 5 s whether the store answers and accepts the credentials.
+// Ping reports within 5 s whether the store answers and accepts the credentials. A
+// store in quarantine does.
 func (c *Client) Ping(ctx context.Context) error {
 	return c.failed("ping", "", c.call(ctx, c.store.ping))
 }
 
-// Close ends every lease and wait with ErrClosed. It gives running functions
-// 5 s to return and the store 2 s to free the names, and then closes the
-// backend. Renewals stop at once, so a function that runs on has its name only
-// until the lease's ValidUntil. A name that could not be freed is free after its TTL.
+// Close ends every lease and wait with ErrClosed, and stops all renewals. It gives
+// running functions 5 s to return and the store 2 s to free the names, and then closes
+// the backend. A name that could not be freed is free after its TTL.
+//
+// A function that runs on keeps its name until it returns or its lease's ValidUntil
+// has passed. Close does not wait for that, and the backend closes afterwards.
 func (c *Client) Close() error { return c.close() }
 
 func (c *Client) shutDown() error {
@@ -102,13 +109,45 @@ func (c *Client) shutDown() error {
 		_ = cl.end(ErrClosed)
 	}
 	await(&c.functions, closeFunctions)
+	var idle, running []*claim
 	for _, cl := range claims {
-		cl.leaveBehind()
+		if cl.functions.Load() > 0 {
+			running = append(running, cl)
+		} else {
+			idle = append(idle, cl)
+			cl.leaveBehind()
+		}
 	}
-	await(&c.unfinished, closeReleases)
+	awaitGone(idle, closeReleases)
+	if len(running) == 0 {
+		return c.closeStore()
+	}
+
+	// On a store that ties claims to a session, closing the backend would free their names.
+	go func() {
+		for _, cl := range running {
+			awaitGone([]*claim{cl}, time.Until(cl.storeDeadline())+closeReleases)
+		}
+		_ = c.closeStore() // nobody is left to tell
+	}()
+	return nil
+}
+
+func (c *Client) closeStore() error {
 	c.stop()
 	c.unfinished.Wait()
 	return c.failed("close", "", c.store.close())
+}
+
+func awaitGone(claims []*claim, limit time.Duration) {
+	timeout := time.After(limit)
+	for _, cl := range claims {
+		select {
+		case <-cl.gone:
+		case <-timeout:
+			return
+		}
+	}
 }
 
 func await(wg *sync.WaitGroup, limit time.Duration) {
@@ -145,14 +184,21 @@ func (c *Client) forget(cl *claim) {
 	c.unfinished.Done()
 }
 
-// begin counts a running function, unless the client is closed.
-func (c *Client) begin() bool {
+// begin counts a function that runs under cl until its call of done, unless the
+// client is closed.
+func (c *Client) begin(cl *claim) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.closed {
 		c.functions.Add(1)
+		cl.functions.Add(1)
 	}
 	return !c.closed
+}
+
+func (c *Client) done(cl *claim) {
+	cl.functions.Add(-1)
+	c.functions.Done()
 }
 
 func (c *Client) isClosed() bool {

@@ -58,11 +58,11 @@ func (o outcome) join() error {
 
 // run calls fn under l, and unlocks.
 func (c *Client) run(ctx context.Context, l *lease, fn func(context.Context, Lease) error) (result outcome) {
-	if !c.begin() {
+	if !c.begin(l.claim) {
 		return outcome{ended: c.failed("lock", l.Name(), ErrClosed)}
 	}
 	defer func() {
-		defer c.functions.Done()
+		defer c.done(l.claim)
 		switch err := l.Unlock(ctx); {
 		case errors.Is(err, ErrLost) || errors.Is(err, ErrClosed):
 			result.ended = c.failed("hold", l.Name(), errors.Unwrap(err))

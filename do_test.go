@@ -74,23 +74,28 @@ func TestDoLogsAFailedRelease(t *testing.T) {
 }
 
 func TestCloseWaitsForFunctionsWithinBounds(t *testing.T) {
-	for runsOn, closeTakes := range map[time.Duration]time.Duration{time.Second: time.Second, time.Minute: 5 * time.Second} {
+	for runsOn, closeTakes := range map[time.Duration]time.Duration{time.Second: time.Second, 10 * time.Second: 5 * time.Second, time.Minute: 5 * time.Second} {
 		inWorld(t, func(w *world) {
 			done := make(chan error)
 			go func() {
 				done <- w.c.Do(w.ctx, "a", func(ctx context.Context, _ anylock.Lease) error {
 					<-ctx.Done()
-					time.Sleep(runsOn / 2)
-					if runsOn < 5*time.Second {
-						w.busy(w.rival)
-					}
-					time.Sleep(runsOn / 2)
+					time.Sleep(runsOn)
 					return nil
 				})
 			}()
 			synctest.Wait()
+			w.take(w.c, "idle")
+			next := make(chan time.Time, 1)
+			go func() {
+				_, _ = w.rival.Lock(w.ctx, "a")
+				next <- time.Now()
+			}()
+			start := time.Now()
 			w.takes(closeTakes, closeTakes, func() { w.is(w.c.Close(), nil) })
-			w.take(w.rival, "a")
+			w.take(w.rival, "idle")
+			passed := (<-next).Sub(start)
+			w.expect(passed == min(runsOn, ttl), "a function that ran on for %v kept its name for %v", runsOn, passed)
 			w.is(<-done, anylock.ErrClosed)
 
 			w.is(w.c.Close(), nil)

@@ -2,13 +2,10 @@ package anylock
 
 import (
 	"context"
-	"fmt"
 	"iter"
-	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/claimid"
 )
 
 // Entry is a holder or a waiter.
@@ -52,14 +49,43 @@ func collect(list iter.Seq2[Entry, error]) ([]Entry, error) {
 // those of one name together and in queue order. It is not a snapshot, and it
 // ends after yielding an error.
 func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
+	return listing(ctx, c, prefix, func(ctx context.Context) iter.Seq2[Entry, error] { return c.store.list(ctx, prefix, true) })
+}
+
+// Mark is the latest tick that [Client.Once] has run for a name.
+type Mark struct {
+	Name string
+	Tick time.Time
+}
+
+// Marks yields the mark of every name that starts with prefix, in no order. It is
+// not a snapshot, and it ends after yielding an error.
+func (c *Client) Marks(ctx context.Context, prefix string) iter.Seq2[Mark, error] {
+	stored := listing(ctx, c, prefix, func(ctx context.Context) iter.Seq2[backend.Mark, error] { return c.store.marks(ctx, prefix) })
+	return func(yield func(Mark, error) bool) {
+		for m, err := range stored {
+			if err != nil {
+				yield(Mark{}, err)
+				return
+			}
+			if !yield(Mark{Name: m.Name, Tick: time.UnixMilli(m.Value)}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// listing gives what list yields the errors and the time limits of a call.
+func listing[T any](ctx context.Context, c *Client, prefix string, list func(context.Context) iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
 		// A listing cannot be repeated once begun, so a stale connection is found first.
 		err := c.call(ctx, c.store.ping)
 		if err == nil && len(prefix) <= backend.MaxName {
-			err = c.list(ctx, prefix, yield)
+			err = yieldUnlessStalled(ctx, list, yield)
 		}
 		if err != nil {
-			yield(Entry{}, c.failed("list", prefix, err))
+			var none T
+			yield(none, c.failed("list", prefix, err))
 		}
 	}
 }
@@ -68,12 +94,12 @@ func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Entry, error
 // among many keys takes a while.
 const listStall = 30 * time.Second
 
-func (c *Client) list(caller context.Context, prefix string, yield func(Entry, error) bool) error {
+func yieldUnlessStalled[T any](caller context.Context, list func(context.Context) iter.Seq2[T, error], yield func(T, error) bool) error {
 	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 	stalled := time.AfterFunc(listStall, cancel)
 	defer stalled.Stop()
-	for e, err := range c.store.list(ctx, prefix, true) {
+	for e, err := range list(ctx) {
 		stalled.Stop()
 		switch {
 		case err != nil && over(caller):
@@ -86,30 +112,4 @@ func (c *Client) list(caller context.Context, prefix string, yield func(Entry, e
 		stalled.Reset(listStall)
 	}
 	return nil
-}
-
-// ForceRelease removes the claim on name with the ID that Inspect showed, so it
-// cannot hit a successor. It returns ErrLost if that claim is already gone.
-//
-// The holder learns of it only at its next renewal, and overlaps its successor
-// until then; only fencing stops its writes. A waiter joins the queue again.
-func (c *Client) ForceRelease(ctx context.Context, name, id string) error {
-	id = strings.ToLower(strings.TrimSpace(id))
-	err := checkName(name)
-	if err == nil && !claimid.Valid(id) {
-		err = fmt.Errorf("%w ID %.40q: it must be the 32 hex digits of a listed claim", ErrInvalid, id)
-	}
-	if err != nil {
-		return c.failed("release", name, err)
-	}
-	inDoubt := false // an earlier try may have removed it
-	err = c.call(ctx, func(ctx context.Context) error {
-		wasLive, err := c.store.remove(ctx, name, id)
-		if err == nil && !wasLive && !inDoubt {
-			return fmt.Errorf("%w: there is no claim %s", ErrLost, id)
-		}
-		inDoubt = true
-		return err
-	})
-	return c.failed("release", name, err)
 }

@@ -6,16 +6,25 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 	"github.com/anylock/anylock/internal/move"
 )
 
 // Migrate returns a client that holds each lock in both stores, for moving a
 // running fleet from one to the other. It excludes clients of either store, and
 // its tokens are in order with theirs. It is what the URL "OLD -> NEW" opens.
+//
+// In the background it copies to each store the marks and minimum holds that only the
+// other has. Once a client of to alone has asked for a lock, it makes from refuse the
+// clients that are left there.
 //
 // to must be another store or namespace, with a higher epoch. The new client has
 // the settings of both, those of to last, and closing it closes both.
@@ -39,7 +48,10 @@ func Migrate(from, to *Client) (*Client, error) {
 	cfg.defaults = slices.Concat(from.config.defaults, cfg.defaults)
 	cfg.traces = slices.Concat(from.config.traces, cfg.traces)
 	cfg.logger = cmp.Or(cfg.logger, from.config.logger)
-	return newClient(p, cfg), nil
+	c := newClient(p, cfg)
+	p.ttl, p.log = c.defaults.ttl, c.log
+	p.carrying.Go(func() { p.keepCarrying(c.background) })
+	return c, nil
 }
 
 var errSameStore = fmt.Errorf("%w move: both sides are the same store and namespace", ErrInvalid)
@@ -48,10 +60,15 @@ var errSameStore = fmt.Errorf("%w move: both sides are the same store and namesp
 type pair struct {
 	from, to *single
 	clients  [2]*Client
+	ttl      time.Duration // the client's default
+	log      *slog.Logger
+
+	carrying sync.WaitGroup
+	moved    atomic.Int64 // what the old store's mark of movedName is known to have reached
 }
 
 // both runs f on the two stores at once, so that one that hangs does not keep a
-// request from the other. Of two errors it returns a loss, or else a definite one.
+// request from the other. Of two errors it returns the weightier.
 func both[S, T any](from, to S, f func(S) (T, error)) (a, b T, err error) {
 	failed := make(chan error)
 	go func() {
@@ -60,11 +77,26 @@ func both[S, T any](from, to S, f func(S) (T, error)) (a, b T, err error) {
 		failed <- err
 	}()
 	a, err = f(from)
-	other := <-failed
-	if definite := other != nil && !errors.Is(classify(other), ErrUnavailable); err == nil || definite && !errors.Is(err, ErrLost) {
+	if other := <-failed; weight(other) > weight(err) {
 		err = other
 	}
 	return a, b, err
+}
+
+// weight ranks errors by how much a caller needs to hear of them.
+func weight(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case isQuarantine(err): // some callers can go on despite it
+		return 1
+	case errors.Is(classify(err), ErrUnavailable):
+		return 2
+	case errors.Is(err, ErrLost):
+		return 4
+	default:
+		return 3
+	}
 }
 
 func (p *pair) epochMarks(ctx context.Context) (m move.Marks, err error) {
@@ -72,9 +104,23 @@ func (p *pair) epochMarks(ctx context.Context) (m move.Marks, err error) {
 	return m, err
 }
 
+// lead reads the epoch marks. If the new store leads, its clients do not exclude those
+// of the old one alone, so it has the old one refuse them.
+func (p *pair) lead(ctx context.Context) (move.Marks, error) {
+	marks, err := p.epochMarks(ctx)
+	if _, fromNew := marks.Lead(p.from.epoch); err != nil || !fromNew || p.moved.Load() >= marks.New {
+		return marks, err
+	}
+	if _, err := p.from.mark(ctx, movedName, marks.New); err != nil {
+		return marks, err
+	}
+	p.moved.Store(marks.New)
+	return marks, nil
+}
+
 func (p *pair) ping(ctx context.Context) error {
 	_, err := p.epochMarks(ctx)
-	return err
+	return despiteQuarantine(err)
 }
 
 // mark also copies the higher mark to the other store, so that a tick which this
@@ -88,14 +134,59 @@ func (p *pair) mark(ctx context.Context, name string, n int64) (int64, error) {
 	return max(a, b), err
 }
 
+func (p *pair) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error] {
+	return func(yield func(backend.Mark, error) bool) {
+		old, merged, err := p.bothMarks(ctx, prefix)
+		if err != nil {
+			yield(backend.Mark{}, err)
+			return
+		}
+		for name, value := range old {
+			merged[name] = max(merged[name], value)
+		}
+		for name, value := range merged {
+			if !yield(backend.Mark{Name: name, Value: value}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// bothMarks returns each store's marks by name.
+func (p *pair) bothMarks(ctx context.Context, prefix string) (from, to map[string]int64, err error) {
+	return both(p.from, p.to, func(s *single) (map[string]int64, error) {
+		marks := map[string]int64{}
+		for m, err := range s.marks(ctx, prefix) {
+			if err != nil {
+				return nil, err
+			}
+			marks[m.Name] = m.Value
+		}
+		return marks, nil
+	})
+}
+
 func (p *pair) unmark(ctx context.Context, name string) error {
 	return cmp.Or(p.from.unmark(ctx, name), p.to.unmark(ctx, name))
 }
 
-// remove takes the ID that a listing of either store showed.
 func (p *pair) remove(ctx context.Context, name, id string) (bool, error) {
+	wasLive, err := p.everywhere(id, func(s *single, id string) (bool, error) { return s.remove(ctx, name, id) })
+	if err == nil {
+		_, err = p.clearWay(ctx, name, id)
+	}
+	return wasLive, err
+}
+
+func (p *pair) revoke(ctx context.Context, name, id string) (bool, error) {
+	return p.everywhere(id, func(s *single, id string) (bool, error) { return s.revoke(ctx, name, id) })
+}
+
+// everywhere calls f for id and its twin in both stores, since a listing of either may
+// have shown id. It reports whether any call did.
+func (p *pair) everywhere(id string, f func(s *single, id string) (bool, error)) (bool, error) {
 	a, b, err := both(p.from, p.to, func(s *single) (bool, error) {
-		given, twin, err := both(id, twinID(id), func(id string) (bool, error) { return s.remove(ctx, name, id) })
+		given, twin, err := both(id, claimid.Twin(id), func(id string) (bool, error) { return f(s, id) })
 		return given || twin, err
 	})
 	return a || b, err
@@ -110,14 +201,16 @@ func (p *pair) list(ctx context.Context, name string, prefix bool) iter.Seq2[Ent
 		if err == nil {
 			marks, err = p.epochMarks(ctx)
 		}
-		if err != nil {
+		if despiteQuarantine(err) != nil {
 			yield(Entry{}, err)
 			return
 		}
 		epoch, fromNew := marks.Lead(p.from.epoch)
+		isCopy := func(e Entry) bool { return claimid.IsCopy(e.ID) }
+		old, entries = slices.DeleteFunc(old, isCopy), slices.DeleteFunc(entries, isCopy)
 		inNew := map[string]int{}
 		for i, e := range entries {
-			inNew[twinID(e.ID)] = i
+			inNew[claimid.Twin(e.ID)] = i
 		}
 		for _, e := range old {
 			if i, ok := inNew[e.ID]; !ok || e.Foreign {
@@ -152,6 +245,12 @@ func (p *pair) check(ctx context.Context, o options) ([]Warning, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !p.listsMarks() {
+		all = append(all, Warning{
+			Problem: "an adapter cannot list marks, so a job's mark is carried over only at its next tick",
+			Fix:     "keep OLD -> NEW until every scheduled job has had a tick",
+		})
+	}
 	marks, err := p.epochMarks(ctx)
 	return append(all, p.stage(marks)), err
 }
@@ -168,14 +267,14 @@ func (p *pair) stage(m move.Marks) Warning {
 	case fromNew:
 		return Warning{
 			Note:    true,
-			Problem: "the move is in stage 3 of 3: a client of NEW alone has asked for a lock, so tokens come from NEW, and no client of OLD alone may be running",
+			Problem: "the move is in stage 3 of 3: a client of NEW alone has asked for a lock, so tokens come from NEW, and OLD refuses clients of it alone",
 			Fix:     fmt.Sprintf("finish deploying NEW?epoch=%d; to go back, deploy OLD -> NEW everywhere and then OLD?epoch=%d", p.to.epoch, p.to.epoch+1),
 		}
 	default:
 		return Warning{
 			Note:    true,
 			Problem: "the move is in stage 2 of 3: no client of NEW alone has asked for a lock, so tokens come from OLD",
-			Fix: fmt.Sprintf("when every client runs OLD -> NEW and every scheduled job has had a tick, deploy NEW?epoch=%d; to go back, deploy OLD?epoch=%d",
+			Fix: fmt.Sprintf("when every client runs OLD -> NEW, run this check again and deploy NEW?epoch=%d; to go back, deploy OLD?epoch=%d",
 				p.to.epoch, epoch),
 		}
 	}
@@ -189,4 +288,10 @@ func (p *pair) info() backend.Info {
 	}
 }
 
-func (p *pair) close() error { return errors.Join(p.clients[0].Close(), p.clients[1].Close()) }
+func (p *pair) close() error {
+	p.carrying.Wait()
+	if err := p.carry(context.Background(), carryAtClose, 0); err != nil {
+		p.log.Warn("marks and minimum holds were not carried over", "error", err)
+	}
+	return errors.Join(p.clients[0].Close(), p.clients[1].Close())
+}

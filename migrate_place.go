@@ -3,10 +3,10 @@ package anylock
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // twoSeats is a claim's place during a move. It joins the new store's queue only
@@ -30,21 +30,9 @@ const (
 
 func (p *pair) place(c backend.Claim) place {
 	s := &twoSeats{pair: p, from: p.from.seat(c, true)}
-	c.ID = twinID(c.ID)
+	c.ID = claimid.Twin(c.ID)
 	s.to = p.to.seat(c, true)
 	return s
-}
-
-// twinID turns a claim's ID in one store of a move into its ID in the other. They
-// differ because the two may be namespaces of one store, where an ID is one claim.
-func twinID(id string) string {
-	const digits = "0123456789abcdef"
-	return strings.Map(func(r rune) rune {
-		if i := strings.IndexRune(digits, r); i >= 0 {
-			return rune(digits[i^1])
-		}
-		return r
-	}, id)
 }
 
 func (s *twoSeats) acquire(ctx context.Context) (standing, error) {
@@ -85,6 +73,9 @@ func (s *twoSeats) advance(ctx context.Context, from standing) (standing, error)
 	}
 	s.stage = unanswered
 	to, err := s.to.acquire(ctx)
+	if errors.Is(err, ErrBusy) && s.clearWay(ctx) {
+		return standing{}, errWayCleared
+	}
 	if err != nil {
 		return standing{}, err
 	}
@@ -92,10 +83,22 @@ func (s *twoSeats) advance(ctx context.Context, from standing) (standing, error)
 	return s.combine(ctx, from, to)
 }
 
+// errWayCleared makes the core try again under a new ID.
+var errWayCleared = errors.New("the copy of a claim that has ended was in the way")
+
+// clearWay leaves a failure to the next pass of carry.
+func (s *twoSeats) clearWay(ctx context.Context) bool {
+	cleared, _ := s.pair.clearWay(ctx, s.from.claim.Name, s.from.claim.ID)
+	return cleared
+}
+
 // combine makes one standing of two, and draws the token when both first hold.
 func (s *twoSeats) combine(ctx context.Context, from, to standing) (standing, error) {
+	if !to.held {
+		s.clearWay(ctx) // which wakes this claim
+	}
 	if to.held && s.token == 0 {
-		marks, err := s.pair.epochMarks(ctx)
+		marks, err := s.pair.lead(ctx)
 		if err != nil {
 			return standing{}, err
 		}
@@ -124,6 +127,11 @@ func (s *twoSeats) wait(ctx context.Context) standing {
 func (s *twoSeats) release(ctx context.Context) (bool, error) {
 	from, to, err := both(s.from, s.to, func(one *seat) (bool, error) { return one.release(ctx) })
 	return from && to, err
+}
+
+func (s *twoSeats) keepUntil(end time.Time) {
+	s.from.keepUntil(end)
+	s.to.keepUntil(end)
 }
 
 func (s *twoSeats) vacant() bool { return s.from.vacant() && s.to.vacant() }

@@ -91,16 +91,19 @@ func TestClientOfBothExcludesEitherSideInEveryMode(t *testing.T) {
 }
 
 func TestLeaseOfBothEndsWithEither(t *testing.T) {
-	inMove(t, func(m *moving) {
-		for store, other := range map[*membackend.Backend]*anylock.Client{m.store: m.stage3, m.to: m.c} {
+	for _, oldFails := range []bool{true, false} {
+		inMove(t, func(m *moving) {
+			store, other := m.to, m.c
+			if oldFails {
+				store, other = m.store, m.stage3
+			}
 			l := m.take(m.both, "a")
 			store.SetDown(true)
 			m.takes(0, ttl, func() { <-l.Context().Done() })
 			m.is(other.Do(m.timeout(ttl/10), "a", nothing), nil)
 			store.SetDown(false)
-			time.Sleep(ttl)
-		}
-	})
+		})
+	}
 }
 
 // While the new store is away, the old one must not be kept from clients that can use it.
@@ -196,5 +199,92 @@ func TestAMoveCallsEachTraceOnce(t *testing.T) {
 		w.take(joined, "a")
 		w.take(opened, "a")
 		w.expect(strings.Join(called, " ") == "from to opened", "the traces called were %q", called)
+	})
+}
+
+func TestMarksAndMinimumHoldsAreCarriedUnasked(t *testing.T) {
+	inMove(t, func(m *moving) {
+		synctest.Wait()
+		tick := time.Now()
+		_, err := m.c.Once(m.ctx, "job", tick, nothing)
+		m.is(err, nil)
+		m.is(m.take(m.c, "a", anylock.WithMinHold(time.Hour)).Unlock(m.ctx), nil)
+		time.Sleep(2 * time.Second)
+
+		ran, err := m.stage3.Once(m.ctx, "job", tick, nothing)
+		m.expect(!ran && err == nil, "Once gave %v, %v for a tick that had run", ran, err)
+		entries, err := m.both.Inspect(m.ctx, "a")
+		m.expect(len(entries) == 1 && err == nil, "the hold shows as %+v, %v", entries, err)
+		m.is(m.both.Close(), nil)
+		m.takes(time.Hour-2*time.Second, time.Hour, func() { _, _ = m.stage3.Lock(m.ctx, "a") })
+	})
+}
+
+func TestCloseCarriesWhatIsLeftInBothDirections(t *testing.T) {
+	inMove(t, func(m *moving) {
+		synctest.Wait()
+		m.is(m.take(m.c, "a", anylock.WithMinHold(time.Second)).Unlock(m.ctx), nil)
+		m.is(m.take(m.stage3, "b", anylock.WithMinHold(time.Hour)).Unlock(m.ctx), nil)
+		tick := time.Now()
+		_, err := m.stage3.Once(m.ctx, "job", tick, nothing)
+		m.is(err, nil)
+		m.is(m.both.Close(), nil)
+
+		m.busy(m.stage3)
+		back := m.client(m.store, anylock.WithEpoch(2))
+		_, err = back.TryLock(m.ctx, "b")
+		m.is(err, anylock.ErrBusy)
+		ran, err := back.Once(m.ctx, "job", tick, nothing)
+		m.expect(!ran && err == nil, "Once gave %v, %v for a tick that had run", ran, err)
+	})
+}
+
+func TestCopyOfAnEndedLeaseHoldsNobodyUp(t *testing.T) {
+	for _, wait := range []time.Duration{0, time.Minute} {
+		inMove(t, func(m *moving) {
+			l := m.take(m.c, "a", anylock.WithTTL(time.Hour))
+			time.Sleep(1500 * time.Millisecond)
+			entries, err := m.stage3.Inspect(m.ctx, "a")
+			m.expect(len(entries) == 1 && err == nil, "the new store has %+v, %v", entries, err)
+			m.is(l.Unlock(m.ctx), nil)
+			m.takes(0, 10*time.Millisecond, func() { m.is(m.both.Do(m.ctx, "a", nothing, anylock.WithMaxWait(wait)), nil) })
+		})
+	}
+}
+
+func TestHostLeftOnTheOldStoreIsRefused(t *testing.T) {
+	inMove(t, func(m *moving) {
+		m.take(m.c, "early")
+		m.take(m.stage3, "a")
+		time.Sleep(ttl)
+		_, err := m.c.TryLock(m.ctx, "a")
+		m.is(err, anylock.ErrInvalid)
+		m.says(err, "has moved to another store")
+		for mark, err := range m.c.Marks(m.ctx, "") {
+			m.Errorf("the old store lists the mark %+v, with error %v", mark, err)
+		}
+		m.take(m.both, "b")
+		m.take(m.client(m.store, anylock.WithEpoch(2)), "c")
+	})
+}
+
+func TestRevokeDuringAMove(t *testing.T) {
+	inMove(t, func(m *moving) {
+		for _, lister := range []*anylock.Client{m.both, m.c, m.stage3} {
+			done := make(chan error)
+			go func() {
+				done <- m.both.Do(m.ctx, "a", func(ctx context.Context, _ anylock.Lease) error {
+					<-ctx.Done()
+					time.Sleep(time.Second)
+					return nil
+				})
+			}()
+			synctest.Wait()
+			entries, err := lister.Inspect(m.ctx, "a")
+			m.is(err, nil)
+			m.takes(ttl/3+time.Second, ttl/2, func() { m.is(m.both.Revoke(m.ctx, "a", entries[0].ID), nil) })
+			m.is(<-done, anylock.ErrLost)
+			m.is(m.both.Do(m.ctx, "a", nothing, anylock.WithMaxWait(0)), nil)
+		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // maxAhead is how far ahead of this host's clock a tick or a mark may be. One
@@ -40,7 +41,7 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 		return false, err
 	}
 	err = c.run(ctx, l, func(ctx context.Context, _ Lease) error {
-		if done, err := j.done(ctx); done || err != nil {
+		if done, err := j.doneForSure(ctx, o.maxWait); done || err != nil {
 			l.waiveMinHold()
 			return err
 		}
@@ -95,7 +96,7 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 	stop()
 	watcher.Wait()
 
-	if !done && errors.Is(err, ErrBusy) {
+	if !done && (errors.Is(err, ErrBusy) || isQuarantine(err) && ctx.Err() == nil) {
 		done, _ = j.done(ctx)
 	}
 	if l == nil && done {
@@ -104,14 +105,34 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 	return l, err
 }
 
+// done reports whether the mark has reached the tick. In a quarantine only a yes is sure.
 func (j job) done(ctx context.Context) (bool, error) {
 	mark, err := j.mark(ctx, 0)
-	return err == nil && mark >= j.tick, err
+	if despiteQuarantine(err) == nil && mark >= j.tick {
+		return true, nil
+	}
+	return false, err
+}
+
+// doneForSure is done that waits, for up to maxWait, through a quarantine that began
+// after the grant.
+func (j job) doneForSure(ctx context.Context, maxWait time.Duration) (bool, error) {
+	start := time.Now()
+	for {
+		done, err := j.done(ctx)
+		if !isQuarantine(err) || maxWait >= 0 && time.Since(start) >= maxWait {
+			return done, err
+		}
+		j.client.logQuarantine(ctx, err)
+		if !task.Sleep(ctx, quarantinePause(err)) {
+			return false, interrupted(ctx, err)
+		}
+	}
 }
 
 func (j job) raise(ctx context.Context) error {
 	_, err := j.mark(ctx, j.tick)
-	return err
+	return despiteQuarantine(err)
 }
 
 func (j job) mark(ctx context.Context, n int64) (mark int64, err error) {
@@ -119,8 +140,10 @@ func (j job) mark(ctx context.Context, n int64) (mark int64, err error) {
 		mark, err = j.client.store.mark(ctx, j.name, n)
 		return err
 	})
-	if at := time.UnixMilli(mark); err == nil && time.Until(at) > maxAhead {
-		err = fmt.Errorf("%w mark %v: it is over an hour ahead of this host's clock; mend the clock that is wrong, then forget the mark", ErrInvalid, at)
+	if despiteQuarantine(err) == nil && isWild(mark) {
+		err = fmt.Errorf("%w mark %v: it is over an hour ahead of this host's clock; mend the clock that is wrong, then forget the mark", ErrInvalid, time.UnixMilli(mark))
 	}
 	return mark, j.client.failed("once", j.name, err)
 }
+
+func isWild(mark int64) bool { return time.Until(time.UnixMilli(mark)) > maxAhead }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -16,11 +17,12 @@ import (
 type ClientOption func(*config)
 
 type config struct {
-	namespace string
-	epoch     int
-	defaults  []Option
-	logger    *slog.Logger
-	traces    []func(context.Context, TraceRequest) Trace
+	namespace  string
+	epoch      int
+	defaults   []Option
+	quarantine *time.Duration // nil leaves it as the backend has it
+	logger     *slog.Logger
+	traces     []func(context.Context, TraceRequest) Trace
 }
 
 // WithNamespace keeps the client's names apart from others in the store. A
@@ -39,7 +41,8 @@ func WithDefaults(opts ...Option) ClientOption {
 }
 
 // WithLogger logs grants and releases at the debug level, and failed renewals,
-// failed releases and losses as warnings. By default nothing is logged.
+// failed releases and losses as warnings. By default the only line is the one that
+// says why locks wait during a quarantine, and it goes to [slog.Default].
 func WithLogger(l *slog.Logger) ClientOption { return func(c *config) { c.logger = l } }
 
 // arrow finds the "->" between two URLs, and not one in a password.
@@ -130,6 +133,9 @@ func (c *config) apply(opts []ClientOption) error {
 	o.require(len(c.namespace) <= 128 && namespaceShape.MatchString(c.namespace), "namespace %.140q: it takes up to 128 of A-Z a-z 0-9 _ . / and -", c.namespace)
 	o.require(!hollow, `namespace %q: no part between slashes may be empty, "." or ".."`, c.namespace)
 	o.require(0 <= c.epoch && c.epoch <= maxEpoch, "epoch %d: it must be between 0 and %d", c.epoch, maxEpoch)
+	if d := c.quarantine; d != nil && *d != 0 {
+		o.require(backend.MinQuarantine <= *d && *d <= backend.MaxQuarantine, "quarantine %v: it must be zero, or between 100ms and a day", *d)
+	}
 	if o.err != nil {
 		return fmt.Errorf("anylock: %w", o.err)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // seat is a claim's place in one backend.
@@ -14,7 +15,8 @@ type seat struct {
 	store  *single
 	claim  backend.Claim
 	ticket backend.Ticket
-	sent   bool // the store may have the claim
+	asked  time.Time // when the request that brought ticket was sent
+	sent   bool      // the store may have the claim
 	// quiet leaves the epoch mark alone, as a client of two stores and Check must.
 	quiet bool
 }
@@ -30,9 +32,13 @@ func (s *seat) acquire(ctx context.Context) (standing, error) {
 	if err := s.announce(ctx); err != nil {
 		return standing{}, err
 	}
+	asked := time.Now()
 	t, err := s.store.backend.Acquire(ctx, s.claim)
-	s.sent = !errors.Is(err, ErrBusy)
-	return s.take(t, err)
+	s.sent = !errors.Is(err, ErrBusy) && !isQuarantine(err)
+	if err != nil {
+		return standing{}, err
+	}
+	return s.take(t, asked)
 }
 
 func (s *seat) wait(ctx context.Context) standing {
@@ -40,7 +46,7 @@ func (s *seat) wait(ctx context.Context) standing {
 	if token := s.store.backend.Wait(ctx, t); token != 0 {
 		t.Held, t.Token = true, token
 	}
-	got, _ := s.take(t, nil) // the renewal that follows reports a bad token
+	got, _ := s.take(t, s.asked) // the renewal that follows reports a bad token
 	return got
 }
 
@@ -48,9 +54,17 @@ func (s *seat) renew(ctx context.Context, ttl time.Duration) (standing, error) {
 	if err := s.announce(ctx); err != nil {
 		return standing{}, err
 	}
-	t := s.ticket
+	t, asked := s.ticket, time.Now()
 	t.TTL = ttl
-	return s.take(s.store.backend.Renew(ctx, t))
+	t, err := s.store.backend.Renew(ctx, t)
+	if err != nil {
+		return standing{}, err
+	}
+	return s.take(t, asked)
+}
+
+func (s *seat) keepUntil(end time.Time) {
+	s.store.restorer.learnHold(knownHold{ticket: s.ticket, end: end, seen: s.asked})
 }
 
 func (s *seat) release(ctx context.Context) (bool, error) {
@@ -58,6 +72,10 @@ func (s *seat) release(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	wasLive, err := s.store.backend.Release(ctx, s.claim)
+	if err == nil && !wasLive && !s.asked.IsZero() {
+		// If the claim was revoked, its successor is waiting for this.
+		_, err = s.store.remove(ctx, s.claim.Name, claimid.Revoked(s.claim.ID))
+	}
 	s.sent = err != nil
 	return wasLive, err
 }
@@ -72,13 +90,16 @@ func (s *seat) announce(ctx context.Context) error {
 	return s.store.announce(ctx, s.claim.TTL)
 }
 
-func (s *seat) take(t backend.Ticket, err error) (standing, error) {
-	if err != nil {
-		return standing{}, err
-	}
+// take keeps the answer to a request that was sent at asked.
+func (s *seat) take(t backend.Ticket, asked time.Time) (standing, error) {
 	if t.Held && (t.Token <= 0 || t.Token >= 1<<numberBits) {
 		return standing{}, fmt.Errorf("%w token %d from the store: it must be between 1 and 2^%d", ErrInvalid, t.Token, numberBits)
 	}
-	s.ticket = t
-	return standing{held: t.Held, token: newToken(s.store.epoch, t.Token), until: t.Until}, nil
+	s.ticket, s.asked = t, asked
+	got := standing{held: t.Held, token: newToken(s.store.epoch, t.Token), until: t.Until}
+	// A store that forgot the claim just after this request grants again a quarantine later.
+	if trusted := asked.Add(s.store.quarantine); s.store.quarantine > 0 && trusted.Before(got.until) {
+		got.until = trusted
+	}
+	return got, nil
 }

@@ -152,6 +152,7 @@ func (cl *claim) finish(err error) {
 		cl.debug("lock released")
 	}
 	if err == nil && cl.held && !cl.place.vacant() {
+		cl.place.keepUntil(time.Now().Add(cl.minHoldLeft()))
 		cl.releaseAfterMinHold()
 	}
 	cl.leaveErr = err

@@ -17,6 +17,13 @@ func (cl *claim) margin() time.Duration {
 	return span/20 + time.Millisecond
 }
 
+// storeDeadline is when the store may pass the name on, if there is no other renewal.
+func (cl *claim) storeDeadline() time.Time {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.validUntil.Add(cl.margin())
+}
+
 // storeTTL is the TTL to ask of the store. It covers what is left of a minimum
 // hold, so that the hold outlives this process.
 func (cl *claim) storeTTL() time.Duration { return max(cl.opts.ttl, cl.minHoldLeft()) }
@@ -25,7 +32,21 @@ func (cl *claim) minHoldLeft() time.Duration {
 	if cl.opts.minHold == 0 || cl.granted.IsZero() || cl.waived.Load() {
 		return 0
 	}
-	return (cl.opts.minHold - time.Since(cl.granted) + time.Millisecond - 1).Truncate(time.Millisecond)
+	return wholeMilliseconds(cl.opts.minHold - time.Since(cl.granted))
+}
+
+// renewalTTL is storeTTL for a renewal. One that the holder did not ask for only
+// confirms a manual lease, and must not make it last longer. The caller holds mu.
+func (cl *claim) renewalTTL(asked bool) time.Duration {
+	if !cl.opts.manual || asked {
+		return cl.storeTTL()
+	}
+	return max(wholeMilliseconds(time.Until(cl.asked)), cl.minHoldLeft(), time.Millisecond)
+}
+
+// wholeMilliseconds rounds up.
+func wholeMilliseconds(d time.Duration) time.Duration {
+	return (d + time.Millisecond - 1).Truncate(time.Millisecond)
 }
 
 // extend takes in a grant or a renewal whose request was sent at sent, and sets
@@ -126,7 +147,7 @@ func (cl *claim) renew(ctx context.Context, u *upkeep, asked bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	got, sent, err := cl.sendRenewal(ctx)
+	got, sent, err := cl.sendRenewal(ctx, asked)
 	<-u.turn
 
 	switch {
@@ -152,16 +173,16 @@ func (cl *claim) renew(ctx context.Context, u *upkeep, asked bool) error {
 	return cl.err()
 }
 
-func (cl *claim) sendRenewal(ctx context.Context) (got standing, sent time.Time, err error) {
+func (cl *claim) sendRenewal(ctx context.Context, asked bool) (got standing, sent time.Time, err error) {
 	cl.mu.Lock()
-	ended, span := cl.cause != nil || cl.expired(), cl.span
+	ended, span, ttl := cl.cause != nil || cl.expired(), cl.span, cl.renewalTTL(asked)
 	cl.mu.Unlock()
 	if ended {
 		return got, sent, ErrLost
 	}
 	sent = time.Now()
 	err = cl.pace.try(ctx, cl.pace.renewal(span), func(ctx context.Context) (err error) {
-		got, err = cl.place.renew(ctx, cl.storeTTL())
+		got, err = cl.place.renew(ctx, ttl)
 		return err
 	})
 	return got, sent, err

@@ -90,7 +90,7 @@ func (c *Client) retry(ctx context.Context, request func(context.Context) error)
 		}
 		err := try(ctx, min(callTimeout, callLimit-time.Since(start)), request)
 		switch {
-		case !errors.Is(err, ErrUnavailable):
+		case !errors.Is(err, ErrUnavailable) || isQuarantine(err):
 			return err
 		case over(ctx):
 		case time.Since(start) >= patience:

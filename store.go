@@ -2,12 +2,14 @@ package anylock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 // store is where a client's claims go: one namespace of one backend, or two
@@ -16,7 +18,11 @@ type store interface {
 	place(c backend.Claim) place
 	list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error]
 	remove(ctx context.Context, name, id string) (wasLive bool, err error)
+	// revoke gives the claim id its revoked ID, and reports whether there was one.
+	revoke(ctx context.Context, name, id string) (replaced bool, err error)
+	// mark returns a result with a quarantine's error too.
 	mark(ctx context.Context, name string, n int64) (int64, error)
+	marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error]
 	unmark(ctx context.Context, name string) error
 	ping(ctx context.Context) error
 	check(ctx context.Context, o options) ([]Warning, error)
@@ -32,6 +38,9 @@ type place interface {
 	wait(ctx context.Context) standing
 	renew(ctx context.Context, ttl time.Duration) (standing, error)
 	release(ctx context.Context) (wasLive bool, err error)
+	// keepUntil has a claim that is renewed no more put back, should the store forget
+	// it before end.
+	keepUntil(end time.Time)
 	// vacant reports that the store cannot have the claim, so needs no release.
 	vacant() bool
 }
@@ -45,61 +54,56 @@ type standing struct {
 
 // single is one namespace of one backend.
 type single struct {
-	backend   backend.Backend
-	namespace string
-	epoch     int64
+	backend    backend.Backend
+	namespace  string
+	epoch      int64
+	quarantine time.Duration // zero for none
+	restorer   *restorer
 
 	asking    chan struct{}             // held by the one call that checks the epoch
 	announced atomic.Pointer[time.Time] // when the epoch was last found good
 }
 
 func newSingle(b backend.Backend, cfg config) *single {
-	return &single{backend: b, namespace: cfg.namespace, epoch: int64(cfg.epoch), asking: make(chan struct{}, 1)}
+	if q, ok := b.(backend.Quarantiner); ok && cfg.quarantine != nil {
+		q.SetQuarantine(*cfg.quarantine)
+	}
+	s := &single{
+		backend: b, namespace: cfg.namespace, epoch: int64(cfg.epoch), quarantine: b.Info().Quarantine,
+		asking: make(chan struct{}, 1),
+	}
+	s.restorer = newRestorer(s)
+	return s
 }
 
 func (s *single) key(name string) backend.Key {
 	return backend.Key{Namespace: s.namespace, Name: name}
 }
 
-// announce raises the namespace's epoch mark to the client's epoch, unless that
-// was done within ttl, and fails if the mark is higher: resources that have seen
-// the higher epoch would refuse every token of this client.
-func (s *single) announce(ctx context.Context, ttl time.Duration) error {
-	fresh := func() bool {
-		at := s.announced.Load()
-		return at != nil && time.Since(*at) < min(ttl, backend.DefaultTTL)
-	}
-	if fresh() {
-		return nil
-	}
-	select {
-	case s.asking <- struct{}{}:
-		defer func() { <-s.asking }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if fresh() {
-		return nil
-	}
-	mark, err := s.mark(ctx, "", s.epoch)
-	if err != nil {
-		return err
-	}
-	if mark > s.epoch {
-		return fmt.Errorf("%w epoch %d: namespace %q has moved on to epoch=%d", ErrInvalid, s.epoch, s.namespace, mark)
-	}
-	s.announced.Store(new(time.Now()))
-	return nil
-}
-
-// epochMark reads the epoch that the namespace's holders use.
-func (s *single) epochMark(ctx context.Context) (int64, error) { return s.mark(ctx, "", 0) }
-
 func (s *single) mark(ctx context.Context, name string, n int64) (int64, error) {
+	if s.restorer != nil {
+		return s.restorer.mark(ctx, name, n)
+	}
 	return s.backend.Mark(ctx, s.key(name), n)
 }
 
+func (s *single) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error] {
+	return func(yield func(backend.Mark, error) bool) {
+		lister, ok := s.backend.(backend.MarkLister)
+		if !ok {
+			yield(backend.Mark{}, fmt.Errorf("%w call: the store's adapter cannot list marks", ErrInvalid))
+			return
+		}
+		for m, err := range lister.Marks(ctx, s.key(prefix)) {
+			if (err != nil || isJob(m.Name)) && !yield(m, err) {
+				return
+			}
+		}
+	}
+}
+
 func (s *single) unmark(ctx context.Context, name string) error {
+	s.restorer.dropMark(name)
 	return s.backend.Unmark(ctx, s.key(name))
 }
 
@@ -107,15 +111,30 @@ func (s *single) remove(ctx context.Context, name, id string) (bool, error) {
 	return s.backend.Release(ctx, backend.Claim{Key: s.key(name), ID: id})
 }
 
+func (s *single) revoke(ctx context.Context, name, id string) (bool, error) {
+	replacer, ok := s.backend.(backend.Replacer)
+	if !ok {
+		return false, fmt.Errorf("%w call: the store's adapter cannot revoke a claim, only release it by force", ErrInvalid)
+	}
+	if claimid.IsRevoked(id) {
+		return false, nil
+	}
+	err := replacer.Replace(ctx, s.key(name), id, claimid.Revoked(id))
+	if errors.Is(err, ErrLost) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 func (s *single) ping(ctx context.Context) error {
 	_, err := s.epochMark(ctx)
-	return err
+	return despiteQuarantine(err)
 }
 
 func (s *single) list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		epoch, err := s.epochMark(ctx)
-		if err != nil {
+		if despiteQuarantine(err) != nil {
 			yield(Entry{}, err)
 			return
 		}
@@ -135,4 +154,8 @@ func (s *single) list(ctx context.Context, name string, prefix bool) iter.Seq2[E
 }
 
 func (s *single) info() backend.Info { return s.backend.Info() }
-func (s *single) close() error       { return s.backend.Close() }
+
+func (s *single) close() error {
+	s.restorer.close()
+	return s.backend.Close()
+}

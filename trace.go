@@ -12,6 +12,9 @@ type TraceRequest struct {
 // Trace has the hooks for one request; any may be nil. They run on the
 // goroutines that keep the lease alive, so they must not block.
 type Trace struct {
+	// Quarantined is called when the request begins to wait for the end of a quarantine.
+	// The error says what happened to the store, and how long is left.
+	Quarantined func(err error)
 	// Refused is called if the request ends without a lease.
 	Refused func(err error)
 	// Granted is called otherwise. The lease's context has the values of the
@@ -45,6 +48,9 @@ func (all traces) granted(ctx context.Context, token Token) context.Context {
 	return ctx
 }
 
+func (all traces) quarantined(err error) {
+	all.report(err, func(t Trace) hook { return t.Quarantined })
+}
 func (all traces) refused(err error) { all.report(err, func(t Trace) hook { return t.Refused }) }
 func (all traces) renewFailed(err error) {
 	all.report(err, func(t Trace) hook { return t.RenewFailed })

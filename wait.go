@@ -50,6 +50,8 @@ func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
 				return got, sent, nil
 			}
 		case errors.Is(err, ErrBusy) || refusal.Permanent(err):
+		case isQuarantine(err):
+			err = w.sitOut(err)
 		default:
 			err = w.failure(err)
 		}
@@ -129,7 +131,8 @@ func (w *waiter) join(ctx context.Context) (standing, error) {
 	w.id = id
 	w.place = w.client.store.place(backend.Claim{
 		Key: backend.Key{Name: w.name}, ID: id, Lost: func() { cl.removed(id) },
-		Owner: w.opts.owner, Limit: w.opts.limit, TTL: w.opts.ttl, Try: w.opts.maxWait == 0,
+		Owner: w.opts.owner, Limit: w.opts.limit, TTL: w.opts.ttl,
+		Try: w.opts.maxWait == 0, Lasting: w.opts.minHold > 0,
 	})
 	return w.place.acquire(ctx)
 }
@@ -169,6 +172,27 @@ func (w *waiter) sleep(got standing) (standing, error) {
 		return standing{}, ErrBusy
 	}
 	return got, nil
+}
+
+// sitOut pauses during a quarantine, or returns its error if the wait is up.
+func (w *waiter) sitOut(err error) error {
+	w.client.logQuarantine(w.values, err)
+	if w.late() {
+		return err
+	}
+	if !isQuarantine(w.seen) {
+		w.traces.quarantined(err)
+	}
+	w.seen = err
+	d := quarantinePause(err)
+	if !w.deadline.IsZero() {
+		d = min(d, time.Until(w.deadline))
+	}
+	ctx, cancel := w.step(d)
+	defer cancel()
+	<-ctx.Done()
+	w.heard = time.Now()
+	return nil
 }
 
 // failure pauses after a request that failed, or returns the error to give up with.

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"iter"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +15,9 @@ import (
 type toyLine struct{ *toy }
 
 func (s *toy) open(u *backend.URL) (backend.Backend, error) {
+	if u.Quarantine > 0 {
+		toyLine{s}.SetQuarantine(u.Quarantine)
+	}
 	if s.fault == ignoresParameters {
 		return toyLine{s}, nil
 	}
@@ -93,14 +97,31 @@ func (s toyLine) List(_ context.Context, f backend.Filter) iter.Seq2[backend.Ent
 	}
 }
 
-func (s toyLine) Mark(_ context.Context, k backend.Key, n int64) (mark int64, _ error) {
+func (s toyLine) Mark(_ context.Context, k backend.Key, n int64) (mark int64, err error) {
 	s.trip(func() {
 		if n > s.marks[k] || n > 0 && s.fault == markFalls {
 			s.marks[k] = n
 		}
-		mark = s.marks[k]
+		mark, err = s.marks[k], s.inQuarantine()
 	})
-	return mark, nil
+	return mark, err
+}
+
+func (s toyLine) Marks(_ context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
+	var marks map[backend.Key]int64
+	s.trip(func() { marks = maps.Clone(s.marks) })
+	return func(yield func(backend.Mark, error) bool) {
+		for k, value := range marks {
+			selected := k.Namespace == prefix.Namespace && (strings.HasPrefix(k.Name, prefix.Name) || s.fault == marksIgnorePrefix)
+			if selected && k.Name != "" && !yield(backend.Mark{Name: k.Name, Value: value}, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s toyLine) Replace(_ context.Context, k backend.Key, oldID, newID string) error {
+	return s.replace(k, oldID, newID)
 }
 
 func (s toyLine) Unmark(_ context.Context, k backend.Key) error {
@@ -112,7 +133,9 @@ func (toyLine) Check(context.Context) ([]backend.Warning, error) { return nil, n
 func (toyLine) Close() error                                     { return nil }
 
 func (s toyLine) Info() backend.Info {
-	info := backend.Info{Grace: time.Second, Caveats: []backend.Caveat{backend.OneProcess}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	info := backend.Info{Grace: time.Second, Quarantine: s.quarantine, Caveats: []backend.Caveat{backend.OneProcess}}
 	if s.fault != nameless {
 		info.Store = "toy://"
 	}

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -45,6 +46,16 @@ const (
 	prefixMatchesWildcard fault = "a prefix read as a pattern"
 	ignoresParameters     fault = "a URL's unknown parameter ignored"
 	nameless              fault = "a store with no name"
+	replaceDropsClaim     fault = "a replacement that frees the name"
+	replaceKeepsOldID     fault = "a replaced ID that still renews"
+	marksIgnorePrefix     fault = "marks listed without regard to the prefix"
+	noQuarantine          fault = "grants straight after a loss"
+	shortQuarantine       fault = "a quarantine of half its length"
+	noReclaim             fault = "a holder that cannot reclaim"
+	reclaimDrawsToken     fault = "a reclaim with a new token"
+	firstReclaimWins      fault = "a reclaim over a successor"
+	reclaimsReleased      fault = "a reclaim after a release"
+	hidesItsLoss          fault = "a loss that clients are not told of"
 )
 
 // toy is a small store that makes one mistake. Each request takes some time to
@@ -60,6 +71,9 @@ type toy struct {
 	marks    map[backend.Key]int64
 	released map[string]bool
 	changed  chan struct{}
+
+	quarantine time.Duration
+	loss       time.Time
 }
 
 type toyClaim struct {
@@ -69,7 +83,7 @@ type toyClaim struct {
 
 func newToy(f fault) *toy {
 	return &toy{
-		fault: f, changed: make(chan struct{}), released: map[string]bool{},
+		fault: f, quarantine: backend.DefaultQuarantine, changed: make(chan struct{}), released: map[string]bool{},
 		queues: map[backend.Key][]*toyClaim{}, counters: map[backend.Key]int64{}, marks: map[backend.Key]int64{},
 	}
 }
@@ -170,6 +184,9 @@ func (s *toy) acquire(c backend.Claim) (t backend.Ticket, err error) {
 		s.trip(func() { early, lookedFree = s.draw(key), len(s.queues[key]) == 0 })
 	}
 	s.trip(func() {
+		if err = s.inQuarantine(); err != nil {
+			return
+		}
 		if s.released[c.ID] && s.fault != lateAcquireLands {
 			err = backend.ErrLost
 			return
@@ -205,6 +222,8 @@ func (s *toy) renew(t backend.Ticket) (_ backend.Ticket, err error) {
 				}
 			}
 			t.Held = q[i].Held
+		case t.Held && s.inQuarantine() != nil:
+			err = s.reclaim(t)
 		case s.fault == renewRevives && len(q) == 0:
 			s.queues[key] = []*toyClaim{{Ticket: backend.Ticket{Claim: t.Claim, Token: t.Token, Until: time.Now().Add(t.TTL)}}}
 		case s.fault == waiterSkipsOwnCheck && !t.Held:
@@ -235,9 +254,28 @@ func (s *toy) release(c backend.Claim) (wasLive bool) {
 				s.notify()
 			}
 		}
+		wasLive = wasLive || s.inQuarantine() != nil && !s.released[c.ID]
 		s.released[c.ID] = true
 	})
 	return wasLive
+}
+
+func (s *toy) replace(k backend.Key, oldID, newID string) (err error) {
+	s.trip(func() {
+		q, i := s.queues[s.key(k)], s.find(backend.Claim{Key: k, ID: oldID})
+		switch {
+		case i < 0:
+			err = cmp.Or(s.inQuarantine(), backend.ErrLost)
+		case s.fault == replaceDropsClaim:
+			q[i].ID, q[i].Until = newID, time.Now()
+		case s.fault == replaceKeepsOldID:
+			s.queues[s.key(k)] = slices.Insert(q, i, &toyClaim{q[i].Ticket, q[i].since})
+			s.queues[s.key(k)][i].ID = newID
+		default:
+			q[i].ID, s.released[oldID] = newID, true
+		}
+	})
+	return err
 }
 
 func (s *toy) traces(_ context.Context, namespace string) (traces []string, _ error) {

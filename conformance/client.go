@@ -1,9 +1,11 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"sync/atomic"
 	"time"
@@ -32,6 +34,8 @@ func (s *suite) meet(sc *scene) {
 		return new(net.Dialer).DialContext(ctx, network, addr)
 	})
 	s.info = b.Info()
+	_, s.replaces = b.(backend.Replacer)
+	_, s.listsMarks = b.(backend.MarkLister)
 	sc.newClient(b, s.long(), nil).ready()
 	s.networked = dialled.Load()
 }
@@ -39,14 +43,16 @@ func (s *suite) meet(sc *scene) {
 func (s *scene) openBackend(ttl time.Duration, dial func(context.Context, string, string) (net.Conn, error)) backend.Backend {
 	u, err := backend.ParseURL(s.URL)
 	s.must(err)
-	u.TTL, u.Dial = ttl, dial
+	u.TTL, u.Dial, u.Quarantine = ttl, dial, cmp.Or(s.quarantine, u.Quarantine)
 	b, err := s.open(u)
 	s.must(err)
 	return b
 }
 
 func (s *scene) newClient(b backend.Backend, ttl time.Duration, opts []anylock.ClientOption) *client {
-	base := []anylock.ClientOption{anylock.WithNamespace(s.namespace), anylock.WithDefaults(anylock.WithTTL(ttl))}
+	base := []anylock.ClientOption{
+		anylock.WithNamespace(s.namespace), anylock.WithDefaults(anylock.WithTTL(ttl)), anylock.WithLogger(slog.New(slog.DiscardHandler)),
+	}
 	c, err := anylock.New(b, append(base, opts...)...)
 	s.must(err)
 	s.cleanUp(func() { _ = c.Close() })
@@ -91,6 +97,7 @@ func (s *scene) unconnected(ttl time.Duration, fault func(link)) *client {
 	return c
 }
 
+// ready waits until the store answers, and is out of any quarantine.
 func (c *client) ready() *client {
 	var err error
 	for deadline := time.Now().Add(3 * generous); time.Now().Before(deadline); {
@@ -99,6 +106,12 @@ func (c *client) ready() *client {
 		}
 	}
 	c.s.must(err)
+	if c.s.info.Quarantine > 0 {
+		c.s.eventually(pause, "the quarantine is over", func() bool {
+			_, err := c.backend.Mark(c.s.timeout(generous), c.s.key(""), 0)
+			return err == nil
+		})
+	}
 	return c
 }
 

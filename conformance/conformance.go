@@ -42,6 +42,9 @@ type Store struct {
 	// leaves these nil, and the suite stalls or cuts every client's link instead.
 	Freeze, Thaw func() error
 	Restart      func(ctx context.Context) error
+	// Forget makes the store lose every claim and mark, in a way that its quarantine
+	// is meant to cover. It is for a [backend.Quarantiner], and must take under a second.
+	Forget func(ctx context.Context) error
 }
 
 // Run runs the suite on the store that start returns. It takes about a minute.
@@ -63,6 +66,9 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 					t.Skipf("the backend declares the caveat %s", caveat)
 				}
 			}
+			if lack := s.lacks(c); lack != "" {
+				t.Skip(lack)
+			}
 			if err := s.run(c); err != nil {
 				t.Error(err)
 			}
@@ -83,7 +89,7 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 	}
 	running.Wait()
 	for _, c := range cases() {
-		if c.alone {
+		if c.alone && (c.needs != needsForget || s.info.Quarantine > 0) {
 			run(c)
 		}
 	}
@@ -102,11 +108,36 @@ type testCase struct {
 	// alone is for a case that breaks the server, loads it, or counts goroutines.
 	alone     bool
 	excusedBy caveats
+	needs     need
 	// extra is how much longer than the watchdog allows the case may take.
 	extra time.Duration
 }
 
 type caveats = []backend.Caveat
+
+var minHoldEnds = caveats{backend.MinHoldEndsWithClient}
+
+// need is something optional that a case cannot do without.
+type need int
+
+const (
+	needsReplacer need = iota + 1
+	needsMarkLister
+	needsForget
+)
+
+// lacks says why a case cannot run, if it cannot.
+func (s *suite) lacks(c testCase) string {
+	switch {
+	case c.needs == needsReplacer && !s.replaces:
+		return "the backend is not a backend.Replacer"
+	case c.needs == needsMarkLister && !s.listsMarks:
+		return "the backend is not a backend.MarkLister"
+	case c.needs == needsForget && s.Forget == nil:
+		return "the Store has no Forget"
+	}
+	return ""
+}
 
 // cases starts with the groups that wait longest.
 func cases() []testCase {
@@ -119,10 +150,11 @@ func cases() []testCase {
 		group("ToldFirst", slices.Concat(toldFirst, paused)),
 		group("OwnerOnly", ownerOnly),
 		group("Fair", fair),
-		group("Recipes", recipes),
-		group("OnCall", onCall),
+		group("Recipes", slices.Concat(recipes, moving)),
+		group("OnCall", slices.Concat(onCall, revoking)),
 		group("Exclusion", exclusion),
 		group("AnyName", anyName),
+		group("Forgetting", forgetting),
 	)
 }
 
@@ -141,6 +173,8 @@ type suite struct {
 	open      func(*backend.URL) (backend.Backend, error)
 	info      backend.Info
 	networked bool
+	// The optional interfaces that the backend has.
+	replaces, listsMarks bool
 	// adapter is what stands on the host's side of a link that is not a network.
 	// The suite's own test puts mistakes there.
 	adapter func(backend.Backend) backend.Backend

@@ -22,7 +22,7 @@ func failures(t *testing.T, f fault, group string) (failed []string) {
 		synctest.Test(t, func(*testing.T) {
 			store := newToy(f)
 			s := &suite{
-				Store:   Store{URL: "toy://", Traces: store.traces},
+				Store:   Store{URL: "toy://", Traces: store.traces, Forget: store.forget},
 				open:    store.open,
 				adapter: func(line backend.Backend) backend.Backend { return &toyAdapter{Backend: line, toy: store} },
 				info:    toyLine{store}.Info(),
@@ -69,8 +69,9 @@ func TestBrokenStoreFailsItsGroup(t *testing.T) {
 		"Prompt":      {ignoresContext},
 		"RidesItOut":  {dropsClaimsOnFailure},
 		"AnyName":     {foldsCase, trimsSpaces},
-		"Recipes":     {markFalls},
-		"OnCall":      {prefixMatchesWildcard, ignoresParameters, nameless},
+		"Recipes":     {markFalls, marksIgnorePrefix},
+		"OnCall":      {prefixMatchesWildcard, ignoresParameters, nameless, replaceDropsClaim, replaceKeepsOldID},
+		"Forgetting":  {noQuarantine, shortQuarantine, noReclaim, reclaimDrawsToken, firstReclaimWins, reclaimsReleased, hidesItsLoss},
 	} {
 		for _, f := range faults {
 			t.Run(group+"/"+string(f), func(t *testing.T) {

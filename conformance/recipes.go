@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,12 +22,12 @@ var recipes = []testCase{
 		}
 	}},
 
-	{name: "MinimumHoldPastClose", excusedBy: caveats{backend.MinHoldEndsWithClient}, run: func(s *scene) {
+	{name: "MinimumHoldPastClose", excusedBy: minHoldEnds, run: func(s *scene) {
 		c := s.client(s.long())
 		s.heldFor(c, short, func(anylock.Lease) { s.must(c.Close()) })
 	}},
 
-	{name: "MinimumHoldPastDeath", excusedBy: caveats{backend.MinHoldEndsWithClient}, run: func(s *scene) {
+	{name: "MinimumHoldPastDeath", excusedBy: minHoldEnds, run: func(s *scene) {
 		c := s.faulty(short)
 		s.heldFor(c, 2*short, func(anylock.Lease) { c.link.Cut() })
 	}},
@@ -137,23 +138,6 @@ var recipes = []testCase{
 		s.expect(!other.once(tick, nil, anylock.AtLeastOnce()), "a finished tick ran again")
 	}},
 
-	{name: "MoveBetweenNamespaces", run: func(s *scene) {
-		next := []anylock.ClientOption{anylock.WithNamespace(s.namespace + "-next"), anylock.WithEpoch(1)}
-		both, err := anylock.Migrate(s.client(s.long()).Client, s.client(s.long(), next...).Client)
-		s.must(err)
-		s.cleanUp(func() { _ = both.Close() })
-		stages := []*client{s.client(s.long()), {Client: both, s: s}, s.client(s.long(), next...)}
-		held := stages[0].take(name)
-		for i, c := range stages[1:] {
-			c.busy(name)
-			waiter := c.start(name)
-			stages[i].unlock(held)
-			next := waiter.granted(generous)
-			s.expect(next.Token() > held.Token(), "the token fell from %v to %v", held.Token(), next.Token())
-			held = next
-		}
-	}},
-
 	{name: "MarksOnlyRise", run: func(s *scene) {
 		clients := s.clients(4, s.long())
 		const top = 1<<53 - 1
@@ -167,6 +151,32 @@ var recipes = []testCase{
 			got, err := clients[0].backend.Mark(s.ctx, s.key(name), lower)
 			s.must(err)
 			s.expect(got == top, "the mark is %d, want %d", got, int64(top))
+		}
+	}},
+
+	{name: "MarksByPrefix", needs: needsMarkLister, run: func(s *scene) {
+		c, tick := s.client(s.long(), anylock.WithEpoch(1)), time.Now().Truncate(time.Second)
+		run := func(c *client, name string) {
+			_, err := c.Once(s.ctx, name, tick, func(context.Context, anylock.Lease) error { return nil })
+			s.must(err)
+		}
+		run(s.client(s.long(), anylock.WithNamespace(s.namespace+"x")), "a")
+		names := []string{"a", "A", "a*", "a%", "a_", "a/b", "a}b", "ab", "mark:a", "é", "\xff"}
+		for _, name := range names {
+			run(c, name)
+		}
+		c.take("held")
+		for _, prefix := range []string{"", "a", "a*", "a%", "a/", "\xc3", "\xff", "z"} {
+			want := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+			var got []string
+			for m, err := range c.Marks(s.ctx, prefix) {
+				s.must(err)
+				s.expect(m.Tick.Equal(tick), "the mark of %q is %v, want %v", m.Name, m.Tick, tick)
+				got = append(got, m.Name)
+			}
+			slices.Sort(want)
+			slices.Sort(got)
+			s.expect(slices.Equal(got, want), "prefix %q has the marks %q, want %q", prefix, got, want)
 		}
 	}},
 

@@ -34,6 +34,8 @@ type scene struct {
 	cancel    context.CancelFunc
 	namespace string
 	actors    sync.WaitGroup
+	// quarantine, unless zero, overrides the URL's.
+	quarantine time.Duration
 
 	mu       sync.Mutex
 	failure  error

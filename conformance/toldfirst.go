@@ -12,6 +12,25 @@ import (
 // A lease ends, with no network needed, before the store can grant its name to
 // another. Loss is final.
 var toldFirst = []testCase{
+	{name: "CloseSparesARunningFunction", run: func(s *scene) {
+		c, rival := s.client(s.long()), s.client(s.long())
+		running, finish := make(chan struct{}), make(chan struct{})
+		s.spawn(func() {
+			err := c.Do(s.ctx, name, func(context.Context, anylock.Lease) error {
+				close(running)
+				s.await(finish, watchdog, "the function may return")
+				return nil
+			})
+			s.is(err, anylock.ErrClosed)
+		})
+		s.await(running, generous, "the function runs")
+		p := rival.queue(name)
+		s.must(c.Close())
+		s.stays(p.waiting)
+		close(finish)
+		p.granted(generous)
+	}},
+
 	{name: "LinkCut", run: func(s *scene) {
 		holder, rival := s.faulty(short), s.client(s.long())
 		l := holder.take(name)

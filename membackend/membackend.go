@@ -45,6 +45,11 @@ type Backend struct {
 	swept    time.Time
 }
 
+var (
+	_ backend.Replacer   = (*Backend)(nil)
+	_ backend.MarkLister = (*Backend)(nil)
+)
+
 // grace is how long a Release that overtook its Acquire is remembered.
 const grace = 5 * time.Second
 
@@ -68,11 +73,13 @@ func newBackend(address string) *Backend {
 // Lose drops the holders of name, in every namespace, as a store that lost its
 // data would. Their leases end at once, with ErrLost, and waiters move up.
 func (b *Backend) Lose(name string) {
-	var lost []*claim
+	var lost []backend.Claim
 	b.mu.Lock()
 	for key, q := range b.queues {
 		if key.Name == name {
-			lost = append(lost, q.holders()...)
+			for _, c := range q.holders() {
+				lost = append(lost, c.Claim)
+			}
 		}
 	}
 	b.mu.Unlock()
@@ -82,7 +89,7 @@ func (b *Backend) Lose(name string) {
 			c.Lost()
 		}
 		b.mu.Lock()
-		b.remove(c.Claim)
+		b.remove(c)
 		b.mu.Unlock()
 	}
 }
@@ -194,6 +201,20 @@ func (b *Backend) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	return wasLive, nil
 }
 
+// Replace implements [backend.Replacer].
+func (b *Backend) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
+	if err := b.enter(ctx); err != nil {
+		return err
+	}
+	defer b.mu.Unlock()
+	c := b.settle(k).find(oldID)
+	if c == nil {
+		return backend.ErrLost
+	}
+	c.ID = newID
+	return nil
+}
+
 func (b *Backend) remove(c backend.Claim) bool {
 	q := b.settle(c.Key)
 	found := q.find(c.ID)
@@ -268,6 +289,24 @@ func (b *Backend) Mark(ctx context.Context, k backend.Key, n int64) (int64, erro
 		b.marks[k] = n
 	}
 	return b.marks[k], nil
+}
+
+// Marks implements [backend.MarkLister].
+func (b *Backend) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
+	return func(yield func(backend.Mark, error) bool) {
+		if err := b.enter(ctx); err != nil {
+			yield(backend.Mark{}, err)
+			return
+		}
+		marks := maps.Clone(b.marks)
+		b.mu.Unlock()
+		for k, value := range marks {
+			selected := k.Namespace == prefix.Namespace && k.Name != "" && strings.HasPrefix(k.Name, prefix.Name)
+			if selected && !yield(backend.Mark{Name: k.Name, Value: value}, nil) {
+				return
+			}
+		}
+	}
 }
 
 // Unmark implements [backend.Backend].

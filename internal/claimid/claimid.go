@@ -1,4 +1,7 @@
-// Package claimid makes and recognises the IDs of claims: 32 random lower-case hex digits.
+// Package claimid makes and recognises the IDs of claims: 32 lower-case hex digits.
+//
+// An ID is random, except that two beginnings are reserved for IDs that are made
+// from another. Those keep enough of it to tell which.
 package claimid
 
 import (
@@ -7,14 +10,55 @@ import (
 	"strings"
 )
 
-const digits = 32
+const (
+	digits    = 32
+	hexDigits = "0123456789abcdef"
+
+	revoked = "00000000"
+	copied  = "11111111"
+)
 
 // New returns an ID that no other claim has.
 func New() string {
-	var id [digits / 2]byte
-	_, _ = rand.Read(id[:]) // never fails
-	return string(hex.AppendEncode(make([]byte, 0, digits), id[:]))
+	var random [digits / 2]byte
+	_, _ = rand.Read(random[:]) // never fails
+	id := string(hex.AppendEncode(make([]byte, 0, digits), random[:]))
+	if IsRevoked(id) || IsCopy(id) {
+		return New()
+	}
+	return id
 }
 
 // Valid reports whether id could be a claim's.
-func Valid(id string) bool { return len(id) == digits && strings.Trim(id, "0123456789abcdef") == "" }
+func Valid(id string) bool { return len(id) == digits && strings.Trim(id, hexDigits) == "" }
+
+// Revoked returns the ID that a claim has once it is revoked. Its holder can work
+// that out too, and so let go of it.
+func Revoked(id string) string { return revoked + id[len(revoked):] }
+
+// IsRevoked reports whether id is that of a revoked claim.
+func IsRevoked(id string) bool { return strings.HasPrefix(id, revoked) && Valid(id) }
+
+// Copy returns a new ID for a copy of the claim id in another store.
+func Copy(id string) string { return copied + Origin(id) + New()[:8] }
+
+// IsCopy reports whether id came from Copy.
+func IsCopy(id string) bool { return strings.HasPrefix(id, copied) && Valid(id) }
+
+// Origin is what an ID has in common with those that Revoked and Copy make of it.
+func Origin(id string) string { return id[8:24] }
+
+// Twin turns a claim's ID in one store of a move into its ID in the other. They
+// differ because the two may be namespaces of one store, where an ID is one claim.
+func Twin(id string) string {
+	twin := strings.Map(func(r rune) rune {
+		if i := strings.IndexRune(hexDigits, r); i >= 0 {
+			return rune(hexDigits[i^1])
+		}
+		return r
+	}, id)
+	if IsRevoked(id) {
+		return Revoked(twin)
+	}
+	return twin
+}

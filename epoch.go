@@ -1,0 +1,68 @@
+package anylock
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// The marks that belong to a namespace and not to a job.
+const (
+	// epochName's mark is the highest epoch that a client of the store has used.
+	epochName = ""
+	// movedName's mark is the epoch of the store that the namespace has moved to.
+	movedName = "\x00anylock: moved"
+)
+
+func isJob(name string) bool { return name != epochName && name != movedName }
+
+// announce raises the namespace's epoch mark to the client's epoch, unless that
+// was done within ttl. It fails if the namespace has moved on: resources that have
+// seen a higher epoch would refuse every token of this client, and clients of another
+// store would not be excluded.
+func (s *single) announce(ctx context.Context, ttl time.Duration) error {
+	fresh := func() bool {
+		at := s.announced.Load()
+		return at != nil && time.Since(*at) < min(ttl, backend.DefaultTTL)
+	}
+	if fresh() {
+		return nil
+	}
+	select {
+	case s.asking <- struct{}{}:
+		defer func() { <-s.asking }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if fresh() {
+		return nil
+	}
+	epoch, moved, err := s.namespaceMarks(ctx, s.epoch)
+	switch {
+	case despiteQuarantine(err) != nil:
+		return err
+	case epoch > s.epoch:
+		return fmt.Errorf("%w epoch %d: namespace %q has moved on to epoch=%d", ErrInvalid, s.epoch, s.namespace, epoch)
+	case s.leftBehind(moved):
+		return fmt.Errorf("%w store: namespace %q has moved to another store, with epoch=%d; use that store's URL", ErrInvalid, s.namespace, moved)
+	case err == nil: // in a quarantine, the marks may yet be put back
+		s.announced.Store(new(time.Now()))
+	}
+	return nil
+}
+
+// namespaceMarks raises the epoch mark to n, and returns it and the mark of movedName.
+func (s *single) namespaceMarks(ctx context.Context, n int64) (epoch, moved int64, err error) {
+	return both(backend.Mark{Name: epochName, Value: n}, backend.Mark{Name: movedName}, func(m backend.Mark) (int64, error) {
+		return s.mark(ctx, m.Name, m.Value)
+	})
+}
+
+// leftBehind reports whether the namespace has moved away. Moving back takes an
+// epoch above the other store's.
+func (s *single) leftBehind(moved int64) bool { return moved > 0 && s.epoch <= moved }
+
+// epochMark reads the epoch that the namespace's holders use.
+func (s *single) epochMark(ctx context.Context) (int64, error) { return s.mark(ctx, epochName, 0) }

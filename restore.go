@@ -1,0 +1,221 @@
+package anylock
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
+)
+
+// maxKnownMarks bounds the marks that one client remembers.
+const maxKnownMarks = 100_000
+
+// restorer puts back what a store has forgotten and no renewal would reclaim: marks,
+// and minimum holds whose leases have ended. While it knows of any, it asks the store
+// three times per quarantine whether there has been a loss.
+//
+// A nil restorer, which a store without a quarantine has, does nothing.
+type restorer struct {
+	store *single
+	ask   backend.Quarantiner
+
+	ctx      context.Context
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+
+	mu     sync.Mutex
+	marks  map[string]knownMark // by name
+	holds  map[string]knownHold // by ID
+	active bool                 // watch is running
+}
+
+// knownMark and knownHold were in the store at some time after seen.
+type knownMark struct {
+	value int64
+	seen  time.Time
+}
+
+type knownHold struct {
+	ticket    backend.Ticket
+	end, seen time.Time
+}
+
+func newRestorer(s *single) *restorer {
+	ask, ok := s.backend.(backend.Quarantiner)
+	if !ok || s.quarantine == 0 {
+		return nil
+	}
+	r := &restorer{store: s, ask: ask, marks: map[string]knownMark{}, holds: map[string]knownHold{}}
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	return r
+}
+
+func (r *restorer) close() {
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	r.stop()
+	r.mu.Unlock()
+	r.watching.Wait()
+}
+
+// mark is backend.Mark, and remembers the result. If that is below what it knew and
+// the store has had a loss since, it puts the mark back first.
+func (r *restorer) mark(ctx context.Context, name string, n int64) (int64, error) {
+	r.mu.Lock()
+	known := r.marks[name]
+	r.mu.Unlock()
+
+	value, err := r.raise(ctx, name, n)
+	if despiteQuarantine(err) != nil || value >= known.value {
+		return value, err
+	}
+	loss, lossErr := r.ask.LastLoss(ctx, r.store.namespace)
+	switch {
+	case lossErr != nil:
+		return 0, lossErr
+	case loss.After(known.seen):
+		return r.raise(ctx, name, known.value)
+	}
+
+	// Another client has removed it on purpose.
+	r.mu.Lock()
+	if r.marks[name] == known {
+		delete(r.marks, name)
+		r.learnMark(name, knownMark{value, known.seen})
+	}
+	r.mu.Unlock()
+	return value, err
+}
+
+func (r *restorer) raise(ctx context.Context, name string, n int64) (int64, error) {
+	sent := time.Now()
+	value, err := r.store.backend.Mark(ctx, r.store.key(name), n)
+	if despiteQuarantine(err) == nil {
+		r.mu.Lock()
+		r.learnMark(name, knownMark{value, sent})
+		r.mu.Unlock()
+	}
+	return value, err
+}
+
+// learnMark needs r.mu.
+func (r *restorer) learnMark(name string, m knownMark) {
+	if m.value == 0 || m.value < r.marks[name].value || isWild(m.value) {
+		return
+	}
+	r.marks[name] = m
+	for other := range r.marks {
+		if len(r.marks) <= maxKnownMarks {
+			break
+		}
+		if other != name && isJob(other) {
+			delete(r.marks, other)
+		}
+	}
+	r.start()
+}
+
+func (r *restorer) dropMark(name string) {
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.marks, name)
+}
+
+func (r *restorer) learnHold(h knownHold) {
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holds[h.ticket.ID] = h
+	r.start()
+}
+
+// start needs r.mu.
+func (r *restorer) start() {
+	if !r.active && r.ctx.Err() == nil {
+		r.active = true
+		r.watching.Go(r.watch)
+	}
+}
+
+func (r *restorer) watch() {
+	pause := r.store.quarantine / 3
+	for task.Sleep(r.ctx, pause) && r.stayActive() {
+		pause = r.store.quarantine / 3
+		if r.restore() != nil {
+			pause = min(r.store.quarantine/10, time.Second)
+		}
+	}
+}
+
+// stayActive drops the holds that are over, and reports whether anything is left.
+func (r *restorer) stayActive() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(r.holds, func(_ string, h knownHold) bool { return !now.Before(h.end) })
+	r.active = len(r.marks)+len(r.holds) > 0
+	return r.active
+}
+
+// restore puts back all that was last seen before the store's last loss.
+func (r *restorer) restore() error {
+	var loss time.Time
+	err := r.try(func(ctx context.Context) (err error) {
+		loss, err = r.ask.LastLoss(ctx, r.store.namespace)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	var requests []func(context.Context) error
+	r.mu.Lock()
+	for name, m := range r.marks {
+		if loss.After(m.seen) {
+			requests = append(requests, func(ctx context.Context) error {
+				_, err := r.raise(ctx, name, m.value)
+				return despiteQuarantine(err)
+			})
+		}
+	}
+	holds := slices.Collect(maps.Values(r.holds))
+	r.mu.Unlock()
+	for _, h := range holds {
+		if loss.After(h.seen) {
+			requests = append(requests, func(ctx context.Context) error { return r.reclaim(ctx, h) })
+		}
+	}
+	return task.Each(len(requests), func(i int) error { return r.try(requests[i]) })
+}
+
+func (r *restorer) try(request func(context.Context) error) error {
+	return try(r.ctx, min(callTimeout, max(r.store.quarantine/5, minTry)), request)
+}
+
+func (r *restorer) reclaim(ctx context.Context, h knownHold) error {
+	h.seen = time.Now()
+	h.ticket.TTL = wholeMilliseconds(time.Until(h.end))
+	if h.ticket.TTL <= 0 {
+		return nil
+	}
+	_, err := r.store.backend.Renew(ctx, h.ticket)
+	if errors.Is(err, ErrLost) {
+		h.end = time.Time{}
+	} else if err != nil {
+		return err
+	}
+	r.learnHold(h)
+	return nil
+}
