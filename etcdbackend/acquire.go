@@ -1,6 +1,8 @@
 package etcdbackend
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,11 +28,13 @@ var errReleased = errors.New("the claim was released before it was made")
 type claim struct {
 	id, prefix string
 	value      []byte
+	lost       func() // may be nil
 
-	// turn is held throughout a Renew, and guards the two fields after it.
+	// turn is held throughout a Renew, and guards the three fields after it.
 	turn     sync.Mutex
 	modified int64 // the key's mod revision
 	moving   bool  // a move to another lease may yet arrive
+	gone     bool  // its key has gone or has another ID, so its lease is to run out
 
 	// The rest is guarded by store.mu.
 	place    // created is zero while the put may yet arrive
@@ -41,17 +45,27 @@ type claim struct {
 
 func (c *claim) key() string { return c.prefix + c.slot }
 
+// ownedIn reports whether a read of c's key found it in this life, and under c's ID.
+func (c *claim) ownedIn(reply *pb.ResponseOp) bool {
+	return c.shownBy(reply) && bytes.Equal(reply.GetResponseRange().GetKvs()[0].Value, c.value)
+}
+
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
-	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now())}
+	if err := s.rollback.Err(); err != nil {
+		return backend.Ticket{}, err
+	}
+	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now()), lost: bc.Lost}
 	s.mu.Lock()
-	s.claims[c.id], c.slot = c, c.id
+	s.claims[c.id] = c
 	if last := len(s.slots) - 1; last >= 0 {
 		c.slot, s.slots = s.slots[last], s.slots[:last]
+	} else {
+		c.slot = newSlot()
 	}
 	s.mu.Unlock()
 
 	alone, err := s.put(ctx, c, bc)
-	if err != nil {
+	if err := cmp.Or(s.rollback.Err(), err); err != nil {
 		return backend.Ticket{}, err
 	}
 	if !alone {
@@ -178,7 +192,7 @@ func (s *store) withdraw(ctx context.Context, bc backend.Claim, reason error) (b
 func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.released {
+	if c.released || s.rollback.Err() != nil {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	t := backend.Ticket{Claim: bc, Until: c.lease.until()}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/internal/rollback"
 	"github.com/anylock/anylock/internal/wake"
 )
 
@@ -29,12 +30,18 @@ func New(client *clientv3.Client) backend.Backend {
 	return newStore(cluster{endpoints: client.Endpoints, dial: client.Dial})
 }
 
+var (
+	_ backend.Replacer   = (*store)(nil)
+	_ backend.MarkLister = (*store)(nil)
+)
+
 type store struct {
-	name   string
-	route  *route
-	leases *leases
-	board  wake.Board
-	gate   chan struct{} // has a slot for each claim that is being stored
+	name     string
+	route    *route
+	leases   *leases
+	rollback *rollback.Detector
+	board    wake.Board
+	gate     chan struct{} // has a slot for each claim that is being stored
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *batch.Lane[request, result]
@@ -47,15 +54,17 @@ type store struct {
 
 func newStore(c cluster) *store {
 	s := &store{
-		name:   storeName(c.endpoints()),
-		route:  newRoute(c),
-		gate:   make(chan struct{}, 128),
-		claims: map[string]*claim{},
-		lines:  map[string]*line{},
+		name:     storeName(c.endpoints()),
+		route:    newRoute(c),
+		rollback: rollback.New("revision"),
+		gate:     make(chan struct{}, 128),
+		claims:   map[string]*claim{},
+		lines:    map[string]*line{},
 	}
 	s.leases = newLeases(s.route)
 	s.acquires, s.releases = s.newLane(once), s.newLane(once)
 	s.holders, s.waiters = s.newLane(repeatable), s.newLane(repeatable)
+	s.route.spawn(s.watchForRollback)
 	return s
 }
 

@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/claimid"
 	"github.com/anylock/anylock/internal/escape"
 )
 
@@ -17,6 +18,12 @@ const (
 	family = "anylock/"
 	header = family + "1 "
 )
+
+// checkedSlot starts the slot of a claim whose client reads its value at each renewal,
+// and so notices another ID.
+const checkedSlot = "cccccccc"
+
+func newSlot() string { return checkedSlot + claimid.New()[len(checkedSlot):] }
 
 func namespacePrefix(namespace string) string {
 	if namespace == "" || namespace == "/" {
@@ -36,6 +43,12 @@ func markKey(k backend.Key) string {
 
 func encodeClaim(c backend.Claim, since time.Time) []byte {
 	return fmt.Appendf(nil, "%s%s %d %d %s", header, c.ID, c.Limit, since.UnixMilli(), c.Owner)
+}
+
+// withID returns a claim's value with another ID.
+func withID(value []byte, id string) []byte {
+	_, rest, _ := bytes.Cut(value[len(header):], []byte(" "))
+	return fmt.Appendf(nil, "%s%s %s", header, id, rest)
 }
 
 // decodeClaim returns what a key's value says of its claim.

@@ -47,6 +47,14 @@ func (p place) shownBy(reply *pb.ResponseOp) bool {
 	return len(kvs) > 0 && kvs[0].CreateRevision == p.created
 }
 
+// leaseShownBy returns the lease of a key that was read, or zero if it is missing.
+func leaseShownBy(reply *pb.ResponseOp) int64 {
+	if kvs := reply.GetResponseRange().GetKvs(); len(kvs) > 0 {
+		return kvs[0].Lease
+	}
+	return 0
+}
+
 func (p place) compare(q place) int {
 	return cmp.Or(cmp.Compare(p.created, q.created), cmp.Compare(p.slot, q.slot))
 }
@@ -87,9 +95,9 @@ func (l *line) sample(c *claim) sample {
 	return sample{places: slices.Clone(l.places[:at]), whole: true}
 }
 
-// reads asks whether c's key exists, and then each of the sample's.
+// reads asks for c's key, and then whether each of the sample's exists.
 func (ahead sample) reads(c *claim) []*pb.RequestOp {
-	ops := []*pb.RequestOp{opStat(c.key())}
+	ops := []*pb.RequestOp{opGet(c.key())}
 	for _, p := range ahead.places {
 		ops = append(ops, opStat(c.prefix+p.slot))
 	}
@@ -99,7 +107,7 @@ func (ahead sample) reads(c *claim) []*pb.RequestOp {
 // learn takes in the replies to reads, and reports whether only a scan can tell
 // if the claim holds.
 func (s *store) learn(c *claim, l *line, ahead sample, replies []*pb.ResponseOp) (unsure bool, err error) {
-	if !c.shownBy(replies[0]) {
+	if !c.ownedIn(replies[0]) {
 		return false, backend.ErrLost
 	}
 	s.mu.Lock()

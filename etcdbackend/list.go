@@ -110,20 +110,27 @@ func (s *store) expiry(ctx context.Context, lease int64) (at time.Time, err erro
 	if lease == 0 {
 		return at, nil
 	}
+	reply, err := s.timeToLive(ctx, lease)
+	if err == nil && reply.TTL >= 0 {
+		at = time.Now().Add(time.Duration(reply.TTL)*time.Second + time.Second/2)
+	}
+	return at, err
+}
+
+func (s *store) timeToLive(ctx context.Context, lease int64) (reply *pb.LeaseTimeToLiveResponse, err error) {
 	err = s.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
-		reply, err := l.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: lease})
-		if err == nil && reply.TTL >= 0 {
-			at = time.Now().Add(time.Duration(reply.TTL)*time.Second + time.Second/2)
-		}
+		reply, err = l.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: lease})
 		return err
 	})
-	return at, err
+	return reply, err
 }
 
 func (s *store) read(ctx context.Context, r *pb.RangeRequest) (reply *pb.RangeResponse, err error) {
 	err = s.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
-		// A long queue is over the 4 MiB that gRPC takes by default.
-		reply, err = l.kv.Range(ctx, r, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+		reply, err = linearized(s, repeatable, func() (*pb.RangeResponse, error) {
+			// A long queue is over the 4 MiB that gRPC takes by default.
+			return l.kv.Range(ctx, r, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+		})
 		return err
 	})
 	return reply, err

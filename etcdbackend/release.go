@@ -2,7 +2,6 @@ package etcdbackend
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -18,15 +17,16 @@ func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, er
 		s.mu.Unlock()
 		return s.removeByID(ctx, prefix, bc.ID)
 	}
-	// From here on the claim's fields stand still, and its lease is the first caller's.
+	// From here on the claim's fields stand still.
 	first := !c.released
 	c.released = true
 	s.leaveLine(c)
 	s.mu.Unlock()
 
+	var replaced bool
 	switch {
 	case c.created != 0:
-		wasLive, err = s.remove(ctx, prefix, c.place)
+		wasLive, replaced, err = s.remove(ctx, c.key(), c.created, c.value)
 	case c.lease.id != 0:
 		wasLive, err = s.undo(ctx, c)
 	default: // It was never sent, and now never will be.
@@ -34,19 +34,26 @@ func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, er
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err != nil {
+		if first && c.created == 0 && c.lease.id != 0 {
+			s.leases.discard(c.lease)
+		}
+		if first {
+			time.AfterFunc(time.Until(c.lease.until())+s.Info().Slack, func() { s.forget(c.id) })
+		}
+		return wasLive, err
+	}
 	switch {
-	case !first || c.lease.id == 0:
-	case wasLive && c.created != 0:
+	case s.claims[c.id] != c: // Another call has seen to the lease.
+	case c.created == 0: // It has none, or undo has revoked it.
+	case replaced: // The key stays on it until it runs out.
+	case wasLive:
 		s.recycle(c)
 	default:
 		s.leases.discard(c.lease)
 	}
-	if err == nil {
-		delete(s.claims, c.id)
-	} else if first {
-		time.AfterFunc(time.Until(c.lease.until())+s.Info().Slack, func() { s.forget(c.id) })
-	}
-	return wasLive, err
+	delete(s.claims, c.id)
+	return wasLive, nil
 }
 
 func (s *store) forget(id string) {
@@ -55,17 +62,25 @@ func (s *store) forget(id string) {
 	delete(s.claims, id)
 }
 
-// remove deletes the key at p, unless that has since been created anew.
-func (s *store) remove(ctx context.Context, prefix string, p place) (bool, error) {
-	key := prefix + p.slot
-	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{opIf(opDelete(key), createdAt(key, p.created))}, apart: key})
-	return err == nil && res.replies[0].GetResponseTxn().GetSucceeded(), err
+// remove deletes a key, unless that has since been created anew or given another ID.
+func (s *store) remove(ctx context.Context, key string, created int64, value []byte) (removed, replaced bool, err error) {
+	op := opIf(opDelete(key), createdAt(key, created), valueIs(key, pb.Compare_EQUAL, value))
+	op.GetRequestTxn().Failure = []*pb.RequestOp{opStat(key)}
+	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{op}, apart: key})
+	if err != nil {
+		return false, false, err
+	}
+	reply := res.replies[0].GetResponseTxn()
+	if reply.Succeeded {
+		return true, false, nil
+	}
+	return false, place{created: created}.shownBy(reply.Responses[0]), nil
 }
 
 // undo removes a claim whose put may still be on its way. That fails once its
 // lease is gone. Its slot is never used again.
 func (s *store) undo(ctx context.Context, c *claim) (wasLive bool, err error) {
-	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{opDelete(c.key())}})
+	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{opDelete(c.key())}, apart: c.key()})
 	if err != nil {
 		return false, err
 	}
@@ -74,14 +89,10 @@ func (s *store) undo(ctx context.Context, c *claim) (wasLive bool, err error) {
 
 // removeByID deletes a claim that may be anyone's, but no foreign entry.
 func (s *store) removeByID(ctx context.Context, prefix, id string) (bool, error) {
-	reply, err := s.read(ctx, rangeOf(prefix))
-	if err != nil {
+	kv, err := s.findByID(ctx, prefix, id)
+	if kv == nil {
 		return false, err
 	}
-	entries, err := decodeQueue(reply.Kvs)
-	at := slices.IndexFunc(entries, func(e backend.Entry) bool { return !e.Foreign && e.ID == id })
-	if at < 0 {
-		return false, err
-	}
-	return s.remove(ctx, prefix, placeOf(prefix, reply.Kvs[at]))
+	removed, _, err := s.remove(ctx, string(kv.Key), kv.CreateRevision, kv.Value)
+	return removed, err
 }

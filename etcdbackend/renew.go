@@ -2,6 +2,7 @@ package etcdbackend
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -22,7 +23,7 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	s.mu.Lock()
 	seconds, released := c.lease.seconds, c.released
 	s.mu.Unlock()
-	if released {
+	if released || c.gone {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	// A lease that has expired, but is not yet revoked, is found out here too: a
@@ -32,6 +33,7 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 		err = s.move(ctx, c, t.TTL)
 	}
 	if err != nil {
+		c.gone = errors.Is(err, backend.ErrLost)
 		return backend.Ticket{}, err
 	}
 	return s.ticket(c, t.Claim)
@@ -80,22 +82,24 @@ func (s *store) move(ctx context.Context, c *claim, ttl time.Duration) error {
 	c.moving = true
 	for c.moving {
 		put := opIf(opPut(c.key(), c.value, fresh.id), modifiedAt(c.key(), c.modified))
-		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opStat(c.key())}, apart: c.key()})
+		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opGet(c.key())}, apart: c.key()})
 		if err != nil {
 			return err
 		}
-		own := res.replies[1].GetResponseRange().GetKvs()
-		if !c.shownBy(res.replies[1]) {
-			s.leases.discard(fresh)
+		moved := leaseShownBy(res.replies[1]) == fresh.id
+		if !c.ownedIn(res.replies[1]) {
+			if !moved {
+				s.leases.discard(fresh)
+			}
 			return backend.ErrLost
 		}
-		c.modified, c.moving = own[0].ModRevision, own[0].Lease != fresh.id
+		c.modified, c.moving = res.replies[1].GetResponseRange().GetKvs()[0].ModRevision, !moved
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c.released {
-		s.leases.discard(fresh)
+		// The key may live on under another ID, so the new lease is left to run out.
 		return backend.ErrLost
 	}
 	s.leases.discard(c.lease)

@@ -90,7 +90,7 @@ func (s *store) commitAll(ctx context.Context, mode resend, txns [][]job) {
 
 // commit carries out jobs in one transaction, or one each if that is refused.
 func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
-	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return s.exchange(ctx, l, jobs) })
+	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return s.exchange(ctx, l, mode, jobs) })
 	switch {
 	case refused(err) && len(jobs) > 1:
 		s.commitAll(ctx, mode, slices.Collect(slices.Chunk(jobs, 1)))
@@ -101,7 +101,7 @@ func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
 	}
 }
 
-func (s *store) exchange(ctx context.Context, l *link, jobs []job) (err error) {
+func (s *store) exchange(ctx context.Context, l *link, mode resend, jobs []job) (err error) {
 	var txn pb.TxnRequest
 	var leases []int64
 	for _, j := range jobs {
@@ -119,7 +119,7 @@ func (s *store) exchange(ctx context.Context, l *link, jobs []job) (err error) {
 				return err
 			}
 		}
-		reply, err := l.kv.Txn(ctx, &txn)
+		reply, err := s.send(ctx, l, mode, &txn)
 		if err != nil {
 			return err
 		}
@@ -140,6 +140,14 @@ func (s *store) exchange(ctx context.Context, l *link, jobs []job) (err error) {
 		}
 		return nil
 	}
+}
+
+func (s *store) send(ctx context.Context, l *link, mode resend, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
+	needsQuorum := func(op *pb.RequestOp) bool { return !op.GetRequestRange().GetSerializable() }
+	if !slices.ContainsFunc(txn.Success, needsQuorum) {
+		return l.kv.Txn(ctx, txn)
+	}
+	return linearized(s, mode, func() (*pb.TxnResponse, error) { return l.kv.Txn(ctx, txn) })
 }
 
 func rangeOf(prefix string) *pb.RangeRequest {

@@ -3,11 +3,15 @@
 package etcd_test
 
 import (
+	"context"
 	"fmt"
+	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/faultnet"
 	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
@@ -25,6 +29,30 @@ func TestEtcdClusterMinority(t *testing.T) {
 }
 
 func TestEtcdClusterDataLost(t *testing.T) { dataLost(t, servers.EtcdCluster) }
+
+// TestEtcdClusterLaggingMember moves a client to a member that has missed its writes.
+func TestEtcdClusterLaggingMember(t *testing.T) {
+	d := harness.Start(t, servers.EtcdCluster, servers.Options{})
+	lagging, link := locktest.Follower(t, d), faultnet.New()
+	defer link.Close()
+	var only atomic.Pointer[servers.Node]
+	only.Store(leader(t, d))
+	c := openThrough(t, d.URL+"?ttl=1m", func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return link.Dial(ctx, network, only.Load().Addr)
+	})
+	must(t, lagging.Isolate())
+	l := lock(t, c, "name")
+	only.Store(lagging)
+	link.Cut()
+	link.Heal()
+	wantError(t, c.Ping(t.Context()), anylock.ErrUnavailable)
+	must(t, lagging.Rejoin())
+	eventually(t, "the client is back", func() bool {
+		must(t, l.Err())
+		return c.Ping(t.Context()) == nil
+	})
+	must(t, l.Renew(t.Context()))
+}
 
 // TestEtcdClusterLeaderResumes freezes the leader for longer than the TTL. Before
 // 3.4.31 and 3.5.13 it then revokes every lease that it knows of.

@@ -6,6 +6,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/faultnet"
 	"github.com/anylock/anylock/internal/harness"
 	"github.com/anylock/anylock/internal/servers"
 )
@@ -26,24 +27,39 @@ func TestEtcdAlarm(t *testing.T) {
 	wantError(t, err, anylock.ErrUnavailable, "NOSPACE", "defragment")
 }
 
-// TestEtcdDataLost shows what is lost with the data: exclusion, and the order of tokens.
+// TestEtcdDataLost shows what is lost with the data: exclusion of a holder that is out of
+// reach, and the order of a new client's tokens. Clients that knew the data say so.
 func TestEtcdDataLost(t *testing.T) { dataLost(t, servers.Etcd) }
 
 func dataLost(t *testing.T, start servers.Start) {
 	d := harness.Start(t, start, servers.Options{})
-	c := open(t, d.URL+"?ttl=10m")
-	must(t, lock(t, c, "name").Unlock(t.Context()))
+	link := faultnet.New()
+	defer link.Close()
+	c, idle := openThrough(t, d.URL+"?ttl=10m", link.Dial), open(t, d.URL)
+	for range 10 {
+		must(t, lock(t, idle, "name").Unlock(t.Context()))
+	}
 	old := lock(t, c, "name")
+	link.Cut()
 	must(t, d.Kill())
 	for _, n := range d.Nodes {
 		must(t, n.Wipe())
 	}
 	must(t, d.Start(t.Context()))
 
-	next := lock(t, open(t, d.URL), "name")
+	fresh := open(t, d.URL)
+	next := lock(t, fresh, "name")
 	if old.Err() != nil || next.Token() > old.Token() {
 		t.Fatalf("the old lease has error %v and token %d, the new one token %d", old.Err(), old.Token(), next.Token())
 	}
-	wantError(t, old.Renew(t.Context()), anylock.ErrLost)
-	lock(t, c, "another")
+	_, err := idle.Lock(t.Context(), "another")
+	wantError(t, err, anylock.ErrInvalid, "gone back from revision", "raise epoch")
+	eventually(t, "the refused claim is gone", func() bool { return len(inspect(t, fresh, "another")) == 0 })
+
+	link.Heal()
+	eventually(t, "the holder is told, long before its renewal", func() bool { return old.Err() != nil })
+	wantError(t, c.Ping(t.Context()), anylock.ErrInvalid, "raise epoch")
+	if raised := lock(t, open(t, d.URL+"?epoch=1"), "another"); raised.Token() <= old.Token() {
+		t.Fatalf("a raised epoch gives token %d after %d", raised.Token(), old.Token())
+	}
 }

@@ -1,0 +1,67 @@
+// Package rollback notices a store that has gone back in time, for adapters whose
+// tokens are the store's own count of its writes.
+package rollback
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// Detector remembers how far a store has counted.
+//
+// Replies overtake each other, so a reply is held only against what had been seen
+// before its request was sent: take Highest, send, and pass both to Confirm.
+type Detector struct {
+	unit    string
+	highest atomic.Int64
+
+	once sync.Once
+	err  error // set before done is closed
+	done chan struct{}
+}
+
+// New returns a detector. unit is the store's word for its count, as in "revision".
+func New(unit string) *Detector { return &Detector{unit: unit, done: make(chan struct{})} }
+
+// Highest returns the highest count seen so far.
+func (d *Detector) Highest() int64 { return d.highest.Load() }
+
+// Observe notes the count in a reply that may be stale.
+func (d *Detector) Observe(count int64) {
+	for {
+		highest := d.highest.Load()
+		if count <= highest || d.highest.CompareAndSwap(highest, count) {
+			return
+		}
+	}
+}
+
+// Confirm notes the count in a reply that a majority of the servers vouches for.
+func (d *Detector) Confirm(before, count int64) {
+	if count >= before {
+		d.Observe(count)
+		return
+	}
+	d.once.Do(func() {
+		d.err = fmt.Errorf("%w: the store has gone back from %s %d to %d, so it was wiped or restored and its tokens would fall; raise epoch in every client's URL, and restart them",
+			backend.ErrInvalid, d.unit, before, count)
+		close(d.done)
+	})
+}
+
+// Done is closed once the store is known to have gone back.
+func (d *Detector) Done() <-chan struct{} { return d.done }
+
+// Err is nil until Done is closed. It then stays, even when the count has caught up,
+// since other clients may have seen a higher one.
+func (d *Detector) Err() error {
+	select {
+	case <-d.done:
+		return d.err
+	default:
+		return nil
+	}
+}
