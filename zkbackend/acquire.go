@@ -1,11 +1,13 @@
 package zkbackend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -26,10 +28,11 @@ type claim struct {
 	id        string
 	line      *line
 	pathBytes int
+	lasting   bool   // its node is persistent
+	lost      func() // may be nil
 
-	// turn is held throughout a Renew, and guards version.
-	turn    sync.Mutex
-	version int32
+	turn    sync.Mutex   // held throughout a Renew
+	version atomic.Int32 // the last of its node that is known to have its ID
 
 	// The rest is guarded by store.mu.
 	creation *write // kept while its outcome is unknown
@@ -41,16 +44,21 @@ type claim struct {
 	expiry   *time.Timer
 	over     bool // released or expired
 	expired  bool
+	replaced bool // its node has another ID, and stays until that is released or runs out
 }
 
 func (c *claim) path() string { return c.line.path + "/" + c.node.name }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
+	if err := s.rollback.Err(); err != nil {
+		return backend.Ticket{}, err
+	}
 	c, err := s.register(bc)
 	if err != nil {
 		return backend.Ticket{}, err
 	}
 	count, err := s.create(ctx, c, bc)
+	err = cmp.Or(s.rollback.Err(), err)
 	switch {
 	case err != nil:
 		return backend.Ticket{}, err
@@ -61,7 +69,11 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	case count > maxClaims:
 		return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 	case count > 1:
-		if err := s.relist(ctx, c.line); err != nil {
+		err := s.relist(ctx, c.line)
+		if err == nil && bc.Try {
+			err = s.clearWay(ctx, c)
+		}
+		if err != nil {
 			return backend.Ticket{}, err
 		}
 	}
@@ -75,7 +87,7 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 func (s *store) register(bc backend.Claim) (*claim, error) {
 	queue := s.queuePath(bc.Key)
 	const lengthField = 4
-	c := &claim{id: bc.ID, pathBytes: lengthField + len(queue) + 1 + len(nodePrefix(bc)) + sequenceDigits}
+	c := &claim{id: bc.ID, lasting: bc.Lasting, lost: bc.Lost, pathBytes: lengthField + len(queue) + 1 + len(nodePrefix(bc)) + sequenceDigits}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -83,6 +95,7 @@ func (s *store) register(bc backend.Claim) (*claim, error) {
 		return nil, fmt.Errorf("%w: this client has %d claims, and their paths fill the %d bytes that one ZooKeeper session can safely own; use shorter names or another client",
 			backend.ErrInvalid, len(s.claims), maxPathBytes)
 	}
+	s.useIndex(queue)
 	c.line = s.lineAt(queue)
 	c.line.claims[c.id], s.claims[c.id] = c, c
 	s.pathBytes += c.pathBytes
@@ -96,15 +109,13 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 		if err != nil {
 			return 0, err
 		}
-		p, err := s.session.promise(ctx, true)
+		w, err := s.creation(ctx, c, bc, parent)
 		if err != nil {
 			return 0, err
 		}
-		w := newWrite(c.line.path,
-			&zk.CreateRequest{Path: c.line.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential})
-		if parent.ours() {
-			// Only a write to the parent returns a Stat, which has the zxid and the count.
-			w.ops = append(w.ops, &zk.SetDataRequest{Path: c.line.path, Data: parent.data, Version: anyVersion})
+		p, err := s.session.promise(ctx, true)
+		if err != nil {
+			return 0, err
 		}
 		s.mu.Lock()
 		if c.creation = w; c.over {
@@ -112,7 +123,7 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 		}
 		s.mu.Unlock()
 
-		sent := time.Now()
+		sent, before := time.Now(), s.rollback.Highest()
 		err = s.send(ctx, s.acquires, w)
 		if errors.Is(err, zk.ErrNoNode) {
 			s.forgetParent(c.line, parent)
@@ -125,10 +136,11 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 			return 0, zk.ErrSessionExpired
 		}
 
-		zxid, count, err := s.outcome(ctx, w.replies)
+		zxid, count, err := s.outcome(ctx, w.replies, parent, sent)
 		if err != nil {
 			return 0, err
 		}
+		s.rollback.Confirm(before, zxid)
 		s.mu.Lock()
 		c.node, _ = parseNode(path.Base(w.replies[0].String))
 		c.creation, c.session, c.token, c.held = nil, p.session, zxid, count == 1
@@ -138,10 +150,28 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 	}
 }
 
+// creation returns the write that makes the claim's node.
+func (s *store) creation(ctx context.Context, c *claim, bc backend.Claim, p *parent) (*write, error) {
+	create := &zk.CreateRequest{Path: c.line.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential}
+	w := newWrite(c.line.path, create)
+	if p.ours() {
+		// Only a write to the parent returns a Stat, which has the zxid and the count.
+		w.ops = append(w.ops, &zk.SetDataRequest{Path: c.line.path, Data: p.data, Version: anyVersion})
+	}
+	if !c.lasting {
+		return w, nil
+	}
+	create.Flags = zk.FlagSequence
+	ops, err := s.indexing(ctx, c)
+	w.ops = append(w.ops, ops...)
+	return w, err
+}
+
 // outcome returns the zxid of a creation, and how many children the parent had with
 // the new one. A parent that is not ours is only read, as its data may be in use.
-func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse) (zxid int64, count int32, err error) {
-	if len(replies) > 1 {
+func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse, p *parent, sent time.Time) (zxid int64, count int32, err error) {
+	if p.ours() {
+		s.leader.note(replies[1].Stat, sent)
 		return replies[1].Stat.Mzxid, replies[1].Stat.NumChildren, nil
 	}
 	parent, err := s.session.get(ctx, path.Dir(replies[0].String))
@@ -153,6 +183,7 @@ func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse) (zxid i
 	if err != nil {
 		return 0, 0, err
 	}
+	s.leader.note(child.stat, sent)
 	return child.stat.Czxid, parent.stat.NumChildren, nil
 }
 
@@ -169,7 +200,7 @@ func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	at, found := c.line.find(c.node)
-	if c.over || !c.held && !found {
+	if c.over || !c.held && !found || s.rollback.Err() != nil {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	t := backend.Ticket{Claim: bc, Until: c.until}

@@ -9,7 +9,7 @@ import (
 )
 
 func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
-	if err := s.session.barrier(ctx, "/"); unless(err, zk.ErrNoAuth) != nil {
+	if err := s.barrier(ctx, s.namespacePath("")); unless(err, zk.ErrNoAuth) != nil {
 		return nil, err
 	}
 	return s.session.warnings(), nil

@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/batch"
 	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/internal/rollback"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -24,28 +26,31 @@ const minRedial, maxRedial = 20 * time.Millisecond, 160 * time.Millisecond
 // provider, which resolves names once and sleeps a second between rounds, and for
 // its dialer, whose deadlines let one frozen server use up a session.
 type ensemble struct {
-	addrs  []string
-	dial   func(ctx context.Context, network, addr string) (net.Conn, error)
-	tls    *tls.Config
-	digest []byte
-	asked  time.Duration
+	addrs    []string
+	dial     func(ctx context.Context, network, addr string) (net.Conn, error)
+	tls      *tls.Config
+	digest   []byte
+	asked    time.Duration
+	rollback *rollback.Detector
 
 	ctx    context.Context
 	cancel context.CancelFunc
 	done   chan struct{}
 
 	watched atomic.Bool // the driver has set a watch
+	kept    atomic.Bool // the session is to outlast close
 
-	mu       sync.Mutex
-	changed  chan struct{} // closed at the next change to anything below
-	conn     *zk.Conn      // nil until it has its credentials
-	up       bool          // the driver has a session on a live socket
-	socket   *socket
-	hello    handshake
-	next     int              // index into addrs
-	dials    int              // since the last handshake
-	silences int              // sockets given up on since the last prompt answer
-	failures map[string]error // by address, since the last handshake
+	mu         sync.Mutex
+	changed    chan struct{} // closed at the next change to anything below
+	conn       *zk.Conn      // nil until it has its credentials
+	up         bool          // the driver has a session on a live socket
+	socket     *socket
+	hello      handshake
+	next       int              // index into addrs
+	dials      int              // since the last handshake
+	silences   int              // sockets given up on since the last prompt answer
+	failures   map[string]error // by address, since the last handshake
+	turnedAway bool             // a server has hung up on a handshake, since the last that worked or the last probe
 }
 
 func (e *ensemble) start() *ensemble {
@@ -64,6 +69,8 @@ func (e *ensemble) start() *ensemble {
 	return e
 }
 
+func (e *ensemble) keepSession() { e.kept.Store(true) }
+
 func (e *ensemble) close() {
 	e.cancel()
 	<-e.done
@@ -78,8 +85,8 @@ func (e *ensemble) change(f func()) {
 }
 
 // serve runs one driver connection until the backend closes, or until it has had no
-// server for longer than any lease lasts. Servers that have lost their data would
-// turn that one away for ever, for having seen a later zxid than they have.
+// server for longer than any lease lasts. Its session is over by then, but a server
+// that lags would go on turning it away, for having seen a later zxid.
 func (e *ensemble) serve() {
 	ctx, cancel := context.WithCancel(e.ctx)
 	defer cancel()
@@ -146,11 +153,12 @@ func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
 		if conn != nil && up {
 			return conn, nil
 		}
-		if refusal != nil {
-			return nil, refusal
+		if err := cmp.Or(e.rollback.Err(), refusal); err != nil {
+			return nil, err
 		}
 		select {
 		case <-changed:
+		case <-e.rollback.Done():
 		case <-ctx.Done():
 		case <-e.ctx.Done():
 			return nil, batch.ErrClosed

@@ -27,6 +27,15 @@ const (
 	sequenceDigits = 10
 )
 
+// No name's node is called so, since there a % is always followed by two hex digits.
+const (
+	indexNode = "%lasting"
+	clockNode = "%clock"
+)
+
+// entrySuffix keeps an entry of the index from ending in digits, as a claim does.
+const entrySuffix = "-claim"
+
 var claimName = regexp.MustCompile(`^_c_([0-9a-f]{32})-(\d{1,19})-lock-$`)
 
 func (s *store) namespacePath(namespace string) string {
@@ -45,6 +54,10 @@ func (s *store) markPath(k backend.Key) string {
 	return path.Join(s.namespacePath(k.Namespace), escape.Mark+escape.Node(k.Name))
 }
 
+func indexEntry(queue, id string) string {
+	return path.Join(path.Dir(queue), indexNode, id+entrySuffix)
+}
+
 // nodePrefix is a claim's node name, to which the server adds a sequence number.
 // It has the limit, so that one listing shows who holds.
 func nodePrefix(c backend.Claim) string {
@@ -55,7 +68,7 @@ func nodePrefix(c backend.Claim) string {
 type node struct {
 	name     string
 	sequence int64
-	id       string // empty for a foreign node
+	id       string // the one that it was made with; empty for a foreign node
 	limit    int
 }
 
@@ -104,13 +117,42 @@ func encodeClaim(c backend.Claim) []byte {
 	return fmt.Appendf(nil, "%s %d %s", header, c.TTL.Milliseconds(), c.Owner)
 }
 
-func decodeClaim(path string, data []byte) (ttl time.Duration, owner string, err error) {
+// claimData is what a node's name and data say of its claim.
+type claimData struct {
+	id    string
+	ttl   time.Duration
+	owner string
+}
+
+// encodeReplaced marks the data with a plus sign before the TTL. A reader that knows
+// nothing of replacing gets the right TTL, and takes the ID for part of the owner.
+func encodeReplaced(c claimData) []byte {
+	return fmt.Appendf(nil, "%s +%d %s %s", header, c.ttl.Milliseconds(), c.id, c.owner)
+}
+
+func decodeClaim(queue string, n node, data []byte) (claimData, error) {
 	body, known := strings.CutPrefix(string(data), header+" ")
-	number, owner, _ := strings.Cut(body, " ")
-	if ttl, err = time.ParseDuration(number + "ms"); !known || err != nil {
-		return 0, "", unknownFormat(path)
+	number, rest, _ := strings.Cut(body, " ")
+	ttl, err := time.ParseDuration(number + "ms")
+	if !known || err != nil {
+		return claimData{}, unknownFormat(queue + "/" + n.name)
 	}
-	return ttl, owner, nil
+	if !strings.HasPrefix(number, "+") {
+		return claimData{id: n.id, ttl: ttl, owner: rest}, nil
+	}
+	id, owner, _ := strings.Cut(rest, " ")
+	return claimData{id: id, ttl: ttl, owner: owner}, nil
+}
+
+func encodeIndexEntry(queue string) []byte { return []byte(header + " " + path.Base(queue)) }
+
+func decodeIndexEntry(entry string, data []byte) (queue, id string, err error) {
+	segment, known := strings.CutPrefix(string(data), header+" ")
+	id, named := strings.CutSuffix(path.Base(entry), entrySuffix)
+	if !known || !named {
+		return "", "", unknownFormat(entry)
+	}
+	return path.Join(path.Dir(path.Dir(entry)), segment), id, nil
 }
 
 func encodeMark(n int64) []byte { return fmt.Appendf(nil, "%s %d", header, n) }

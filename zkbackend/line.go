@@ -36,7 +36,6 @@ type line struct {
 
 	nodes         []node
 	limits        []int         // of each node
-	holders       []node        // those that held at the last listing
 	listing       chan struct{} // held throughout a listing
 	listingsBegun atomic.Int64
 	listingShown  int64
@@ -140,7 +139,6 @@ func (s *store) relist(ctx context.Context, l *line) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.listingShown, l.nodes, l.limits = number, nodes, limits
-	l.holders = slices.Clone(nodes[:backend.Admitted(limits)])
 	maps.DeleteFunc(l.sightings, func(name string, seen sighting) bool {
 		_, found := l.find(seen.node)
 		return !found && l.followed[name] == nil

@@ -47,15 +47,15 @@ func (s *store) queues(ctx context.Context, f backend.Filter) (queues []string, 
 	namespace := s.namespacePath(f.Namespace)
 	if !f.Prefix {
 		queue := s.queuePath(f.Key)
-		return []string{queue}, s.session.barrier(ctx, queue)
+		return []string{queue}, s.barrier(ctx, queue)
 	}
-	if err := s.session.barrier(ctx, namespace); err != nil {
+	if err := s.barrier(ctx, namespace); err != nil {
 		return nil, err
 	}
 	children, err := s.session.children(ctx, namespace)
 	slices.Sort(children)
 	for _, child := range children {
-		if !strings.HasPrefix(child, escape.Mark) && strings.HasPrefix(escape.Name(child), f.Name) {
+		if child != indexNode && !strings.HasPrefix(child, escape.Mark) && strings.HasPrefix(escape.Name(child), f.Name) {
 			queues = append(queues, path.Join(namespace, child))
 		}
 	}
@@ -83,6 +83,14 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 		return nil, err
 	}
 
+	var newest int64
+	for i, r := range readings {
+		if r.stat != nil && nodes[i].id != "" {
+			newest = max(newest, r.stat.Mzxid)
+		}
+	}
+	s.readClock(ctx, queue, newest)
+
 	var entries []backend.Entry
 	var limits []int
 	for i, n := range nodes {
@@ -90,16 +98,21 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 		if stat == nil {
 			continue
 		}
-		e := backend.Entry{Name: escape.Name(path.Base(queue)), ID: n.id, Limit: n.limit, Foreign: n.id == ""}
+		e := backend.Entry{Name: escape.Name(path.Base(queue)), Limit: n.limit, Foreign: n.id == ""}
 		if stat.Ctime != 0 {
 			e.Since = time.UnixMilli(stat.Ctime)
 		}
 		if !e.Foreign {
-			var ttl time.Duration
-			if ttl, e.Owner, err = decodeClaim(queue+"/"+n.name, readings[i].data); err != nil {
+			data, err := decodeClaim(queue, n, readings[i].data)
+			if err != nil {
 				return nil, err
 			}
-			e.Token, e.Expires = stat.Czxid, time.UnixMilli(stat.Mtime).Add(ttl)
+			// A claim that has run out stays until someone wants its name.
+			if written, _ := s.leader.writtenBy(stat); time.Since(written) > data.ttl {
+				continue
+			}
+			e.ID, e.Owner = data.id, data.owner
+			e.Token, e.Expires = stat.Czxid, time.UnixMilli(stat.Mtime).Add(data.ttl)
 		}
 		entries, limits = append(entries, e), append(limits, n.limit)
 	}

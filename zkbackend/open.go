@@ -10,6 +10,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/escape"
+	"github.com/anylock/anylock/internal/rollback"
 )
 
 // maxSessionTimeout keeps the driver's 32-bit count of milliseconds from overflowing.
@@ -42,11 +43,11 @@ func open(u *backend.URL) (backend.Backend, error) {
 	addrs := u.Addrs("2181")
 	slices.Sort(addrs)
 	name := "zk://" + strings.Join(addrs, ",") + u.Path
-	e := &ensemble{addrs: addrs, dial: u.Dial, tls: config, asked: timeout}
+	e := &ensemble{addrs: addrs, dial: u.Dial, tls: config, asked: timeout, rollback: rollback.New("zxid")}
 	if u.User != "" {
 		e.digest = []byte(u.User + ":" + u.Password)
 	}
-	return newStore(name, u.Path, e.start(), acl), nil
+	return newStore(name, u.Path, e.start(), acl, e.rollback), nil
 }
 
 // sessionTimeout is by default twice the TTL. Only a little over half of it can be

@@ -79,7 +79,8 @@ func (s *store) removeParent(ctx context.Context, queue string, known *parent) e
 	return unless(s.session.delete(ctx, queue, anyVersion), zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
 }
 
-// createNode makes a node, and as persistent ones any that are missing above it.
+// createNode makes a node, and as persistent ones any that are missing above it,
+// but for the chroot.
 func (s *store) createNode(ctx context.Context, at string, data []byte, flag int32) error {
 	for {
 		_, err := repeat(ctx, s.session, func(conn *zk.Conn) (string, error) {
@@ -90,6 +91,9 @@ func (s *store) createNode(ctx context.Context, at string, data []byte, flag int
 		})
 		if !errors.Is(err, zk.ErrNoNode) {
 			return err
+		}
+		if path.Dir(at) == s.root {
+			return s.noChroot()
 		}
 		if err := s.createNode(ctx, path.Dir(at), nil, zk.FlagPersistent); unless(err, zk.ErrNodeExists) != nil {
 			return err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -50,21 +49,28 @@ func (s *store) retire(c *claim) {
 // the node would otherwise last as long as the session.
 func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) {
 	s.mu.Lock()
-	creation, name := c.creation, c.node.name
+	creation, n, replaced := c.creation, c.node, c.replaced
 	s.mu.Unlock()
 	switch {
-	case name != "":
-		removed, err = s.removeNode(ctx, c.line.path+"/"+name)
+	case replaced:
+		var gone bool
+		gone, err = s.evictIfDue(ctx, c.line, n)
+		replaced = !gone
+	case n.name != "":
+		removed, replaced, err = s.removeAs(ctx, c.line.path, n, c.id, c.version.Load())
 	case creation != nil:
 		removed, err = s.undo(ctx, c, creation)
+	}
+	if c.lasting && err == nil && !replaced {
+		s.unindex(ctx, c.line.path, c.id)
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.claims[c.id] != c:
-	case err != nil:
-		s.orphans[c] = true
+	case err != nil || replaced:
+		s.orphans[c], c.replaced = true, c.replaced || replaced
 	default:
 		delete(s.claims, c.id)
 		delete(s.orphans, c)
@@ -88,7 +94,8 @@ func (s *store) undo(ctx context.Context, c *claim, creation *write) (bool, erro
 	}
 	switch err := creation.err; {
 	case err == nil:
-		return s.removeNode(ctx, creation.replies[0].String)
+		err := s.removeNode(ctx, creation.replies[0].String, anyVersion)
+		return err == nil, unless(err, zk.ErrNoNode)
 	case rejected(err), errors.Is(err, errWithdrawn):
 		return false, nil
 	}
@@ -97,24 +104,37 @@ func (s *store) undo(ctx context.Context, c *claim, creation *write) (bool, erro
 
 // removeByID deletes a claim that may be anyone's, but no foreign node.
 func (s *store) removeByID(ctx context.Context, queue, id string) (bool, error) {
-	if err := s.session.barrier(ctx, queue); err != nil {
+	found, err := s.findByID(ctx, queue, id)
+	if found == nil {
 		return false, err
 	}
-	children, err := s.session.children(ctx, queue)
-	for _, name := range children {
-		if !strings.HasPrefix(name, "_c_"+id+"-") {
-			continue
-		}
-		if n, _ := parseNode(name); n.id == id {
-			return s.removeNode(ctx, queue+"/"+name)
-		}
+	removed, _, err := s.removeAs(ctx, queue, found.node, id, found.stat.Version)
+	if removed && isLasting(found.stat) {
+		s.unindex(ctx, queue, found.node.id)
 	}
-	return false, err
+	return removed, err
 }
 
-func (s *store) removeNode(ctx context.Context, path string) (bool, error) {
-	err := s.send(ctx, s.releases, newWrite(path, &zk.DeleteRequest{Path: path, Version: anyVersion}))
-	return err == nil, unless(err, zk.ErrNoNode)
+// removeAs deletes a node that had id at version, unless it has since been given another.
+func (s *store) removeAs(ctx context.Context, queue string, n node, id string, version int32) (removed, replaced bool, err error) {
+	for {
+		err := s.removeNode(ctx, queue+"/"+n.name, version)
+		if !errors.Is(err, zk.ErrBadVersion) {
+			return err == nil, false, unless(err, zk.ErrNoNode)
+		}
+		current, err := s.readClaim(ctx, queue, n)
+		if current == nil {
+			return false, false, err
+		}
+		if current.id != id {
+			return false, true, nil
+		}
+		version = current.stat.Version
+	}
+}
+
+func (s *store) removeNode(ctx context.Context, path string, version int32) error {
+	return s.send(ctx, s.releases, newWrite(path, &zk.DeleteRequest{Path: path, Version: version}))
 }
 
 func (s *store) tidy() {

@@ -16,7 +16,7 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	c := s.claims[t.ID]
 	live := c != nil && !c.over
 	s.mu.Unlock()
-	if !live {
+	if !live || s.rollback.Err() != nil {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	c.turn.Lock()
@@ -47,26 +47,33 @@ func (s *store) rewrite(ctx context.Context, lane *lane, c *claim, bc backend.Cl
 		if err != nil {
 			return err
 		}
-		if p.session != c.session {
+		if p.session != c.session && !c.lasting {
 			return backend.ErrLost
 		}
 		// Naming the version stops a write that was given up on from bringing back its TTL.
-		w := newWrite(c.id, &zk.SetDataRequest{Path: c.path(), Data: encodeClaim(bc), Version: c.version})
+		w := newWrite(c.id, &zk.SetDataRequest{Path: c.path(), Data: encodeClaim(bc), Version: c.version.Load()})
 		sent := time.Now()
 		switch err := s.send(ctx, lane, w); {
-		case errors.Is(err, zk.ErrBadVersion):
-			current, err := s.session.get(ctx, c.path())
-			if err != nil {
+		case errors.Is(err, zk.ErrBadVersion), errors.Is(err, zk.ErrNoAuth):
+			current, readErr := s.readClaim(ctx, c.line.path, c.node)
+			if readErr != nil {
+				return readErr
+			}
+			if current == nil || current.id != c.id {
+				return backend.ErrLost
+			}
+			if errors.Is(err, zk.ErrNoAuth) {
 				return err
 			}
-			c.version = current.stat.Version
+			c.version.Store(current.stat.Version)
 		case errors.Is(err, zk.ErrConnectionClosed) && task.Sleep(ctx, minRedial):
 		case err != nil:
 			return err
-		case w.session != c.session:
+		case w.session != c.session && !c.lasting:
 			return backend.ErrLost
 		default:
-			c.version = w.replies[0].Stat.Version
+			c.version.Store(w.replies[0].Stat.Version)
+			s.leader.note(w.replies[0].Stat, sent)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.extend(c, sent, bc.TTL, p)
@@ -77,7 +84,8 @@ func (s *store) rewrite(ctx context.Context, lane *lane, c *claim, bc backend.Cl
 
 // extend records a committed write to the claim's node. It needs s.mu.
 func (s *store) extend(c *claim, sent time.Time, ttl time.Duration, p promise) {
-	if c.until = sent.Add(ttl); p.until.Before(c.until) {
+	c.until = sent.Add(ttl)
+	if !c.lasting && p.until.Before(c.until) {
 		c.until = p.until
 	}
 	if c.over {

@@ -27,33 +27,11 @@ type transport interface {
 	// failure is why there is no connection, if that is known.
 	failure() error
 	warnings() []backend.Warning
+	// probe looks for a store that has gone back, if that may be why there is no connection.
+	probe(ctx context.Context)
+	// keepSession has close leave the session to expire, and its nodes until then.
+	keepSession()
 	close()
-}
-
-// borrowed is a user's connection, of which little can be known.
-type borrowed struct {
-	conn    *zk.Conn
-	granted time.Duration
-}
-
-func (b borrowed) await(ctx context.Context) (*zk.Conn, error) {
-	if b.granted < 100*time.Millisecond {
-		return nil, fmt.Errorf("%w: zkbackend.New was given a session timeout of %v, below 100ms", backend.ErrInvalid, b.granted)
-	}
-	return b.conn, ctx.Err()
-}
-
-func (borrowed) expect() func()              { return func() {} }
-func (b borrowed) timeout() time.Duration    { return b.granted }
-func (borrowed) greeted() (int64, time.Time) { return 0, time.Time{} }
-func (borrowed) failure() error              { return nil }
-func (borrowed) close()                      {}
-
-func (b borrowed) warnings() []backend.Warning {
-	return []backend.Warning{{
-		Problem: fmt.Sprintf("the driver does not tell the session timeout; if the server granted less than %v, a lease can outlive its node", b.granted),
-		Fix:     "compare it with the server's maxSessionTimeout, or open the store by URL",
-	}}
 }
 
 // session makes the driver's calls obey a context.
@@ -146,13 +124,14 @@ func (s *session) explain(err error) error {
 	return err
 }
 
-// barrier returns once the server in use has every write that came before it.
-// Sync would not do: a leader that is cut off answers it.
-func (s *session) barrier(ctx context.Context, path string) error {
+// check fails unless a node exists and has version. It writes nothing, but like a write
+// returns once the server in use has every write that came before it. Sync would not
+// do: a leader that is cut off answers it.
+func (s *session) check(ctx context.Context, path string, version int32) error {
 	_, err := repeat(ctx, s, func(conn *zk.Conn) ([]zk.MultiResponse, error) {
-		return conn.Multi(&zk.CheckVersionRequest{Path: path, Version: anyVersion})
+		return conn.Multi(&zk.CheckVersionRequest{Path: path, Version: version})
 	})
-	return unless(err, zk.ErrNoNode)
+	return err
 }
 
 // reading is a node's data and Stat, and the watch on it if one was asked for.

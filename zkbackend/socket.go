@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -35,6 +36,12 @@ type socket struct {
 	deadline *time.Timer // for the handshake
 	stop     func() bool // keeps the backend's closing from cutting the socket
 	greeting io.Reader   // the handshake's reply, once it has been read
+
+	// These are for noticing a store that has gone back.
+	seenBefore int64        // the highest zxid from before the dial
+	firstMulti atomic.Int32 // its xid, once it has been sent
+	header     []byte       // of the reply that is being read
+	bodyLeft   int
 
 	writing sync.Mutex
 	holding bool // see watchesFirst
@@ -67,7 +74,7 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 	e.mu.Unlock()
 	task.Sleep(ctx, wait)
 
-	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load()}
+	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load(), seenBefore: e.rollback.Highest()}
 	dialing, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	raw, err := e.dial(dialing, "tcp", addr)
@@ -137,6 +144,7 @@ func (s *socket) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	n, err := s.Conn.Read(p)
+	s.scan(p[:n])
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.heard = time.Now()
@@ -148,7 +156,11 @@ func (s *socket) Close() error { return s.raw.Close() }
 
 func (s *socket) abandon(err error) error {
 	s.stop()
-	return s.e.failed(s.addr, err, !s.deadline.Stop())
+	silent := !s.deadline.Stop()
+	if !silent {
+		s.e.change(func() { s.e.turnedAway = true })
+	}
+	return s.e.failed(s.addr, err, silent)
 }
 
 // readHandshake returns the server's first packet: its length, the protocol's
@@ -181,7 +193,7 @@ func (s *socket) readHandshake() ([]byte, error) {
 		return reply, nil
 	}
 	s.e.change(func() {
-		s.e.hello, s.e.dials = hello, 0
+		s.e.hello, s.e.dials, s.e.turnedAway = hello, 0, false
 		clear(s.e.failures)
 	})
 	return reply, nil

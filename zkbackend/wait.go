@@ -3,7 +3,6 @@ package zkbackend
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -38,15 +37,11 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 }
 
 // admitted returns the token of a claim that has no blocker left, if its node has
-// outlasted them.
+// outlasted them and still has its ID.
 func (s *store) admitted(ctx context.Context, c *claim, bc backend.Claim) int64 {
-	s.mu.Lock()
-	_, listed := slices.BinarySearchFunc(c.line.holders, c.node, node.compare)
-	s.mu.Unlock()
-	if !listed {
-		if _, err := s.session.get(ctx, c.path()); err != nil {
-			return 0
-		}
+	own, _ := s.readClaim(ctx, c.line.path, c.node)
+	if own == nil || own.id != c.id {
+		return 0
 	}
 	t, _ := s.ticket(c, bc)
 	return t.Token
@@ -57,12 +52,12 @@ func (s *store) followBlockers(id string) (*claim, []node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.claims[id]
-	if c == nil || c.over {
+	if c == nil || c.over || s.rollback.Err() != nil {
 		return nil, nil
 	}
 	l := c.line
 	if l.followed == nil {
-		l.followed, l.sightings = map[string]map[string]bool{}, map[string]sighting{}
+		l.followed = map[string]map[string]bool{}
 	}
 	blockers := l.blockers(c.node)
 	for _, n := range blockers {
@@ -79,10 +74,13 @@ func (s *store) followBlockers(id string) (*claim, []node) {
 // a watch back, so it stays until the watch fires, for later waiters to share.
 func (s *store) follow(l *line, n node) {
 	ctx := s.session.ctx
-	for ctx.Err() == nil {
+	for first := true; ctx.Err() == nil; first = false {
 		r, err := s.session.watch(ctx, l.path+"/"+n.name)
 		gone := errors.Is(err, zk.ErrNoNode)
 		if err == nil {
+			if first && n.id != "" { // Later versions are seen as they come.
+				s.readClock(ctx, l.path, r.stat.Mzxid)
+			}
 			gone = s.outwait(ctx, l, n, r)
 		} else if !gone {
 			task.Sleep(ctx, time.Second)
@@ -134,62 +132,7 @@ func (s *store) outwait(ctx context.Context, l *line, n node, r reading) (gone b
 	}
 }
 
-// sighting is when a version of a node was first seen. Its client sent that version
-// before then, so its lease ends, unless renewed, before a TTL has passed here.
-type sighting struct {
-	node    node
-	version int32
-	at      time.Time
-	ttl     time.Duration
-}
-
-func (seen sighting) due() time.Time { return seen.at.Add(seen.ttl) }
-
-// sight records a reading, and reports whether the node has a TTL.
-func (s *store) sight(l *line, n node, r reading) (seen sighting, mortal bool) {
-	ttl, _, err := decodeClaim(n.name, r.data)
-	if n.id == "" || err != nil {
-		return seen, false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	seen, known := l.sightings[n.name]
-	if !known || seen.version != r.stat.Version {
-		seen = sighting{node: n, version: r.stat.Version, at: time.Now(), ttl: ttl}
-		l.sightings[n.name] = seen
-	}
-	return seen, true
-}
-
-// evict deletes a node that is due, unless it has been renewed, and reports whether
-// it has gone.
-func (s *store) evict(ctx context.Context, l *line, seen sighting) bool {
-	return unless(s.session.delete(ctx, l.path+"/"+seen.node.name, seen.version), zk.ErrNoNode) == nil
-}
-
 // survey sights the nodes ahead of a silent one, and evicts those that are due.
-// It skips any whose last sighting has yet to come due.
 func (s *store) survey(ctx context.Context, l *line, silent node) {
-	s.mu.Lock()
-	at, _ := l.find(silent)
-	ahead := slices.DeleteFunc(slices.Clone(l.nodes[:at]), func(n node) bool {
-		return n.id == "" || time.Now().Before(l.sightings[n.name].due())
-	})
-	s.mu.Unlock()
-
-	_ = task.Each(len(ahead), func(i int) error {
-		n := ahead[i]
-		r, err := s.session.get(ctx, l.path+"/"+n.name)
-		gone := errors.Is(err, zk.ErrNoNode)
-		if err == nil {
-			seen, mortal := s.sight(l, n, r)
-			gone = mortal && time.Now().After(seen.due()) && s.evict(ctx, l, seen)
-		}
-		if gone {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.strike(l, n)
-		}
-		return err
-	})
+	_, _ = s.evictDue(ctx, l, s.ahead(l, silent), true) // A node that it misses is followed in its turn.
 }

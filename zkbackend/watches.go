@@ -10,17 +10,22 @@ import (
 // renewal has left, or for watchesFirst, since there may be no watch left to renew.
 const watchesFirst = 50 * time.Millisecond
 
-const opGetData, opSetAuth, opSetWatches = 4, 100, 101
+const opClose, opGetData, opMulti, opSetAuth, opSetWatches = -11, 4, 14, 100, 101
 
 // send writes one packet: its length, its xid, its opcode and a body.
 func (s *socket) send(packet []byte) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	op := binary.BigEndian.Uint32(packet[8:])
+	xid, op := int32(binary.BigEndian.Uint32(packet[4:])), int32(binary.BigEndian.Uint32(packet[8:]))
 	if op == opGetData && packet[len(packet)-1] == 1 {
 		s.e.watched.Store(true)
 	}
+	if op == opMulti {
+		s.firstMulti.CompareAndSwap(0, xid)
+	}
 	switch {
+	case op == opClose && s.e.kept.Load():
+		_ = s.Close()
 	case !s.holding || op == opSetAuth:
 		s.write(packet)
 	case op == opSetWatches:

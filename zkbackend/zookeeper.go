@@ -4,7 +4,8 @@
 // A claim is an ephemeral sequential node, named so that zk.Lock and Curator's
 // mutex queue with it, and the zxid that created it is its token. All claims of a
 // backend share one session, yet each has a TTL of its own: a renewal writes to
-// the node, and a waiter deletes a node that it has seen unchanged for a whole TTL.
+// the node, and whoever wants the name deletes a node that is unchanged for a whole TTL.
+// A claim with a minimum hold is a persistent node, so that it outlasts the session.
 package zkbackend
 
 import (
@@ -16,28 +17,35 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/handle"
+	"github.com/anylock/anylock/internal/rollback"
 	"github.com/anylock/anylock/internal/wake"
 )
 
 // New returns a backend on conn, which it never closes. The nodes that it creates
 // get acl, or are open to everyone if there is none.
 //
-// sessionTimeout must be the one that the server granted, which the driver logs
-// on connecting. The server cuts what zk.Connect asks for to its maxSessionTimeout,
-// by default 40 s, and with a figure above the true one a lease can outlive its node.
+// sessionTimeout is the one that zk.Connect was given. If the server has cut that to
+// its maxSessionTimeout, by default 40 s, the backend goes by the shorter one.
 //
-// Prefer a URL. It learns the timeout itself, leaves a frozen server quickly, and
-// can lock at once, whereas this backend must first watch the session for up to 2.3 s.
+// Prefer a URL. It leaves a frozen server quickly, and can lock at once,
+// whereas this backend must first watch the session for up to 2.3 s.
 func New(conn *zk.Conn, sessionTimeout time.Duration, acl ...zk.ACL) backend.Backend {
-	return newStore("zk://"+handle.Name(conn), "", borrowed{conn, sessionTimeout}, acl)
+	return newStore("zk://"+handle.Name(conn), "", borrow(conn, sessionTimeout), acl, rollback.New("zxid"))
 }
 
+var (
+	_ backend.Replacer   = (*store)(nil)
+	_ backend.MarkLister = (*store)(nil)
+)
+
 type store struct {
-	name    string
-	root    string // what every path starts with
-	acl     []zk.ACL
-	session *session
-	board   wake.Board
+	name     string
+	root     string // what every path starts with
+	acl      []zk.ACL
+	session  *session
+	board    wake.Board
+	leader   leaderClock
+	rollback *rollback.Detector
 
 	// Each kind of write has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *lane
@@ -46,36 +54,40 @@ type store struct {
 	claims    map[string]*claim // by ID
 	orphans   map[*claim]bool   // those that are over, but whose node may remain
 	lines     map[string]*line  // by path
+	indexes   map[string]*index // by the path of their namespace
 	pathBytes int               // of all claims' nodes
 }
 
-func newStore(name, root string, t transport, acl []zk.ACL) *store {
+func newStore(name, root string, t transport, acl []zk.ACL, detector *rollback.Detector) *store {
 	if len(acl) == 0 {
 		acl = zk.WorldACL(zk.PermAll)
 	}
 	s := &store{
-		name:    name,
-		root:    root,
-		acl:     acl,
-		session: newSession(t),
-		claims:  map[string]*claim{},
-		orphans: map[*claim]bool{},
-		lines:   map[string]*line{},
+		name:     name,
+		root:     root,
+		acl:      acl,
+		session:  newSession(t),
+		leader:   leaderClock{reading: make(chan struct{}, 1)},
+		rollback: detector,
+		indexes:  map[string]*index{},
+		claims:   map[string]*claim{},
+		orphans:  map[*claim]bool{},
+		lines:    map[string]*line{},
 	}
 	s.acquires, s.releases, s.holders, s.waiters = s.newLane(), s.newLane(), s.newLane(), s.newLane()
 	s.session.spawn(s.tidy)
+	s.session.spawn(s.keepSweepingIndexes)
+	s.session.spawn(s.watchForRollback)
 	return s
 }
 
 func (s *store) Info() backend.Info {
-	timeout := s.session.timeout()
 	return backend.Info{
 		Store: s.name,
-		// With no waiter to evict it, a dead process's claim goes with its session. The
-		// leader hears of activity half a tick late, and rounds up to a whole one.
-		Slack:   timeout + min(3*time.Second, timeout*3/4),
-		Grace:   linger + 4*tidyEvery,
-		Caveats: []backend.Caveat{backend.ElectionExtends, backend.MinHoldEndsWithClient},
+		// Whoever wants a name evicts its dead claims, and knows their age to within freshFor.
+		Slack:   time.Second,
+		Grace:   sweepEvery + linger + 4*tidyEvery,
+		Caveats: []backend.Caveat{backend.ElectionExtends, backend.ServerClock},
 	}
 }
 
@@ -83,14 +95,26 @@ func (s *store) Close() error {
 	// A borrowed session lives on, so its nodes would never expire.
 	s.mu.Lock()
 	for _, c := range s.claims {
+		if !c.lasting || !c.held || c.over {
+			s.orphans[c] = true
+		}
 		s.retire(c)
-		s.orphans[c] = true
 	}
 	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
 	defer cancel()
 	s.sweep(ctx, 0)
+	// A command that runs for a moment may be the only client that a namespace ever has.
+	s.sweepIndexes(ctx)
+	s.sweep(ctx, 0)
 
+	s.mu.Lock()
+	for c := range s.orphans {
+		if c.replaced && !c.lasting {
+			s.session.keepSession()
+		}
+	}
+	s.mu.Unlock()
 	s.session.close()
 	for _, lane := range []*lane{s.acquires, s.releases, s.holders, s.waiters} {
 		lane.Close()

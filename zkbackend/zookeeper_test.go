@@ -1,13 +1,18 @@
 package zkbackend
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/go-zookeeper/zk"
+
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/rollback"
 )
 
 func parse(t *testing.T, raw string) *backend.URL {
@@ -96,6 +101,58 @@ func TestClock(t *testing.T) {
 	} {
 		if c.record(step.session, beat{at(step.sent), at(step.answered)}, timeout); !c.reported.Equal(step.reported) {
 			t.Errorf("%s: reported is %v, want %v", step.why, c.reported, step.reported)
+		}
+	}
+}
+
+func TestLeaderClock(t *testing.T) {
+	const second = 2 << 32 // the first zxid of the second leader
+	local := time.Now().Add(-time.Hour)
+	at := func(s int) time.Time { return local.Add(time.Duration(s) * time.Second) }
+	var c leaderClock
+	for _, step := range []struct {
+		why               string
+		zxid              int64 // of our own write, with its mtime and our time in seconds
+		mtime, now        int
+		nodeZxid          int64
+		nodeMtime, wantAt int // wantAt is zero if the node cannot be dated
+	}{
+		{"an age is the difference of two mtimes", 1<<32 + 10, 5000, 100, 1<<32 + 5, 4980, 80},
+		{"a steady clock stays good", 1<<32 + 20, 5010, 110, 1<<32 + 5, 4980, 80},
+		{"a reply that was overtaken is left out", 1<<32 + 15, 5005, 120, 1<<32 + 5, 4980, 80},
+		{"a jump ahead spoils what came before", 1<<32 + 30, 9000, 130, 1<<32 + 25, 5015, 0},
+		{"and not what comes after", 1<<32 + 40, 9010, 140, 1<<32 + 35, 9005, 135},
+		{"a jump back spoils a time that is now ahead", 1<<32 + 50, 7000, 150, 1<<32 + 35, 9005, 0},
+		{"another leader has another clock", second + 10, 7010, 160, 1<<32 + 50, 7000, 0},
+		{"its own writes compare", second + 20, 7020, 170, second + 1, 7005, 155},
+	} {
+		c.record(stamp{zxid: step.zxid, mtime: time.Unix(int64(step.mtime), 0), sent: at(step.now), answered: at(step.now)})
+		got, datable := c.writtenBy(&zk.Stat{Mzxid: step.nodeZxid, Mtime: int64(step.nodeMtime) * 1000})
+		if step.wantAt == 0 && (datable || time.Since(got) > time.Minute) || step.wantAt != 0 && got.Sub(at(step.wantAt)) != time.Millisecond {
+			t.Errorf("%s: the node is dated %v, and datable is %v", step.why, got.Sub(local), datable)
+		}
+	}
+}
+
+func TestScanFindsRepliesHoweverTheyAreCut(t *testing.T) {
+	reply := func(xid int32, zxid uint64, body int) []byte {
+		packet := binary.BigEndian.AppendUint32(nil, uint32(16+body))
+		packet = binary.BigEndian.AppendUint32(packet, uint32(xid))
+		packet = binary.BigEndian.AppendUint64(packet, zxid)
+		return append(append(packet, 0, 0, 0, 0), bytes.Repeat([]byte{0x7f}, body)...)
+	}
+	// A read that lags, an event, the first multi, and a reply with no body.
+	stream := slices.Concat(reply(1, 3, 50), reply(-1, 99, 30), reply(2, 10, 9), reply(3, 12, 0))
+	for size := 1; size <= len(stream); size++ {
+		for before, wentBack := range map[int64]bool{10: false, 11: true} {
+			s := &socket{e: &ensemble{rollback: rollback.New("zxid")}, seenBefore: before}
+			s.firstMulti.Store(2)
+			for piece := range slices.Chunk(stream, size) {
+				s.scan(piece)
+			}
+			if d := s.e.rollback; d.Highest() != 12 || (d.Err() != nil) != wentBack {
+				t.Fatalf("in pieces of %d after zxid %d, the highest is %d with error %v", size, before, d.Highest(), d.Err())
+			}
 		}
 	}
 }

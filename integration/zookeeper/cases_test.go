@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,23 +36,35 @@ func TestZooKeeperCases(t *testing.T) {
 	s.create(t, "/anylock", "", zk.FlagPersistent)
 	t.Run("NothingLeft", s.nothingLeft) // It counts the server's watches.
 	for name, run := range map[string]func(*testing.T){
-		"Format":              s.format,
-		"NewerFormat":         s.newerFormat,
-		"Lock":                s.lock,
-		"ForeignNodes":        s.foreignNodes,
-		"ForeignData":         s.foreignData,
-		"ReservedName":        s.reservedName,
-		"WaiterLosesNode":     s.waiterLosesNode,
-		"LongQueue":           s.longQueue,
-		"TooManyClaims":       s.tooManyClaims,
-		"TooManyPathBytes":    s.tooManyPathBytes,
-		"UsersConnection":     s.usersConnection,
-		"HostIsNamedToDial":   s.hostIsNamedToDial,
-		"NotAZooKeeperServer": notAZooKeeperServer,
-		"DeadClaimsEvicted":   s.deadClaimsEvicted,
-		"ReleaseOutlastsCall": s.releaseOutlastsCall,
-		"WatchesRenewedFirst": s.watchesRenewedFirst,
-		"SessionExpires":      s.sessionExpires,
+		"Format":                    s.format,
+		"NewerFormat":               s.newerFormat,
+		"Lock":                      s.lock,
+		"ForeignNodes":              s.foreignNodes,
+		"ForeignData":               s.foreignData,
+		"ReservedName":              s.reservedName,
+		"WaiterLosesNode":           s.waiterLosesNode,
+		"LongQueue":                 s.longQueue,
+		"TooManyClaims":             s.tooManyClaims,
+		"TooManyPathBytes":          s.tooManyPathBytes,
+		"UsersConnection":           s.usersConnection,
+		"HostIsNamedToDial":         s.hostIsNamedToDial,
+		"NotAZooKeeperServer":       notAZooKeeperServer,
+		"DeadClaimsEvicted":         s.deadClaimsEvicted,
+		"ReleaseOutlastsCall":       s.releaseOutlastsCall,
+		"WatchesRenewedFirst":       s.watchesRenewedFirst,
+		"MissingChroot":             s.missingChroot,
+		"OverstatedTimeout":         s.overstatedTimeout,
+		"TryLockAfterDeath":         s.tryLockAfterDeath,
+		"MinHoldEndsOnTime":         s.minHoldEndsOnTime,
+		"MinHoldIsSwept":            s.minHoldIsSwept,
+		"MinHoldOutlastsSession":    s.minHoldOutlastsSession,
+		"LastingWaiterDies":         s.lastingWaiterDies,
+		"ReplacedOutlastsItsClient": s.replacedOutlastsItsClient,
+		"ReplacedRunsOut":           s.replacedRunsOut,
+		"ReplacedAgain":             s.replacedAgain,
+		"ReplaceKeepsTheEnd":        s.replaceKeepsTheEnd,
+		"ReplacedIsSealed":          s.replacedIsSealed,
+		"SessionExpires":            s.sessionExpires,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -121,6 +134,7 @@ func (s server) nothingLeft(t *testing.T) {
 }
 
 func (s server) format(t *testing.T) {
+	s.create(t, "/chroot", "", zk.FlagPersistent)
 	c := open(t, s.URL+"/chroot/?namespace=/a/b&epoch=2")
 	l := lock(t, c, "x/y\n", anylock.WithOwner("an owner"), anylock.Permits(3))
 	const queue = "/chroot/a/b/x%2Fy%0A"
@@ -234,7 +248,7 @@ func (s server) usersConnection(t *testing.T) {
 	outlives(t, 2*timeout, l)
 	busy(t, other, "own")
 	warnings, err := c.Check(t.Context())
-	if must(t, err); len(warnings) != 1 || !strings.Contains(warnings[0].Fix, "maxSessionTimeout") {
+	if must(t, err); len(warnings) > 0 {
 		t.Fatalf("the warnings are %+v", warnings)
 	}
 	must(t, c.Close())
@@ -247,6 +261,39 @@ func (s server) usersConnection(t *testing.T) {
 		t.Fatalf("Close left %q in a session that lives on", left)
 	}
 	wantError(t, over(t, zkbackend.New(conn, 30)).Ping(t.Context()), anylock.ErrInvalid, "30ns")
+}
+
+// overstatedTimeout gives the backend a figure far above the session's.
+func (s server) overstatedTimeout(t *testing.T) {
+	const timeout = 4 * time.Second
+	c := over(t, zkbackend.New(driver(t, s.Deployment, timeout, "", ""), time.Minute))
+	if l := lock(t, c, "overstated"); time.Until(l.ValidUntil()) > timeout {
+		t.Fatalf("the lease is valid for %v, in a session of %v", time.Until(l.ValidUntil()), timeout)
+	}
+	warnings, err := c.Check(t.Context())
+	if must(t, err); len(warnings) != 1 || !strings.Contains(warnings[0].Problem, "is 4s, not 1m0s") {
+		t.Fatalf("the warnings are %+v", warnings)
+	}
+}
+
+func (s server) missingChroot(t *testing.T) {
+	const url = "/misspelt/app"
+	for _, query := range []string{"", "?namespace=", "?epoch=1"} {
+		c := open(t, s.URL+url+query)
+		_, lockErr := c.TryLock(t.Context(), "name")
+		_, inspectErr := c.Inspect(t.Context(), "name")
+		_, checkErr := c.Check(t.Context())
+		for _, err := range []error{lockErr, inspectErr, checkErr, c.Ping(t.Context())} {
+			wantError(t, err, anylock.ErrInvalid, "does not exist", "create /misspelt/app")
+		}
+	}
+	if slices.Contains(s.children(t, "/"), "misspelt") {
+		t.Fatal("the chroot was created")
+	}
+	c := open(t, s.URL+url)
+	s.create(t, "/misspelt", "", zk.FlagPersistent)
+	s.create(t, url, "", zk.FlagPersistent)
+	lock(t, c, "name")
 }
 
 // hostIsNamedToDial shows that Open needs no address, and that a server's new one is found.

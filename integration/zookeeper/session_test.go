@@ -91,27 +91,3 @@ func TestZooKeeperClampedSession(t *testing.T) {
 	link.Blackhole()
 	succeeds(t, l, start(t, rival, "name"))
 }
-
-// TestZooKeeperDataLost shows what is lost with the data: exclusion, and the order of tokens.
-func TestZooKeeperDataLost(t *testing.T) { dataLost(t, servers.ZooKeeper) }
-
-func dataLost(t *testing.T, start servers.Start) {
-	d := harness.Start(t, start, servers.Options{})
-	c, brief := open(t, d.URL+"?ttl=10m&session_timeout=1m"), open(t, d.URL+"?session_timeout=4s")
-	for range 100 {
-		must(t, lock(t, brief, "name").Unlock(t.Context()))
-	}
-	old := lock(t, c, "name")
-	must(t, d.Kill())
-	for _, n := range d.Nodes {
-		must(t, n.Wipe())
-	}
-	must(t, d.Start(t.Context()))
-
-	next := lock(t, open(t, d.URL), "name")
-	if old.Err() != nil || next.Token() > old.Token() {
-		t.Fatalf("the old lease has error %v and token %d, the new one token %d", old.Err(), old.Token(), next.Token())
-	}
-	// The servers turn away a client that has seen a later zxid, until it starts over.
-	lock(t, brief, "another")
-}

@@ -54,13 +54,11 @@ var Deployments = []Deployment{
 		ClockJump: {Outcome: Holds},
 	})},
 	{"ZooKeeper, one server", "zk://localhost", suite(zookeeper+"TestZooKeeper", cells{
-		DataLost:  {TokensFall, zookeeper + "TestZooKeeperDataLost"},
-		ClockJump: {Outcome: Holds},
+		DataLost: {TokensFall, zookeeper + "TestZooKeeperDataLost"},
 	})},
 	{"ZooKeeper, three servers", "zk://localhost:1,localhost:2,localhost:3", suite(zookeeper+"TestZooKeeperEnsemble", cells{
-		Failover:  {Holds, zookeeper + "TestZooKeeperEnsembleFailover"},
-		DataLost:  {TokensFall, zookeeper + "TestZooKeeperEnsembleDataLost"},
-		ClockJump: {Outcome: Holds},
+		Failover: {Holds, zookeeper + "TestZooKeeperEnsembleFailover"},
+		DataLost: {TokensFall, zookeeper + "TestZooKeeperEnsembleDataLost"},
 	})},
 	{"PostgreSQL", "postgres://localhost/db", suite(sql+"TestPostgres", cells{
 		DataLost: {TwoHolders, sql + "TestPostgresDataLost"},

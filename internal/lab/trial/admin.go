@@ -65,6 +65,10 @@ func expireMariaDB(ctx context.Context, n *servers.Node) error {
 	return changeOneRow(ctx, "mysql", "root@tcp("+n.Addr+")/anylock", expireHolder)
 }
 
+func expireZooKeeper(ctx context.Context, n *servers.Node) error {
+	return removeHolder(ctx, "zk://"+n.Addr)
+}
+
 func promotePostgres(ctx context.Context, n *servers.Node) error {
 	return changeOneRow(ctx, "pgx", postgresURL(n), "SELECT WHERE pg_promote()")
 }

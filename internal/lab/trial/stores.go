@@ -51,7 +51,7 @@ var Stores = []Store{
 	{Name: "etcd", Title: "etcd, three members", row: "etcd, three members",
 		shape: consensus, start: servers.EtcdCluster},
 	{Name: "zookeeper", Title: "ZooKeeper, three servers", row: "ZooKeeper, three servers",
-		shape: consensus, start: servers.ZooKeeperEnsemble},
+		shape: consensus, start: servers.ZooKeeperEnsemble, expire: expireZooKeeper},
 	{Name: "postgres", Title: "PostgreSQL", row: "PostgreSQL",
 		start: servers.Postgres, expire: expirePostgres},
 	{Name: "postgres-standby", Title: "PostgreSQL, asynchronous standby", row: "PostgreSQL, asynchronous standby", Twin: true,

@@ -1,0 +1,139 @@
+package zkbackend
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/anylock/anylock/internal/task"
+)
+
+// A lasting claim's node is persistent, so only a client can delete it. Whoever wants
+// its name does. For names that nobody wants again, each lasting claim has an entry in
+// its namespace's index, which all the namespace's clients sweep.
+const (
+	sweepEvery = 2 * time.Second
+	// maxSwept is the most entries that one sweep of an index looks into.
+	maxSwept = 64
+)
+
+func isLasting(stat *zk.Stat) bool { return stat.EphemeralOwner == 0 }
+
+// indexing returns the operation that enters c in the index. There is none if this client
+// may create nodes only under a name's node that was made for it.
+func (s *store) indexing(ctx context.Context, c *claim) ([]any, error) {
+	entry := indexEntry(c.line.path, c.id)
+	err := s.createNode(ctx, path.Dir(entry), []byte(header), zk.FlagContainer)
+	if errors.Is(err, zk.ErrNoAuth) {
+		return nil, nil
+	}
+	create := &zk.CreateRequest{Path: entry, Data: encodeIndexEntry(c.line.path), Acl: s.acl}
+	return []any{create}, unless(err, zk.ErrNodeExists)
+}
+
+// unindex deletes the entry of a claim that has gone, and the index if that was the
+// last. What it fails to delete, a later sweep does.
+func (s *store) unindex(ctx context.Context, queue, id string) {
+	entry := indexEntry(queue, id)
+	if unless(s.session.delete(ctx, entry, anyVersion), zk.ErrNoNode) == nil {
+		_ = s.session.delete(ctx, path.Dir(entry), anyVersion)
+	}
+}
+
+// index is what this backend knows of a namespace's index.
+type index struct {
+	path string
+	turn chan struct{}        // held throughout a sweep, and guards the rest
+	due  map[string]time.Time // by entry, when its claim can run out
+}
+
+// useIndex has the index of a queue's namespace swept from now on. It needs s.mu.
+func (s *store) useIndex(queue string) {
+	namespace := path.Dir(queue)
+	if s.indexes[namespace] == nil {
+		s.indexes[namespace] = &index{path: path.Join(namespace, indexNode), turn: make(chan struct{}, 1)}
+	}
+}
+
+func (s *store) keepSweepingIndexes() {
+	for task.Sleep(s.session.ctx, sweepEvery) {
+		s.sweepIndexes(s.session.ctx)
+	}
+}
+
+func (s *store) sweepIndexes(ctx context.Context) {
+	s.mu.Lock()
+	indexes := slices.Collect(maps.Values(s.indexes))
+	s.mu.Unlock()
+	_ = task.Each(len(indexes), func(i int) error { return s.sweepIndex(ctx, indexes[i]) })
+}
+
+func (s *store) sweepIndex(ctx context.Context, x *index) error {
+	select {
+	case x.turn <- struct{}{}:
+		defer func() { <-x.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	entries, err := s.session.children(ctx, x.path)
+	if err != nil {
+		return err
+	}
+	// Shuffled, so that short-lived clients get through a long index between them.
+	rand.Shuffle(len(entries), func(i, j int) { entries[i], entries[j] = entries[j], entries[i] })
+	due := make(map[string]time.Time, len(entries))
+	var chosen []string
+	for _, entry := range entries {
+		due[entry] = x.due[entry]
+		if len(chosen) < maxSwept && time.Now().After(due[entry]) {
+			chosen = append(chosen, entry)
+		}
+	}
+	next := make([]time.Time, len(chosen))
+	err = task.Each(len(chosen), func(i int) (err error) {
+		next[i], err = s.sweepEntry(ctx, x.path+"/"+chosen[i])
+		return err
+	})
+	for i, entry := range chosen {
+		due[entry] = next[i]
+	}
+	x.due = due
+	return err
+}
+
+// sweepEntry evicts an entry's claim if it is due, and otherwise returns when it will be.
+func (s *store) sweepEntry(ctx context.Context, entry string) (due time.Time, err error) {
+	r, err := s.session.get(ctx, entry)
+	if err != nil {
+		return due, err
+	}
+	queue, id, err := decodeIndexEntry(entry, r.data)
+	if err != nil {
+		return due, err
+	}
+	children, err := s.session.children(ctx, queue)
+	if err != nil {
+		return due, err
+	}
+	at := slices.IndexFunc(children, func(name string) bool { return strings.HasPrefix(name, "_c_"+id+"-") })
+	if at < 0 {
+		s.unindex(ctx, queue, id)
+		return due, nil
+	}
+
+	n, _ := parseNode(children[at])
+	s.mu.Lock()
+	l := s.lineAt(queue) // which also has the name's node tidied away
+	s.mu.Unlock()
+	_, err = s.evictIfDue(ctx, l, n)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return l.sightings[n.name].due(), err
+}
