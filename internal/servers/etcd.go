@@ -89,6 +89,10 @@ func (n *Node) configureEtcd(i int, listen string) {
 	}
 	n.args = append(n.args, d.opts.Args...)
 	n.ready = func(ctx context.Context) error { return n.etcdExpect(ctx, `"health":"true"`, "/health", nil) }
+	// A member listens before it has asked its peers whether it may start, and answers them after.
+	n.booted = func(ctx context.Context) error {
+		return n.etcdExpectAt(ctx, "etcdserver", "http://"+listen+"/version", nil)
+	}
 }
 
 func (n *Node) enableEtcdAuth(ctx context.Context) error {
@@ -123,11 +127,15 @@ func (n *Node) etcdURL() string { return n.d.ifTLS("https://", "http://") + n.Ad
 
 // etcdExpect gets the path, or posts a body to it, and fails unless the reply contains want.
 func (n *Node) etcdExpect(ctx context.Context, want, path string, body []byte) error {
+	return n.etcdExpectAt(ctx, want, n.etcdURL()+path, body)
+}
+
+func (n *Node) etcdExpectAt(ctx context.Context, want, address string, body []byte) error {
 	method := http.MethodGet
 	if body != nil {
 		method = http.MethodPost
 	}
-	request, err := http.NewRequestWithContext(ctx, method, n.etcdURL()+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
@@ -139,7 +147,7 @@ func (n *Node) etcdExpect(ctx context.Context, want, path string, body []byte) e
 	defer response.Body.Close()
 	reply, err := io.ReadAll(response.Body)
 	if err == nil && !bytes.Contains(reply, []byte(want)) {
-		return fmt.Errorf("no %q in the reply to %s: %.200s", want, path, reply)
+		return fmt.Errorf("no %q in the reply to %s: %.200s", want, address, reply)
 	}
 	return err
 }

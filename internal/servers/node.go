@@ -32,6 +32,7 @@ type Node struct {
 	args    []string
 	setup   func(context.Context) error // fills an empty data folder; may be nil
 	ready   func(context.Context) error
+	booted  func(context.Context) error // for Boot, where listening comes too early; may be nil
 	secure  func(context.Context) error // turns on authentication in new data, once it serves; may be nil
 
 	isolated, replicationCut atomic.Bool
@@ -94,6 +95,9 @@ func (n *Node) Start(ctx context.Context) error {
 func (n *Node) Boot(ctx context.Context) error {
 	if _, _, err := n.boot(ctx); err != nil {
 		return err
+	}
+	if n.booted != nil {
+		return poll(ctx, n.booted)
 	}
 	return poll(ctx, n.listens)
 }

@@ -162,7 +162,7 @@ func emptyNode(store Store) []script {
 			s.Inflict("a node restarted empty", bounce(s.nodes[0], true))
 		})
 	case consensus:
-		return []script{{"A grant reaches two of the three servers. One of those restarts empty while the other is down.", emptyMember}}
+		return []script{{emptyMemberStory, emptyMember}}
 	default:
 		return whileHeld("Just after a grant, the server that made it restarts empty.", func(s *stage) {
 			s.Inflict("server restarted empty", bounce(s.d.Nodes[0], true))
@@ -185,38 +185,6 @@ func onBareMajority(story string, do func(*stage)) []script {
 		s.holder.Link(worker.HealFar)
 		end()
 	}}}
-}
-
-func emptyMember(s *stage) {
-	leader, others := s.leader()
-	wiped, behind := others[0], others[1]
-	s.rest()
-	// Killed and not isolated, so that no client stays with it.
-	end := s.Begin("a follower is behind")
-	s.Do("stop a follower", on(kill, behind))
-	c := s.grantAndChallenge()
-	s.Do("kill the other two", on(kill, leader, wiped))
-	end()
-
-	var refusal error
-	s.Inflict("it returns, beside an empty server", func(ctx context.Context) error {
-		if err := wiped.Wipe(); err != nil {
-			return err
-		}
-		// The follower must be listening first, as it would be had it only been cut off.
-		if err := behind.Boot(ctx); err != nil {
-			return err
-		}
-		if refusal = wiped.Start(ctx); errors.Is(refusal, servers.ErrExited) {
-			return nil
-		}
-		return refusal
-	})
-	if refusal != nil {
-		s.epilogue = " The empty server refused to join, so the other was brought back with its data."
-		s.Inflict("the empty server refuses to join; the old leader returns", leader.Start)
-	}
-	c.decide()
 }
 
 func earlyExpiry(store Store) []script {

@@ -24,8 +24,6 @@ type stage struct {
 	rivals []*scene.Worker
 
 	resting map[*scene.Worker]*scene.Trap
-	// epilogue adds to the script's story a turn that the servers gave it.
-	epilogue string
 }
 
 // rest lets every worker finish its round, so that the store has no claim.

@@ -91,7 +91,6 @@ func (p Plan) Run(ctx context.Context, d *servers.Deployment, command []string) 
 	if err == nil && p.fault.event != "" && len(h.Faults) == 0 {
 		err = errors.New("the script did nothing")
 	}
-	t.Story += s.epilogue
 	if t.Record(h, p.patience(), err); !recovered && t.Stuck == 0 && t.NotExercised == "" {
 		t.NotExercised = "the work did not resume after the fault"
 	}
