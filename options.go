@@ -66,8 +66,7 @@ func WithMaxHold(d time.Duration) Option {
 }
 
 // WithMinHold keeps the name busy until d after the grant, even past Unlock,
-// Close and the holder's death, and so refuses a duplicate submit. On ZooKeeper
-// the hold ends when its client closes or dies.
+// Close and the holder's death, and so refuses a duplicate submit.
 func WithMinHold(d time.Duration) Option {
 	return func(o *options) {
 		o.minHold = d
