@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
@@ -26,8 +27,9 @@ var (
 )
 
 type engine struct {
-	path  string // empty over a user's handle
-	pacer pacer
+	path    string      // empty over a user's handle
+	checked atomic.Bool // the file behind a user's handle is fit
+	pacer   pacer
 }
 
 func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlstore.Result, error) {

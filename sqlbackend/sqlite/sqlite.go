@@ -66,14 +66,13 @@ func open(u *backend.URL) (backend.Backend, error) {
 	for key, value := range u.Params {
 		params.Set(key, value)
 	}
-	// Only a file: URI can carry a path with a question mark.
-	dsn := url.URL{Scheme: "file", Path: u.Path, RawQuery: params.Encode()}
-	connector, err := sqlite.NewConnector(dsn.String())
+	plain, err := sqlite.NewConnector(dsn(u.Path, params))
 	if err != nil {
 		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
 	}
 
-	db, urgent := sqlstore.Pool(connector, 2), sqlstore.Pool(connector, 1)
+	file := connector{Connector: plain, path: u.Path, vfs: u.Params["vfs"]}
+	db, urgent := sqlstore.Pool(file, 2), sqlstore.Pool(file, 1)
 	c := config("sqlite://"+path.Clean(u.Path), &engine{path: u.Path}, db, urgent)
 	c.Close = func() error { return errors.Join(db.Close(), urgent.Close()) }
 	return sqlstore.New(c), nil

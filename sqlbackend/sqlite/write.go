@@ -57,6 +57,9 @@ func (e *engine) write(ctx context.Context, db *sql.DB, urgent bool, f func(*sql
 		return err
 	}
 	defer func() { _ = conn.Close() }()
+	if err := e.checkHandle(ctx, conn); err != nil {
+		return err
+	}
 	exec := func(statement string) error {
 		_, err := conn.ExecContext(context.WithoutCancel(ctx), statement)
 		return err

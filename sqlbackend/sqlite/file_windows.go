@@ -1,0 +1,9 @@
+package sqlite
+
+// On Windows a new file has the rights that its folder gives, whoever made it.
+
+func checkFile(string) error { return nil }
+
+func shareLog(string) {}
+
+func replaceLog(string) error { return nil }
