@@ -3,12 +3,13 @@ package gocronlock
 import (
 	"context"
 	"errors"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/go-co-op/gocron/v2"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // forEver overrides a client's maximum wait, which would end a follower's Run.
@@ -23,7 +24,9 @@ type Elector struct {
 	skew   time.Duration
 	opts   []anylock.Option
 
-	lease atomic.Pointer[anylock.Lease] // the latest that has been held for skew
+	mu   sync.Mutex
+	term context.Context // of the latest lease that has been held for skew
+	runs runs
 }
 
 var _ gocron.Elector = (*Elector)(nil)
@@ -39,30 +42,66 @@ func NewElector(client *anylock.Client, name string, skew time.Duration, opts ..
 }
 
 // Run stands for election, and again after each loss or outage, until ctx ends;
-// then it steps down and returns nil. It returns an error that time cannot mend,
-// such as anylock.ErrDenied. Shut the scheduler down before ending ctx, so that
-// running jobs do not overlap the next leader's.
+// then it returns nil. It returns an error that time cannot mend, such as
+// anylock.ErrDenied or anylock.ErrClosed.
+//
+// Once Run has returned, this host starts no job. It keeps the name until those that
+// it did start have returned, so the scheduler may be shut down before or after.
 func (e *Elector) Run(ctx context.Context) error {
-	err := e.client.Lead(ctx, e.name, func(ctx context.Context, l anylock.Lease) error {
-		select {
-		case <-time.After(e.skew):
-			e.lease.Store(&l)
-			<-ctx.Done()
-		case <-ctx.Done():
+	// Lead outlasts Run, since a job may be waiting for the Shutdown that follows Run.
+	result := make(chan error, 2)
+	go func() {
+		result <- e.client.Lead(ctx, e.name, func(ctx context.Context, l anylock.Lease) error {
+			e.lead(ctx)
+			if err := l.Err(); errors.Is(err, anylock.ErrClosed) {
+				result <- err
+			}
+			e.awaitJobs(l)
+			return nil
+		}, e.opts...)
+	}()
+
+	select {
+	case err := <-result:
+		if ctx.Err() == nil {
+			return err
 		}
-		return nil
-	}, e.opts...)
-	if ctx.Err() != nil {
-		return nil
+	case <-ctx.Done():
 	}
-	return err
+	return nil
+}
+
+// lead lets jobs start from skew after now until term ends.
+func (e *Elector) lead(term context.Context) {
+	if task.Sleep(term, e.skew) {
+		e.mu.Lock()
+		e.term = term
+		e.mu.Unlock()
+		<-term.Done()
+	}
+}
+
+// awaitJobs returns when no job runs, or when l no longer keeps others out.
+func (e *Elector) awaitJobs(l anylock.Lease) {
+	for pause := 10 * time.Millisecond; time.Now().Before(l.ValidUntil()); pause = min(2*pause, time.Second) {
+		e.mu.Lock()
+		running := e.runs.any()
+		e.mu.Unlock()
+		if !running {
+			return
+		}
+		time.Sleep(pause)
+	}
 }
 
 // IsLeader implements [gocron.Elector]. It reads the clock and not the store, so
 // it is right just after a pause.
 func (e *Elector) IsLeader(context.Context) error {
-	if l := e.lease.Load(); l == nil || (*l).Err() != nil {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.term == nil || e.term.Err() != nil {
 		return errNotLeader
 	}
+	e.runs.start()
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-co-op/gocron/v2"
@@ -41,7 +42,51 @@ func NewLocker(locks anylock.Locker, skew time.Duration, opts ...anylock.Option)
 // Lock implements [gocron.Locker]. It never waits, since a host that waited would
 // repeat the run. anylock.ErrBusy means that another host has it.
 func (l *Locker) Lock(ctx context.Context, job string) (gocron.Lock, error) {
-	return l.locks.TryLock(ctx, job, l.opts...)
+	client, ok := l.locks.(*anylock.Client)
+	if !ok {
+		return l.locks.TryLock(ctx, job, l.opts...)
+	}
+
+	// Close frees the name of a bare lease at once, but not that of a function that
+	// still runs. So a function stands in for the job.
+	r := &run{done: make(chan struct{})}
+	returned, granted := make(chan struct{}), make(chan anylock.Lease)
+	r.end = sync.OnceFunc(func() { close(returned) })
+	attempt, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, cancel)() // Shutdown ends ctx, and Unlock must still wait for the store
+	go func() {
+		defer close(r.done)
+		defer cancel()
+		r.err = client.Do(attempt, job, func(_ context.Context, lease anylock.Lease) error {
+			granted <- lease
+			<-returned
+			return nil
+		}, append(slices.Clip(l.opts), anylock.WithMaxWait(0))...)
+	}()
+	select {
+	case r.Lease = <-granted:
+		return r, nil
+	case <-r.done:
+		return nil, r.err
+	}
+}
+
+// run is the lock of one run of a job.
+type run struct {
+	anylock.Lease
+	end  func()        // lets the function return
+	done chan struct{} // closed when Do has returned err
+	err  error
+}
+
+func (r *run) Unlock(ctx context.Context) error {
+	r.end()
+	select {
+	case <-r.done:
+		return r.err
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 // checkSkew has a floor so that a bare 5, meant as seconds, is not 5 ns.
