@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/oncehook"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -34,7 +35,11 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 	if err := errors.Join(checkName(name), o.err); err != nil {
 		return false, c.failed("once", name, err)
 	}
-	j := job{client: c, name: name, tick: tick.UnixMilli()}
+	j := job{client: c, name: name, tick: tick.UnixMilli(), doneFrom: tick.UnixMilli()}
+	hook := oncehook.From(ctx)
+	if hook.DoneFrom.UnixMilli() > 0 {
+		j.doneFrom = hook.DoneFrom.UnixMilli()
+	}
 
 	l, err := j.lockUnlessDone(ctx, o)
 	if l == nil {
@@ -44,6 +49,12 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 		if done, err := j.doneForSure(ctx, o.maxWait); done || err != nil {
 			l.waiveMinHold()
 			return err
+		}
+		if hook.Ready != nil {
+			if err := hook.Ready(); err != nil {
+				l.waiveMinHold()
+				return err
+			}
 		}
 		if !o.atLeastOnce {
 			if err := j.raise(ctx); err != nil {
@@ -74,9 +85,10 @@ func (c *Client) Forget(ctx context.Context, name string) error {
 
 // job is one tick of one name.
 type job struct {
-	client *Client
-	name   string
-	tick   int64
+	client   *Client
+	name     string
+	tick     int64
+	doneFrom int64 // the lowest mark at which the tick is done
 }
 
 // lockUnlessDone waits for the name. It returns no lease and no error if the
@@ -108,7 +120,7 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 // done reports whether the mark has reached the tick. In a quarantine only a yes is sure.
 func (j job) done(ctx context.Context) (bool, error) {
 	mark, err := j.mark(ctx, 0)
-	if despiteQuarantine(err) == nil && mark >= j.tick {
+	if despiteQuarantine(err) == nil && mark >= j.doneFrom {
 		return true, nil
 	}
 	return false, err

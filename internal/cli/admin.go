@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,54 +20,6 @@ func oneArg(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func newRelease(s *store) *cobra.Command {
-	var id, tokenText string
-	cmd := &cobra.Command{
-		Use:   "release NAME (--token T | --id ID)",
-		Short: "Free one claim by force",
-		Long: `Free the one claim that has this token or ID, as list shows them, so that a
-successor cannot be hit. Exits 1 if there is no such claim.
-
-A holder that is alive goes on until its next renewal, beside its successor.`,
-		Args: oneArg,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			name, byToken := args[0], cmd.Flags().Changed("token")
-			var token anylock.Token
-			if byToken == cmd.Flags().Changed("id") {
-				return errors.New("give either --token or --id; anylock list shows both")
-			} else if byToken {
-				if err := token.UnmarshalText([]byte(tokenText)); err != nil {
-					return err
-				}
-			}
-			gone := exit{code: exitNo, err: fmt.Errorf("%s has no such claim; nothing was released", word(name))}
-			return s.with(cmd.Context(), func(client *anylock.Client) error {
-				if byToken {
-					entries, err := client.Inspect(cmd.Context(), name)
-					if err != nil {
-						return err
-					}
-					i := slices.IndexFunc(entries, func(e anylock.Entry) bool { return e.Token == token && token != 0 })
-					if i < 0 {
-						return gone
-					}
-					id = entries[i].ID
-				}
-				if err := client.ForceRelease(cmd.Context(), name, id); errors.Is(err, anylock.ErrLost) {
-					return gone
-				} else if err != nil {
-					return err
-				}
-				fmt.Fprintf(cmd.OutOrStdout(), "released claim %s of %s\n", word(strings.TrimSpace(id)), word(name))
-				return nil
-			})
-		},
-	}
-	cmd.Flags().StringVar(&tokenText, "token", "", "the holder's token `T`")
-	cmd.Flags().StringVar(&id, "id", "", "the `ID` of the holder's or waiter's claim")
-	return cmd
-}
-
 func newCheck(s *store) *cobra.Command {
 	var strict bool
 	cmd := &cobra.Command{
@@ -77,7 +27,7 @@ func newCheck(s *store) *cobra.Command {
 		Short: "Try the store, and report what would make it unsafe",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return s.with(cmd.Context(), func(client *anylock.Client) error {
+			return s.withExisting(cmd.Context(), func(client *anylock.Client) error {
 				warnings, err := client.Check(cmd.Context())
 				if err != nil {
 					return err
@@ -109,7 +59,7 @@ func newForget(s *store) *cobra.Command {
 		Short: "Forget which ticks of a job have run",
 		Args:  oneArg,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return s.with(cmd.Context(), func(client *anylock.Client) error { return client.Forget(cmd.Context(), args[0]) })
+			return s.withExisting(cmd.Context(), func(client *anylock.Client) error { return client.Forget(cmd.Context(), args[0]) })
 		},
 	}
 }

@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
-	"os"
-	"path/filepath"
 	"runtime/debug"
 	"strings"
 
@@ -100,57 +97,4 @@ func newRoot() *cobra.Command {
 	root.PersistentFlags().BoolVar(&s.local, "local", false, "use an SQLite file in your state folder: one host, no server")
 	root.AddCommand(newRun(s), newList(s), newRelease(s), newCheck(s), newForget(s), newSchema())
 	return root
-}
-
-// store is the choice of store that every command shares.
-type store struct {
-	url   string
-	local bool
-}
-
-// with opens the store for f, and closes it after.
-func (s *store) with(ctx context.Context, f func(*anylock.Client) error, opts ...anylock.ClientOption) error {
-	url, err := s.resolve()
-	if err != nil {
-		return err
-	}
-	client, err := anylock.Open(ctx, url, opts...)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	return f(client)
-}
-
-func (s *store) resolve() (string, error) {
-	switch url, fromEnv := strings.TrimSpace(s.url), strings.TrimSpace(os.Getenv("ANYLOCK_URL")); {
-	case s.local && url != "":
-		return "", errors.New("give --local or --url, not both")
-	case s.local:
-		return localURL()
-	case url != "":
-		return url, nil
-	case fromEnv != "":
-		return fromEnv, nil
-	default:
-		// Falling back to a file would let every host of a misconfigured fleet run the job.
-		return "", errors.New("no store: give --url URL or set ANYLOCK_URL, or give --local to lock on this host only")
-	}
-}
-
-func localURL() (string, error) {
-	state := os.Getenv("XDG_STATE_HOME")
-	if !filepath.IsAbs(state) {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("--local needs a state folder: %w", err)
-		}
-		state = filepath.Join(home, ".local", "state")
-	}
-	dir := filepath.Join(state, "anylock")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", exit{code: exitUnavailable, err: fmt.Errorf("--local needs a state folder: %w", err)}
-	}
-	path := strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
-	return "sqlite:///" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20"), nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/claimid"
 )
 
 func newList(s *store) *cobra.Command {
@@ -22,7 +23,7 @@ func newList(s *store) *cobra.Command {
 		Short: "Show holders and waiters, in order",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return s.with(cmd.Context(), func(client *anylock.Client) error {
+			return s.withExisting(cmd.Context(), func(client *anylock.Client) error {
 				var entries []anylock.Entry
 				for e, err := range client.List(cmd.Context(), strings.Join(args, "")) {
 					if err != nil {
@@ -48,7 +49,10 @@ func printTable(out io.Writer, entries []anylock.Entry) error {
 	now := time.Now()
 	for _, e := range entries {
 		state, owner, token, id := "waiting", "-", "-", "-"
-		if e.Held {
+		switch {
+		case claimid.IsRevoked(e.ID):
+			state = "revoked"
+		case e.Held:
 			state = "held"
 		}
 		if e.Owner != "" {
@@ -73,6 +77,7 @@ type jsonEntry struct {
 	Owner     string        `json:"owner"`
 	Token     anylock.Token `json:"token"`
 	Held      bool          `json:"held"`
+	Revoked   bool          `json:"revoked"`
 	Limit     int           `json:"limit"`
 	Foreign   bool          `json:"foreign"`
 	Since     time.Time     `json:"since,omitzero"`
@@ -84,7 +89,7 @@ func printJSON(out io.Writer, entries []anylock.Entry) error {
 	for i, e := range entries {
 		rows[i] = jsonEntry{
 			Name: e.Name, ID: e.ID, Owner: e.Owner, Token: e.Token, Held: e.Held, Limit: e.Limit,
-			Foreign: e.Foreign, Since: e.Since.UTC(), Expires: e.Expires.UTC(),
+			Revoked: claimid.IsRevoked(e.ID), Foreign: e.Foreign, Since: e.Since.UTC(), Expires: e.Expires.UTC(),
 		}
 		if !utf8.ValidString(e.Name) {
 			rows[i].NameBytes = []byte(e.Name)

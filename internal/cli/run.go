@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/oncehook"
+	"github.com/anylock/anylock/internal/period"
 	"github.com/anylock/anylock/internal/supervise"
 )
 
@@ -24,23 +26,23 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 		return err
 	}
 	url, _ := s.resolve()
-	switch scheme, _, _ := strings.Cut(strings.ToLower(url), ":"); scheme {
-	case "memory":
+	if strings.HasPrefix(strings.ToLower(url), "memory:") {
 		say("warning: memory:// excludes no other process; for one host, give --local")
-	case "zk", "zks", "zookeeper":
-		if f.minHold.Duration > 0 {
-			say("warning: on ZooKeeper, --min-hold ends when anylock exits; to run a job once, give --once-per")
-		}
 	}
 	j, tick := &job{flags: f, name: name, signals: make(chan os.Signal, 8)}, f.currentTick()
 	// As defaults, the options also tell the adapter which TTL to size a session for.
 	err := s.with(ctx, func(client *anylock.Client) error {
-		// A command that cannot run must not use up a tick, or wait for its turn.
+		// A command that cannot run must not wait for its turn, or keep others from theirs.
 		path, err := exec.LookPath(args[0])
 		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return cannotRun(err)
 		}
 		j.client, j.command = client, supervise.Command{Path: path, Args: args, Signals: j.signals}
+		if f.scheduled() || f.Changed("min-hold") {
+			if err := j.tryCommand(); err != nil {
+				return err
+			}
+		}
 		return j.do(ctx, tick)
 	}, anylock.WithDefaults(f.options()...), anylock.WithTrace(j.trace))
 
@@ -69,15 +71,34 @@ type job struct {
 	name    string
 	command supervise.Command
 	signals chan os.Signal
+	granted time.Time
 	// interrupt is the Ctrl-C to pass on to the caller, once the name is released.
 	interrupt supervise.Interrupt
 	// renewFailure has the store, and the error of the last renewal that failed.
 	renewFailure atomic.Pointer[string]
 }
 
+func (j *job) tryCommand() error {
+	if err := j.command.Try(); err != nil {
+		return cannotRun(err)
+	}
+	return nil
+}
+
 func (j *job) trace(_ context.Context, r anylock.TraceRequest) anylock.Trace {
 	j.renewFailure.Store(new(r.Store))
-	return anylock.Trace{RenewFailed: func(err error) { j.renewFailure.Store(new(r.Store + "; the last failure was: " + err.Error())) }}
+	return anylock.Trace{
+		Quarantined: func(err error) {
+			if !j.flags.quiet {
+				say("waiting for %s: %v", r.Store, err)
+			}
+		},
+		Granted: func(ctx context.Context, _ anylock.Token) context.Context {
+			j.granted = time.Now()
+			return ctx
+		},
+		RenewFailed: func(err error) { j.renewFailure.Store(new(r.Store + "; the last failure was: " + err.Error())) },
+	}
 }
 
 // note takes account of a signal that the command did not get.
@@ -101,7 +122,11 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 	var err error
 	ran := true
 	if j.flags.scheduled() {
-		ran, err = j.client.Once(ctx, j.name, tick, work)
+		hook := oncehook.Hook{Ready: j.tryCommand} // it may have changed during the wait
+		if j.flags.Changed("once-per") {
+			hook.DoneFrom = period.Earliest(tick, j.flags.oncePer.Duration)
+		}
+		ran, err = j.client.Once(oncehook.With(ctx, hook), j.name, tick, work)
 	} else {
 		err = j.client.Do(ctx, j.name, work)
 	}
@@ -192,9 +217,17 @@ func holders(entries []anylock.Entry) string {
 	return ", held by " + strings.Join(owners, ", ")
 }
 
+// longestNotice bounds how long before the end of --max-hold a command gets TERM. It
+// is enough for the longest time between TERM and KILL.
+const longestNotice = 12 * time.Second
+
 func (j *job) execute(l anylock.Lease) error {
 	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String())
-	start, maxHold := time.Now(), j.flags.maxHold.Duration
+	maxHold := j.flags.maxHold.Duration
+	if maxHold > 0 {
+		// The lease shows its end only at its last renewal, which can be too late to tidy up.
+		j.command.StopAt = j.granted.Add(maxHold - min(maxHold/100*15, longestNotice))
+	}
 	result, err := supervise.Run(l, j.command)
 	j.interrupt = result.Interrupt
 	switch _, notStarted := errors.AsType[*fs.PathError](err); {
@@ -204,7 +237,7 @@ func (j *job) execute(l anylock.Lease) error {
 		return exit{code: exitLost, err: err}
 	case result.Expired && l.Err() != nil:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: %s: %w", word(j.name), l.Err())}
-	case result.Expired && maxHold > 0 && l.ValidUntil().Sub(start) > maxHold*9/10:
+	case result.Expired && maxHold > 0 && l.ValidUntil().After(j.command.StopAt):
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: its --max-hold of %v was nearly up", maxHold)}
 	case result.Expired:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, with no renewal from %s", word(j.name), *j.renewFailure.Load())}

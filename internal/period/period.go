@@ -27,6 +27,26 @@ func Start(t time.Time, d time.Duration) time.Time {
 	return start
 }
 
+// widestZones is how far apart two clocks can be: from UTC-12 to UTC+14.
+const widestZones = 26 * time.Hour
+
+// Earliest returns the earliest time at which a period of another zone can begin
+// and still count as the one that begins at start.
+//
+// Any that begins after the previous period here overlaps this one, and counts. But
+// zones differ by little more than a day, so an earlier start is that of last week,
+// say, wherever it is from.
+func Earliest(start time.Time, d time.Duration) time.Time {
+	afterPrevious := Start(start.Add(-time.Nanosecond), d).Add(time.Millisecond)
+	if limit := start.Add(-widestZones); d > 2*widestZones && limit.After(afterPrevious) {
+		return limit
+	}
+	if afterPrevious.After(start) { // a change of the clocks cut the previous period short
+		return start
+	}
+	return afterPrevious
+}
+
 // wallStart is what the clock read at the start of t's period, written as UTC.
 func wallStart(t time.Time, d time.Duration) time.Time { return t.UTC().Add(offset(t)).Truncate(d) }
 

@@ -67,3 +67,46 @@ func TestWeekStartsOnMonday(t *testing.T) {
 		}
 	})
 }
+
+// A period that counted its predecessor as itself would be skipped.
+func TestEarliestIsAfterThePreviousStart(t *testing.T) {
+	for _, zone := range zones {
+		for _, d := range []time.Duration{time.Millisecond, 7 * time.Minute, time.Hour, 90 * time.Minute, 6 * time.Hour, 24 * time.Hour, 48 * time.Hour, 168 * time.Hour} {
+			var last time.Time
+			year(t, zone, func(now time.Time) {
+				start := Start(now, d)
+				if earliest := Earliest(start, d); earliest.After(start) || start.After(last) && !earliest.After(last) {
+					t.Fatalf("the period of %v at %v counts from %v, after one at %v", d, start, earliest, last)
+				}
+				last = start
+			})
+		}
+	}
+}
+
+func TestAnyTwoZonesRunOncePerPeriod(t *testing.T) {
+	for _, here := range zones {
+		for _, there := range append(zones, "Pacific/Kiritimati", "Pacific/Pago_Pago") {
+			other, err := time.LoadLocation(there)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, d := range []time.Duration{24 * time.Hour, 168 * time.Hour} {
+				var mark time.Time
+				var runs int
+				year(t, here, func(now time.Time) {
+					for _, now := range []time.Time{now, now.In(other)} {
+						if start := Start(now, d); mark.Before(Earliest(start, d)) {
+							mark = start
+							runs++
+						}
+					}
+				})
+				// The year's ends can each cut a period.
+				if least := int(365 * 24 * time.Hour / d); runs < least || runs > least+2 {
+					t.Errorf("%s and %s ran %d periods of %v in a year", here, there, runs, d)
+				}
+			}
+		}
+	}
+}

@@ -19,3 +19,6 @@ func adoptOrphans() {}
 func commandAttr(foreground bool) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Foreground: foreground}
 }
+
+// load finds no fault, since here a program is not loaded without being run.
+func load(Command) error { return nil }

@@ -37,7 +37,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 	}()
 
 	orders, reports := json.NewEncoder(line), receive[report](line)
-	limits := deadlines{lease: l}
+	limits := deadlines{lease: l, stopAt: c.StopAt}
 	overdueTimer := time.NewTimer(time.Hour)
 	defer overdueTimer.Stop()
 	var group int

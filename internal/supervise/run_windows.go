@@ -19,6 +19,9 @@ var Forwarded = []os.Signal{os.Interrupt}
 // Main does nothing: Windows has no watchdog.
 func Main() {}
 
+// Try finds no fault: on Windows, only starting c does.
+func (Command) Try() error { return nil }
+
 // Raise does nothing: the console gives the caller its own Ctrl-C.
 func (Interrupt) Raise() {}
 
@@ -44,7 +47,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 	go func() { exited <- cmd.Wait() }()
 
 	var result Result
-	for limits := (deadlines{lease: l}); ; {
+	for limits := (deadlines{lease: l, stopAt: c.StopAt}); ; {
 		if limits.update(); !time.Now().Before(limits.term) {
 			result.Expired = true
 			_ = windows.TerminateJobObject(job, 1)

@@ -18,6 +18,8 @@ type Command struct {
 	Path string
 	Args []string // with the command's name first
 	Env  []string
+	// StopAt, if set, is when it is ended though the lease is still good.
+	StopAt time.Time
 	// Signals are passed on to the command's group.
 	Signals <-chan os.Signal
 }
@@ -28,7 +30,7 @@ type Result struct {
 	Code int
 	// Interrupt says whether that signal may have been Ctrl-C.
 	Interrupt Interrupt
-	// Expired means that it was ended, or never started, because the lease ran out.
+	// Expired means that it was ended, or never started, because the lease ran out or StopAt came.
 	Expired bool
 }
 
@@ -47,6 +49,7 @@ const (
 // when killed.
 type deadlines struct {
 	lease      anylock.Lease
+	stopAt     time.Time
 	until      time.Time
 	left       time.Duration // how long the lease was good for at its last renewal
 	term, kill time.Time
@@ -71,6 +74,9 @@ func (d *deadlines) update() bool {
 	}
 	d.until, d.left = until, time.Until(until)
 	d.term, d.kill = until.Add(-d.left/10), until.Add(-d.left/50)
+	if !d.stopAt.IsZero() && d.stopAt.Before(d.term) {
+		d.term = d.stopAt
+	}
 	return true
 }
 

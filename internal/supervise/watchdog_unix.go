@@ -112,8 +112,8 @@ func (w *watchdog) run(foreground bool, path string, args []string) {
 
 	attr := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: commandAttr(foreground)}
 	var err error
-	if w.group, err = syscall.ForkExec(path, args, attr); errors.Is(err, unix.ENOEXEC) {
-		// A script with no #! line is the shell's, as it is for flock.
+	w.group, err = syscall.ForkExec(path, args, attr)
+	if isShellScript(path, err) {
 		w.group, err = syscall.ForkExec("/bin/sh", append([]string{"sh", path}, args[1:]...), attr)
 	}
 	if err != nil {

@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+)
+
+// store is the choice of store that every command shares.
+type store struct {
+	url   string
+	local bool
+}
+
+// with opens the store for f, and closes it after.
+func (s *store) with(ctx context.Context, f func(*anylock.Client) error, opts ...anylock.ClientOption) error {
+	url, err := s.resolve()
+	if err != nil {
+		return err
+	}
+	// The command says things in its own words, where the library would log them.
+	client, err := anylock.Open(ctx, url, append(opts, anylock.WithLogger(slog.New(slog.DiscardHandler)))...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return f(client)
+}
+
+// withExisting is with for a command that looks at what others have stored. Were it
+// to create a misspelt file, it would report on a store that nobody uses.
+func (s *store) withExisting(ctx context.Context, f func(*anylock.Client) error) error {
+	url, err := s.resolve()
+	if err != nil {
+		return err
+	}
+	for _, file := range sqliteFiles(url) {
+		if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) && !s.local {
+			return fmt.Errorf("%w URL: the file %q does not exist; if the path is right, the first anylock run creates it", anylock.ErrInvalid, file)
+		}
+	}
+	return s.with(ctx, f)
+}
+
+// move matches OLD -> NEW.
+var move = regexp.MustCompile(`(?s)^(.*?)->(\s*[A-Za-z][A-Za-z0-9+.-]*://.*)$`)
+
+// sqliteFiles returns the files that a URL names. It leaves faults for Open to report.
+func sqliteFiles(url string) (files []string) {
+	if sides := move.FindStringSubmatch(url); sides != nil {
+		return append(sqliteFiles(sides[1]), sqliteFiles(sides[2])...)
+	}
+	u, err := backend.ParseURL(url)
+	if err != nil || u.Scheme != "sqlite" || len(u.Hosts) > 0 || u.Path == "" || u.Path == "/:memory:" {
+		return nil
+	}
+	if drive := u.Path[1:]; filepath.VolumeName(drive) != "" { // as in sqlite:///C:/locks.db
+		return []string{drive}
+	}
+	return []string{u.Path}
+}
+
+func (s *store) resolve() (string, error) {
+	switch url, fromEnv := strings.TrimSpace(s.url), strings.TrimSpace(os.Getenv("ANYLOCK_URL")); {
+	case s.local && url != "":
+		return "", errors.New("give --local or --url, not both")
+	case s.local:
+		return localURL()
+	case url != "":
+		return url, nil
+	case fromEnv != "":
+		return fromEnv, nil
+	default:
+		// Falling back to a file would let every host of a misconfigured fleet run the job.
+		return "", errors.New("no store: give --url URL or set ANYLOCK_URL, or give --local to lock on this host only")
+	}
+}
+
+func localURL() (string, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("--local needs a state folder: %w", err)
+		}
+		state = filepath.Join(home, ".local", "state")
+	}
+	dir := filepath.Join(state, "anylock")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", exit{code: exitUnavailable, err: fmt.Errorf("--local needs a state folder: %w", err)}
+	}
+	path := strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
+	return "sqlite:///" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20"), nil
+}
