@@ -33,7 +33,7 @@ type Node struct {
 	setup   func(context.Context) error // fills an empty data folder; may be nil
 	ready   func(context.Context) error
 	booted  func(context.Context) error // for Boot, where listening comes too early; may be nil
-	secure  func(context.Context) error // turns on authentication in new data, once it serves; may be nil
+	secure  func(context.Context) error // turns on authentication or replication in new data, once it serves; may be nil
 
 	isolated, replicationCut atomic.Bool
 

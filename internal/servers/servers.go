@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -65,6 +66,7 @@ type Deployment struct {
 	settled      func(context.Context) error          // what the nodes must agree on, once each serves
 	partition    func() error                         // makes the links match the nodes' isolation; nil if there are none
 	partitioning sync.Mutex
+	promoted     atomic.Pointer[Node] // where the URL leads, if its address can move
 	cleanup      []func() error
 	closed       sync.Once
 }
