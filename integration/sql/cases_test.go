@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,21 +17,11 @@ import (
 // commonCases run on every server, beside the conformance suite.
 var commonCases = []storeCase{
 	{"ManyCreateTheTablesAtOnce", func(t *testing.T, db database) {
-		var holders atomic.Int32
-		var all sync.WaitGroup
+		var clients []*anylock.Client
 		for range 8 {
-			c := open(t, db.url)
-			all.Go(func() {
-				if _, err := c.TryLock(t.Context(), "a"); err == nil {
-					holders.Add(1)
-				} else if !errors.Is(err, anylock.ErrBusy) {
-					t.Error(err)
-				}
-			})
+			clients = append(clients, open(t, db.url))
 		}
-		if all.Wait(); holders.Load() != 1 {
-			t.Errorf("%d holders, want 1", holders.Load())
-		}
+		oneHolder(t, clients...)
 	}},
 
 	{"LeastPrivileges", func(t *testing.T, db database) {
@@ -57,7 +45,7 @@ var commonCases = []storeCase{
 		denied(db.newUser(t), "Schema")
 		exec(t, db.admin, db.schema...)
 		denied(db.newUser(t, db.grants[0]))
-		if n := count(t, db.admin, "SELECT count(*) FROM anylock_claim"); n != 0 {
+		if n := count(t, db.admin, "SELECT count(*) FROM anylock_claim WHERE queue <> 'marker'"); n != 0 {
 			t.Errorf("%d claims were left", n)
 		}
 	}},
@@ -76,8 +64,8 @@ var commonCases = []storeCase{
 		}
 	}},
 
-	{"OperatorDeletesRows", func(t *testing.T, db database) {
-		c := open(t, db.url)
+	{"OperatorDeletesRowsWithoutQuarantine", func(t *testing.T, db database) {
+		c := open(t, withParams(t, db.url, "quarantine", "off"))
 		for _, damage := range [][]string{
 			{"DELETE FROM anylock_claim"},
 			{"DELETE FROM anylock_claim", "DELETE FROM anylock_stripe"},

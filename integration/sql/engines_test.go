@@ -27,8 +27,12 @@ type dialect struct {
 	user, grants []string
 	// numbers is a table of n from 1 to 100,000.
 	numbers string
+	// dropApply removes the routine that clients with a quarantine call.
+	dropApply string
 	// bytes turns an expression of text into one of bytes.
 	bytes func(string) string
+	// id turns text into the value that the column id has for it.
+	id func(string) string
 }
 
 var postgresDialect = dialect{
@@ -39,8 +43,10 @@ var postgresDialect = dialect{
 		"GRANT SELECT ON anylock_format TO %[1]s",
 		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_stripe, anylock_claim, anylock_mark TO %[1]s",
 	},
-	numbers: "generate_series(1, 100000) AS n",
-	bytes:   func(text string) string { return text + "::bytea" },
+	dropApply: "DROP FUNCTION anylock_apply_v2",
+	numbers:   "generate_series(1, 100000) AS n",
+	bytes:     func(text string) string { return text + "::bytea" },
+	id:        func(text string) string { return "'" + text + "'" },
 }
 
 var mysqlDialect = dialect{
@@ -53,8 +59,10 @@ var mysqlDialect = dialect{
 		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_claim TO %[1]s",
 		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_mark TO %[1]s",
 	},
-	numbers: "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
-	bytes:   func(text string) string { return text },
+	dropApply: "DROP PROCEDURE anylock_apply_v2",
+	numbers:   "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
+	bytes:     func(text string) string { return text },
+	id:        func(text string) string { return "CAST('" + text + "' AS BINARY(32))" },
 }
 
 func mysqlStatements(script string) []string {
@@ -97,7 +105,7 @@ type storeCase struct {
 
 func runCases(t *testing.T, start servers.Start, lang dialect, own ...storeCase) {
 	d := harness.Start(t, start, servers.Options{User: "admin", Password: awkward})
-	for _, c := range append(own, commonCases...) {
+	for _, c := range slices.Concat(own, commonCases, markerCases) {
 		t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) })
 	}
 }

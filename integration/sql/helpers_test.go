@@ -37,9 +37,21 @@ func suite(t *testing.T, start servers.Start, o servers.Options, params ...strin
 		db := connect(t, withParams(t, cmp.Or(d.DirectURL, d.URL), "bytea_output", "hex")) // the only one that pgx reads
 		return conformance.Store{
 			URL: withParams(t, d.URL, params...), Freeze: d.Freeze, Thaw: d.Thaw, Restart: d.Restart,
+			Forget: func(ctx context.Context) error { return forget(ctx, db) },
 			Traces: func(ctx context.Context, namespace string) ([]string, error) { return traces(ctx, db, namespace) },
 		}
 	})
+}
+
+// forget empties the tables. The claims go last, since clients put back their marks
+// once the marker among them is gone.
+func forget(ctx context.Context, db *sql.DB) error {
+	for _, table := range []string{"anylock_mark", "anylock_stripe", "anylock_claim"} {
+		if _, err := db.ExecContext(ctx, "TRUNCATE TABLE "+table); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func traces(ctx context.Context, db *sql.DB, namespace string) (found []string, err error) {

@@ -1,6 +1,7 @@
 package sql_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -27,6 +28,16 @@ func TestMariaDBCases(t *testing.T) {
 			refused(t, open(t, db.url+"?time_zone=Nowhere"), "a", anylock.ErrInvalid, "Nowhere")
 			refused(t, open(t, db.url+"?collation=nope"), "a", anylock.ErrInvalid, "nope")
 		}},
+		storeCase{"SessionsDifferInDatabase", sessionsDifferInDatabase},
+		storeCase{"OnlyInnoDB", func(t *testing.T, db database) {
+			c := open(t, db.url)
+			take(t, c, "a")
+			exec(t, db.admin, "ALTER TABLE anylock_stripe ENGINE = MyISAM")
+			refused(t, open(t, db.url), "b", anylock.ErrInvalid, "InnoDB")
+			if _, err := c.Check(t.Context()); !errors.Is(err, anylock.ErrInvalid) {
+				t.Errorf("Check gave %v, want ErrInvalid", err)
+			}
+		}},
 		storeCase{"LongQueueIsNotRead", func(t *testing.T, db database) {
 			longQueue(t, db, openBackend(t, db.url, nil))
 			exec(t, db.admin, "DELETE FROM anylock_claim WHERE turn = 100000")
@@ -45,7 +56,7 @@ func TestMariaDBCheck(t *testing.T) {
 	admin, c := connect(t, d.URL), open(t, d.URL)
 	warns(t, c)
 	for _, s := range []struct{ name, unsafe, safe string }{
-		{"innodb_flush_log_at_trx_commit", "2", "1"}, {"sync_binlog", "0", "1"}, {"read_only", "1", "0"},
+		{"innodb_flush_log_at_trx_commit", "2", "1"}, {"sync_binlog", "0", "1"},
 	} {
 		exec(t, admin, "SET GLOBAL "+s.name+" = "+s.unsafe)
 		warns(t, c, s.name)
@@ -63,7 +74,4 @@ func TestMariaDBCheck(t *testing.T) {
 
 	exec(t, admin, "SET GLOBAL binlog_format = STATEMENT")
 	refused(t, open(t, d.URL), "a", anylock.ErrInvalid, "binlog_format")
-
-	exec(t, admin, "ALTER TABLE anylock_stripe ENGINE = MyISAM")
-	warns(t, c, "InnoDB")
 }

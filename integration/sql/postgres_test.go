@@ -31,6 +31,10 @@ func TestPostgresCases(t *testing.T) {
 	runCases(t, servers.Postgres, postgresDialect,
 		storeCase{"UsersPool", usersPool},
 		storeCase{"OtherDriver", otherDriver},
+		storeCase{"SessionsDifferInSearchPath", sessionsDifferInSearchPath},
+		storeCase{"RolesHaveASchemaEach", rolesHaveASchemaEach},
+		storeCase{"SearchPathChoosesTheSchema", searchPathChoosesTheSchema},
+		storeCase{"SeveralSchemasHaveTables", severalSchemasHaveTables},
 		storeCase{"AdmissionIsAnnounced", admissionIsAnnounced},
 		storeCase{"SendsNoCancelRequest", sendsNoCancelRequest},
 		storeCase{"WaitersKeepNoSnapshot", func(t *testing.T, db database) {
@@ -198,10 +202,6 @@ func TestPostgresCheck(t *testing.T) {
 	}
 	exec(t, admin, "ALTER TABLE anylock_claim SET UNLOGGED")
 	warns(t, c, "unlogged")
-
-	db := newDatabase(t, d, postgresDialect)
-	exec(t, db.admin, "CREATE SCHEMA postgres")
-	warns(t, open(t, db.url), "own schema")
 }
 
 // With these settings, a commit that did not ask for better stays in memory for ten seconds.

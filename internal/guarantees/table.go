@@ -64,7 +64,7 @@ var Deployments = []Deployment{
 		DataLost: {TwoHolders, sql + "TestPostgresDataLost"},
 	})},
 	{"PostgreSQL, asynchronous standby", "postgres://localhost:1,localhost:2/db", suite(sql+"TestPostgres", cells{
-		Failover: {TwoHolders, sql + "TestPostgresFailover"},
+		Failover: {Holds, sql + "TestPostgresFailover"},
 		DataLost: {TwoHolders, sql + "TestPostgresDataLost"},
 	})},
 	{"PostgreSQL, synchronous standby", "postgres://localhost:1,localhost:2/db", suite(sql+"TestPostgres", cells{
@@ -75,7 +75,7 @@ var Deployments = []Deployment{
 		DataLost: {TwoHolders, sql + "TestPgBouncerDataLost"},
 	})},
 	{"MariaDB", "mysql://localhost/db", suite(sql+"TestMariaDB", cells{
-		Failover: {TwoHolders, sql + "TestMariaDBFailover"},
+		Failover: {Holds, sql + "TestMariaDBFailover"},
 		DataLost: {TwoHolders, sql + "TestMariaDBDataLost"},
 	})},
 	{"SQLite", "sqlite:///locks.db", suite("sqlbackend/sqlite TestSQLite", cells{

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -21,36 +23,65 @@ var (
 	statements     = sqlstore.ParseStatements(statementsFile)
 )
 
-type engine struct{}
+type engine struct {
+	database atomic.Pointer[string]    // the one that has the tables, once it is known
+	verified atomic.Pointer[time.Time] // when the tables were last seen to use InnoDB
+}
+
+var _ sqlstore.Locator = (*engine)(nil)
 
 // Apply sends one statement, which commits before it answers, so a client that
 // stalls holds no lock. It has no parameters, which would cost a second round trip.
-func (engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlstore.Result, error) {
+func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
+	database, err := e.Locate(ctx, db)
+	if err != nil {
+		return sqlstore.Answer{}, err
+	}
 	conn, err := db.Conn(ctx)
 	if err != nil {
-		return nil, err
+		return sqlstore.Answer{}, err
 	}
 	defer func() { _ = conn.Close() }()
+	if at := e.verified.Load(); at == nil || time.Since(*at) > verifyEvery {
+		if err := e.requireInnoDB(ctx, conn); err != nil {
+			return sqlstore.Answer{}, err
+		}
+	}
 
 	var answer []byte
-	err = sqlstore.QueryRow(ctx, conn, "CALL anylock_apply_v1("+sqlstore.Literal(ops)+")", &answer)
+	err = sqlstore.QueryRow(ctx, conn, "CALL "+database+".anylock_apply_v2("+sqlstore.Literal(ops)+", "+seen.Arguments()+")", &answer)
 	if isReadOnly(err) {
 		sqlstore.Discard(conn) // after a failover, a new connection may reach the new primary
 	}
 	if err != nil {
-		return nil, err
+		return sqlstore.Answer{}, err
 	}
-	return sqlstore.ParseResults(answer, len(ops))
+	return sqlstore.ParseAnswer(answer, len(ops), seen)
 }
 
 // Create runs the statements of Schema one by one, as the client would.
-func (engine) Create(ctx context.Context, db *sql.DB) error {
+func (e *engine) Create(ctx context.Context, db *sql.DB) error {
+	database, err := e.Locate(ctx, db)
+	if err != nil {
+		return err
+	}
 	conn, err := db.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	defer sqlstore.Discard(conn) // its sql_mode changes
+	defer sqlstore.Discard(conn) // its database and sql_mode change
 
+	// read_only does not stop an administrator, whose tables would break replication.
+	var readOnly bool
+	if err := sqlstore.QueryRow(ctx, conn, statements["read only"], &readOnly); err != nil {
+		return err
+	}
+	if readOnly {
+		return errReadOnly
+	}
+	if _, err := conn.ExecContext(ctx, "USE "+database); err != nil {
+		return err
+	}
 	_, script, _ := strings.Cut(schema, "DELIMITER //")
 	parts := strings.Split(script, " //")
 	for _, statement := range parts[:len(parts)-1] { // the last resets the delimiter
@@ -70,12 +101,14 @@ func number(err error) uint16 {
 	return 0
 }
 
+var errReadOnly = errors.New("the server is read_only: locks need the primary")
+
 func isReadOnly(err error) bool {
 	n := number(err)
 	return n == 1290 || n == 1792 || n == 1836
 }
 
-func (engine) Explain(err error) error {
+func (*engine) Explain(err error) error {
 	switch number(err) {
 	case 1146, 1305: // no such table, no such procedure
 		return fmt.Errorf("%w: %w", sqlstore.ErrNoSchema, err)
@@ -105,36 +138,4 @@ func (engine) Explain(err error) error {
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	}
 	return err
-}
-
-func (engine) Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error) {
-	var flushLog, syncBinlog, otherEngines int
-	var binlog, autocommit bool
-	var readOnly string // a number in some versions and a word in others
-	err := sqlstore.QueryRow(ctx, db, statements["settings"], &flushLog, &binlog, &syncBinlog, &readOnly, &autocommit, &otherEngines)
-	if err != nil {
-		return nil, err
-	}
-	var warnings []backend.Warning
-	warn := func(unsafe bool, problem, fix string) {
-		if unsafe {
-			warnings = append(warnings, backend.Warning{Problem: problem, Fix: fix})
-		}
-	}
-	warn(flushLog == 0 || flushLog == 2,
-		fmt.Sprintf("innodb_flush_log_at_trx_commit is %d, so a crash can forget locks that are held", flushLog),
-		"set innodb_flush_log_at_trx_commit=1")
-	warn(binlog && syncBinlog != 1,
-		fmt.Sprintf("sync_binlog is %d, so a power cut can undo grants or keep them from replicas", syncBinlog),
-		"set sync_binlog=1")
-	warn(readOnly != "0" && readOnly != "OFF",
-		"read_only is on, so this is likely a replica, whose locks the primary does not see",
-		"name the primary")
-	warn(!autocommit,
-		"autocommit is off, so a read leaves a transaction open and the next request fails",
-		"add autocommit=1 to the data source name")
-	warn(otherEngines > 0,
-		"anylock's tables do not all use InnoDB, so nothing keeps two claims from being granted at once",
-		"run ALTER TABLE ... ENGINE=InnoDB on each")
-	return warnings, nil
 }

@@ -16,8 +16,8 @@ import (
 
 // Schema returns a script for the mysql or mariadb client that creates anylock's
 // tables and procedures in the current database. A backend runs it when it finds
-// them missing. For a user that may not, run it ahead of time; it is safe to run
-// again.
+// any missing. For a user that may not, run it ahead of time and after an upgrade;
+// it is safe to run again.
 func Schema() string { return schema }
 
 //go:embed schema.sql
@@ -29,13 +29,13 @@ func init() { backend.Register(open, "mysql", "mariadb") }
 // github.com/go-sql-driver/mysql, name a database and have autocommit on.
 // Renewals need a free connection in its pool, or leases are lost.
 func New(db *sql.DB) backend.Backend {
-	return sqlstore.New(config("mysql://"+handle.Name(db), db, db))
+	return sqlstore.NewQuarantiner(config("mysql://"+handle.Name(db), &engine{}, db, db))
 }
 
-func config(name string, db, urgent *sql.DB) sqlstore.Config {
+func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {
 	return sqlstore.Config{
-		Engine: engine{}, Statements: statements, DB: db, UrgentDB: urgent, Name: name,
-		Caveats: []backend.Caveat{backend.LossyFailover, backend.ServerClock},
+		Engine: e, Statements: statements, DB: db, UrgentDB: urgent, Name: name,
+		Caveats: []backend.Caveat{backend.ServerClock},
 		MinPoll: 4 * time.Millisecond, MaxPoll: 100 * time.Millisecond,
 	}
 }

@@ -34,12 +34,14 @@ func open(u *backend.URL) (backend.Backend, error) {
 		return nil, invalidURL(err)
 	}
 	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
-	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, db, urgent)
+	e := &engine{}
+	e.database.Store(&cfg.DBName)
+	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, e, db, urgent)
 	c.Close = func() error {
 		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell
 		return nil
 	}
-	return sqlstore.New(c), nil
+	return sqlstore.NewQuarantiner(c), nil
 }
 
 func parse(u *backend.URL) (*mysql.Config, error) {

@@ -6,12 +6,6 @@ DELIMITER //
 -- A procedure keeps the mode that it was created under.
 SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION' //
 
-CREATE TABLE IF NOT EXISTS anylock_format (
-    version INT PRIMARY KEY
-) ENGINE = InnoDB //
-
-INSERT INTO anylock_format (version) VALUES (1) ON DUPLICATE KEY UPDATE version = version //
-
 -- A queue is changed only under the row lock of its stripe, which also has the
 -- last ticket drawn. There are at most 1,024.
 CREATE TABLE IF NOT EXISTS anylock_stripe (
@@ -36,6 +30,144 @@ CREATE TABLE IF NOT EXISTS anylock_mark (
     mark  BIGINT         NOT NULL
 ) ENGINE = InnoDB //
 
+-- The marker is the row 'marker' of the queue 'marker', which no name can have. It is
+-- among the claims so that whatever loses them loses it too. It has:
+--
+--   ticket    its generation, which rises with each loss
+--   since     when that generation began
+--   capacity  the length of the quarantine that began then
+--   owner     four words: the cause of that quarantine or 'new', and those of anylock_server_v2
+--
+-- The queue's other rows are the lengths of quarantine that clients use: capacity is
+-- the length, and since is when it was last noted.
+
+-- Gives three words: when this server started, whether it syncs each commit, and its
+-- incarnation.
+CREATE PROCEDURE IF NOT EXISTS anylock_server_v2(OUT v_server VARBINARY(240))
+SQL SECURITY INVOKER
+BEGIN
+    SET v_server = CONCAT_WS(' ',
+        -- UUID_SHORT has the second of the start in these bits, and is far cheaper than the uptime.
+        (UUID_SHORT() >> 24) & 4294967295,
+        IF(@@innodb_flush_log_at_trx_commit IN (0, 2) OR (@@log_bin AND @@sync_binlog <> 1), 'off', 'on'),
+        -- A copy of a server can have the same IDs, but not the same address. Only MySQL has a UUID.
+        CONCAT_WS('/', /*!80000 @@server_uuid, */ @@global.server_id, @@port, LEFT(@@hostname, 128)));
+END //
+
+-- New tables get a marker, and so do those that never had one. Elsewhere a missing
+-- marker shows a loss, which running this script again must not hide.
+SELECT NOT EXISTS (SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'anylock_format')
+    OR NOT EXISTS (SELECT 1 FROM information_schema.routines WHERE routine_schema = DATABASE() AND routine_name = 'anylock_apply_v2'),
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+INTO @anylock_new, @anylock_clock //
+
+CALL anylock_server_v2(@anylock_server) //
+
+INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+SELECT 'marker', 'marker', -1, 0, @anylock_clock, CONCAT('new ', @anylock_server), @anylock_clock, 9223372036854775807
+FROM DUAL WHERE @anylock_new
+ON DUPLICATE KEY UPDATE turn = turn //
+
+-- Every request reads this table, so none runs between the others' creation and the marker's.
+CREATE TABLE IF NOT EXISTS anylock_format (
+    version INT PRIMARY KEY
+) ENGINE = InnoDB //
+
+INSERT INTO anylock_format (version) VALUES (1) ON DUPLICATE KEY UPDATE version = version //
+
+-- Locks the marker and brings it up to date. The arguments are those of anylock_marker_v2.
+CREATE PROCEDURE IF NOT EXISTS anylock_update_marker_v2(v_quarantine BIGINT, v_seen BIGINT, v_seen_longest BIGINT, v_server VARBINARY(240))
+SQL SECURITY INVOKER
+BEGIN
+    DECLARE v_marker BINARY(32) DEFAULT 'marker';
+    DECLARE v_id BINARY(32);
+    DECLARE v_clock, v_generation, v_began, v_span, v_longest, v_started, v_was_started BIGINT;
+    DECLARE v_was VARBINARY(256);
+    DECLARE v_cause, v_loss VARBINARY(16);
+
+    INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+    VALUES (v_marker, 'marker', -1, 0, 0, 'missing', 0, 9223372036854775807)
+    ON DUPLICATE KEY UPDATE turn = turn;
+    SELECT ticket, since, capacity, owner INTO v_generation, v_began, v_span, v_was FROM anylock_claim WHERE id = v_marker;
+    SET v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
+    SET v_cause = SUBSTRING_INDEX(v_was, ' ', 1);
+
+    -- A length is noted every 30 s while it is in use, and a lease is trusted for that length.
+    INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+    VALUES (CONCAT('quarantine ', v_quarantine), 'marker', -1, v_quarantine, 0, '', v_clock, 9223372036854775807)
+    ON DUPLICATE KEY UPDATE since = v_clock;
+    REPEAT
+        SELECT MIN(id) INTO v_id FROM anylock_claim FORCE INDEX (by_queue)
+        WHERE queue = 'marker' AND id <> v_marker AND since + capacity + 60000000 < v_clock;
+        DELETE FROM anylock_claim WHERE id = v_id;
+    UNTIL v_id IS NULL END REPEAT;
+    SELECT MAX(capacity) INTO v_longest FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = 'marker' AND id <> v_marker;
+
+    IF v_cause = 'missing' THEN
+        SET v_loss = 'emptied';
+    ELSEIF SUBSTRING_INDEX(v_was, ' ', -1) <> SUBSTRING_INDEX(v_server, ' ', -1) THEN
+        SET v_loss = 'failover';
+    ELSEIF v_seen > v_generation THEN
+        SET v_loss = 'behind';
+    ELSEIF LOCATE(' off ', CONCAT(v_was, v_server)) > 0 THEN
+        SET v_started = SUBSTRING_INDEX(v_server, ' ', 1),
+            v_was_started = SUBSTRING_INDEX(SUBSTRING_INDEX(v_was, ' ', 2), ' ', -1);
+        -- The counter of UUID_SHORT carries into the start once in 16 million calls, which take over a minute.
+        IF v_started <> v_was_started AND NOT (v_started = v_was_started + 1 AND v_started + 60 < v_clock DIV 1000000) THEN
+            SET v_loss = 'restart';
+        END IF;
+    END IF;
+
+    IF v_loss IS NOT NULL THEN
+        SET v_cause = v_loss, v_generation = GREATEST(v_clock, v_generation + 1, v_seen + 1);
+        SET v_span = GREATEST(v_longest, v_seen_longest, v_began + v_span - v_clock);
+        SET v_began = v_clock;
+    ELSEIF v_seen NOT IN (0, v_generation) THEN
+        -- The loss came before this generation, even if another client took the tables for new.
+        SET v_cause = IF(v_cause = 'new', 'emptied', v_cause), v_span = GREATEST(v_span, v_quarantine, v_seen_longest);
+    ELSEIF v_clock < v_began + v_span THEN
+        SET v_span = GREATEST(v_span, v_quarantine);
+    END IF;
+    UPDATE anylock_claim SET ticket = v_generation, since = v_began, capacity = v_span, owner = CONCAT(v_cause, ' ', v_server)
+    WHERE id = v_marker;
+END //
+
+-- Checks the marker for a client whose quarantine has the given length, and begins
+-- one if the server may have forgotten. v_seen and v_seen_longest are the generation
+-- and the longest quarantine that the client was last told, or 0. v_began and v_ends
+-- are 0 if there has been no quarantine.
+CREATE PROCEDURE IF NOT EXISTS anylock_marker_v2(
+    v_quarantine BIGINT, v_seen BIGINT, v_seen_longest BIGINT,
+    OUT v_generation BIGINT, OUT v_cause VARBINARY(16), OUT v_began BIGINT, OUT v_ends BIGINT, OUT v_longest BIGINT)
+SQL SECURITY INVOKER
+BEGIN
+    DECLARE v_server, v_words VARBINARY(256);
+    DECLARE v_noted BIGINT;
+    DECLARE v_updated BOOLEAN DEFAULT FALSE;
+
+    CALL anylock_server_v2(v_server);
+    checking: LOOP
+        -- Only the marker has a ticket and an owner.
+        SELECT MAX(ticket), MAX(owner), MAX(IF(ticket > 0, since, 0)), MAX(IF(ticket > 0, since + capacity, 0)),
+               MAX(IF(ticket = 0, capacity, 0)), MAX(IF(ticket = 0 AND capacity = v_quarantine, since, 0))
+        INTO v_generation, v_words, v_began, v_ends, v_longest, v_noted
+        FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = 'marker';
+        SET v_cause = SUBSTRING_INDEX(v_words, ' ', 1);
+
+        -- Nearly every request leaves at once, without a lock or a write.
+        IF v_updated OR (v_words = CONCAT(v_cause, ' ', v_server) AND v_seen IN (0, v_generation)
+            AND v_noted > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) - 30000000)
+        THEN
+            LEAVE checking;
+        END IF;
+        CALL anylock_update_marker_v2(v_quarantine, v_seen, v_seen_longest, v_server);
+        SET v_updated = TRUE;
+    END LOOP;
+    IF v_cause = 'new' THEN
+        SET v_began = 0, v_ends = 0;
+    END IF;
+END //
+
 -- Removes the expired rows of a queue. It goes by ID, since a DELETE over a range
 -- would wait for the row after it, which belongs to another stripe.
 CREATE PROCEDURE IF NOT EXISTS anylock_sweep_v1(v_queue VARBINARY(700), v_clock BIGINT)
@@ -59,19 +191,20 @@ END //
 -- Makes holders of the waiters at the front of a queue, and gives the ticket of
 -- the last, or 0. With L the least capacity among the holders and the first
 -- waiter, that waiter holds when there are fewer than L holders. An expired
--- claim is removed before it is passed over.
-CREATE PROCEDURE IF NOT EXISTS anylock_admit_v1(v_queue VARBINARY(700), v_clock BIGINT, OUT v_admitted BIGINT)
+-- claim is removed before it is passed over. So is a waiter from before the last
+-- quarantine began, since later claims may have been granted and forgotten.
+CREATE PROCEDURE IF NOT EXISTS anylock_admit_v2(v_queue VARBINARY(700), v_clock BIGINT, v_began BIGINT, OUT v_admitted BIGINT)
 SQL SECURITY INVOKER
 BEGIN
     DECLARE v_id BINARY(32);
-    DECLARE v_room, v_ticket, v_holders BIGINT;
+    DECLARE v_room, v_ticket, v_since, v_holders BIGINT;
     DECLARE v_expired BOOLEAN;
     DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
 
     SET v_admitted = 0;
     admitting: LOOP
         SET v_id = NULL, v_holders = 0;
-        SELECT id, capacity, ticket, expires <= v_clock INTO v_id, v_room, v_ticket, v_expired
+        SELECT id, capacity, ticket, since, expires <= v_clock INTO v_id, v_room, v_ticket, v_since, v_expired
         FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn > 0 ORDER BY turn LIMIT 1;
         IF v_id IS NULL THEN
             LEAVE admitting;
@@ -85,7 +218,9 @@ BEGIN
                   WHERE queue = v_queue AND turn = 0 ORDER BY capacity LIMIT v_room) AS holders;
         END IF;
 
-        IF v_expired THEN
+        IF v_since < v_began THEN
+            DELETE FROM anylock_claim WHERE id = v_id;
+        ELSEIF v_expired THEN
             CALL anylock_sweep_v1(v_queue, v_clock);
         ELSEIF v_holders < v_room THEN
             UPDATE anylock_claim SET turn = 0 WHERE id = v_id;
@@ -130,70 +265,137 @@ BEGIN
         expires BIGINT                            PATH '$[2]')) AS fronts;
 END //
 
+-- Makes a holder again of a claim that has no row, unless it has a successor or no
+-- room. It is for the quarantine from v_began to v_ends.
+CREATE PROCEDURE IF NOT EXISTS anylock_reclaim_v2(
+    v_queue VARBINARY(700), v_id BINARY(32), v_token BIGINT, v_capacity BIGINT, v_owner VARBINARY(256), v_ttl BIGINT,
+    v_clock BIGINT, v_began BIGINT, v_ends BIGINT, OUT v_outcome VARBINARY(16))
+SQL SECURITY INVOKER
+reclaiming: BEGIN
+    DECLARE v_refused BOOLEAN;
+    DECLARE v_predecessor BINARY(32);
+
+    SET v_outcome = 'gone';
+    -- A successor counts even if it has since expired or been released.
+    SELECT COUNT(*) > 0 INTO v_refused FROM anylock_claim FORCE INDEX (by_queue)
+    WHERE queue = v_queue AND turn <= 0 AND (ticket = v_token OR ticket > v_token AND 1 IN (capacity, v_capacity));
+    IF v_refused THEN
+        LEAVE reclaiming;
+    END IF;
+    REPEAT
+        SELECT MIN(id) INTO v_predecessor FROM anylock_claim FORCE INDEX (by_queue)
+        WHERE queue = v_queue AND turn = 0 AND ticket < v_token AND 1 IN (capacity, v_capacity);
+        UPDATE anylock_claim SET turn = -1, expires = v_ends WHERE id = v_predecessor;
+    UNTIL v_predecessor IS NULL END REPEAT;
+
+    -- Holders from before the quarantine take no room: their release may be what was forgotten.
+    SELECT COUNT(*) >= LEAST(v_capacity, COALESCE(MIN(capacity), v_capacity)) INTO v_refused
+    FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn = 0 AND since >= v_began AND expires > v_clock;
+    IF NOT v_refused THEN
+        INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+        VALUES (v_id, v_queue, 0, v_capacity, v_token, COALESCE(v_owner, ''), v_clock, v_clock + v_ttl);
+        SET v_outcome = 'held';
+    END IF;
+END //
+
 -- Carries out one request. It reads only with SELECT ... INTO, which unlike a
 -- subquery in SET or IF takes no locks, and never goes by a count of affected rows.
-CREATE PROCEDURE IF NOT EXISTS anylock_step_v1(
-    v_kind VARBINARY(16), v_stripe INT, v_queue VARBINARY(700), v_id BINARY(32), v_owner VARBINARY(256),
-    v_capacity BIGINT, v_ttl BIGINT, v_mark BIGINT,
-    OUT v_outcome VARBINARY(16), OUT v_value BIGINT, OUT v_admitted BIGINT)
+CREATE PROCEDURE IF NOT EXISTS anylock_step_v2(
+    v_kind VARBINARY(16), v_stripe INT, v_queue VARBINARY(700), v_id BINARY(32), v_new_id BINARY(32), v_owner VARBINARY(256),
+    v_capacity BIGINT, v_ttl BIGINT, v_token BIGINT, v_mark BIGINT, v_began BIGINT, v_ends BIGINT,
+    OUT v_clock BIGINT, OUT v_outcome VARBINARY(16), OUT v_value BIGINT, OUT v_admitted BIGINT)
 SQL SECURITY INVOKER
 BEGIN
-    DECLARE v_clock, v_turn, v_expires, v_count BIGINT;
+    DECLARE v_turn, v_since, v_expires, v_count BIGINT;
+    DECLARE v_quarantined, v_admitting BOOLEAN DEFAULT FALSE;
     DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
 
-    -- Following the clock keeps tickets rising even if data is lost.
-    SET v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
+    -- Following the clock, and holders' tokens, keeps tickets rising even if data is lost.
+    SET v_clock = GREATEST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), COALESCE(v_token, 0));
     INSERT INTO anylock_stripe (stripe, ticket) VALUES (v_stripe, v_clock)
     ON DUPLICATE KEY UPDATE ticket = GREATEST(ticket + 1, v_clock);
     -- Read again, since the statement above may have waited.
     SET v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
-    SET v_outcome = 'done', v_value = 0, v_admitted = 0;
+    SET v_quarantined = v_clock < v_ends, v_outcome = 'done', v_value = 0, v_admitted = 0;
+
+    -- v_turn is NULL if the ID has no row, -1 for a tombstone, and -2 for a row of another queue.
+    IF v_id IS NOT NULL THEN
+        SELECT IF(queue = v_queue, turn, -2), ticket, since, expires INTO v_turn, v_value, v_since, v_expires
+        FROM anylock_claim WHERE id = v_id;
+    END IF;
 
     IF v_kind IN ('acquire', 'try') THEN
-        SET v_turn = 0, v_count = 0;
-        SELECT turn + 1 INTO v_turn
-        FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn >= 0 ORDER BY turn DESC LIMIT 1;
-        -- Waiters that gave up leave gaps, so the span of turns is only an upper bound.
-        IF v_kind = 'acquire' AND v_turn > 100000 THEN
-            SELECT v_turn - MIN(turn) INTO v_count FROM anylock_claim WHERE queue = v_queue AND turn > 0;
-            IF v_count >= 100000 THEN
-                SELECT COUNT(*) INTO v_count FROM anylock_claim WHERE queue = v_queue AND turn > 0 AND expires > v_clock;
-            END IF;
-        END IF;
-        SELECT expires INTO v_expires FROM anylock_claim WHERE id = v_id; -- a tombstone
-        IF v_expires IS NOT NULL THEN
+        IF v_quarantined THEN
+            SET v_outcome = 'quarantined';
+        ELSEIF v_turn IS NOT NULL THEN
             SET v_outcome = 'gone';
-        ELSEIF v_count >= 100000 THEN
-            SET v_outcome = 'full';
         ELSE
-            SELECT ticket INTO v_value FROM anylock_stripe WHERE stripe = v_stripe;
-            INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-            VALUES (v_id, v_queue, v_turn, v_capacity, v_value, COALESCE(v_owner, ''), v_clock, v_clock + v_ttl);
-            SET v_outcome = IF(v_turn = 0, 'held', 'waiting');
+            SET v_turn = 0, v_count = 0;
+            SELECT turn + 1 INTO v_turn
+            FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn >= 0 ORDER BY turn DESC LIMIT 1;
+            -- Waiters that gave up leave gaps, so the span of turns is only an upper bound.
+            IF v_kind = 'acquire' AND v_turn > 100000 THEN
+                SELECT v_turn - MIN(turn) INTO v_count FROM anylock_claim WHERE queue = v_queue AND turn > 0;
+                IF v_count >= 100000 THEN
+                    SELECT COUNT(*) INTO v_count FROM anylock_claim WHERE queue = v_queue AND turn > 0 AND expires > v_clock;
+                END IF;
+            END IF;
+            IF v_count >= 100000 THEN
+                SET v_outcome = 'full';
+            ELSE
+                SELECT ticket INTO v_value FROM anylock_stripe WHERE stripe = v_stripe;
+                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+                VALUES (v_id, v_queue, v_turn, v_capacity, v_value, COALESCE(v_owner, ''), v_clock, v_clock + v_ttl);
+                SET v_outcome = IF(v_turn = 0, 'held', 'waiting');
+            END IF;
         END IF;
 
-    ELSEIF v_kind IN ('renew', 'release') THEN
-        SELECT turn, ticket, expires INTO v_turn, v_value, v_expires
-        FROM anylock_claim FORCE INDEX (PRIMARY) WHERE id = v_id AND queue = v_queue AND turn >= 0;
-        IF v_expires IS NULL THEN
+    ELSEIF v_kind = 'release' THEN
+        IF v_turn >= 0 AND NOT v_quarantined THEN
+            DELETE FROM anylock_claim WHERE id = v_id;
+            SET v_outcome = IF(v_expires > v_clock, 'done', 'gone'), v_admitting = TRUE;
+        ELSEIF v_turn = -2 THEN
             SET v_outcome = 'gone';
-            IF v_kind = 'release' THEN
-                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-                VALUES (v_id, v_queue, -1, 0, 0, '', v_clock, v_clock + 8000000)
-                ON DUPLICATE KEY UPDATE id = id;
-            END IF;
-        ELSEIF v_kind = 'renew' AND v_expires > v_clock THEN
+        ELSE
+            -- A holder's tombstone keeps its ticket, so that its predecessors stay out.
+            SET v_expires = GREATEST(v_clock + 8000000, v_ends);
+            INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+            VALUES (v_id, v_queue, -1, 0, 0, '', v_clock, v_expires)
+            ON DUPLICATE KEY UPDATE turn = -1, ticket = IF(v_turn > 0, 0, ticket), expires = v_expires;
+            SET v_outcome = IF(v_quarantined AND COALESCE(v_turn, 0) >= 0, 'done', 'gone');
+        END IF;
+
+    ELSEIF v_kind = 'renew' THEN
+        -- With a token, the client knows that the claim holds.
+        IF v_turn < 0 THEN
+            SET v_outcome = 'gone';
+        ELSEIF v_expires > v_clock AND IF(v_token > 0, v_turn = 0, v_since >= v_began AND NOT v_quarantined) THEN
             UPDATE anylock_claim SET expires = v_clock + v_ttl WHERE id = v_id;
             SET v_outcome = IF(v_turn = 0, 'held', 'waiting');
         ELSE
             DELETE FROM anylock_claim WHERE id = v_id;
-            CALL anylock_admit_v1(v_queue, v_clock, v_admitted);
-            SET v_outcome = IF(v_expires > v_clock, 'done', 'gone');
+            SET v_outcome = 'gone', v_admitting = TRUE;
+            IF v_quarantined AND v_token > 0 THEN
+                CALL anylock_reclaim_v2(v_queue, v_id, v_token, v_capacity, v_owner, v_ttl, v_clock, v_began, v_ends, v_outcome);
+                SET v_value = v_token;
+            END IF;
+        END IF;
+
+    ELSEIF v_kind = 'replace' THEN
+        SELECT COUNT(*) INTO v_count FROM anylock_claim WHERE id = v_new_id AND turn >= 0;
+        IF v_turn >= 0 AND v_expires > v_clock AND v_count = 0 THEN
+            DELETE FROM anylock_claim WHERE id = v_new_id;
+            UPDATE anylock_claim SET id = v_new_id WHERE id = v_id;
+            -- The old ID is refused for as long as its holder could reclaim.
+            INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+            VALUES (v_id, v_queue, -1, 0, 0, '', v_clock, GREATEST(v_clock + 8000000, v_ends, v_expires));
+        ELSE
+            SET v_outcome = IF(v_quarantined, 'quarantined', 'gone');
         END IF;
 
     ELSEIF v_kind = 'sweep' THEN
         CALL anylock_sweep_v1(v_queue, v_clock);
-        CALL anylock_admit_v1(v_queue, v_clock, v_admitted);
+        SET v_admitting = TRUE;
 
     ELSEIF v_kind = 'mark' THEN
         IF v_mark > 0 THEN
@@ -201,13 +403,16 @@ BEGIN
             ON DUPLICATE KEY UPDATE mark = GREATEST(mark, v_mark);
         END IF;
         SELECT mark INTO v_value FROM anylock_mark WHERE queue = v_queue;
+        SET v_outcome = IF(v_quarantined, 'quarantined', 'done');
 
     ELSEIF v_kind = 'unmark' THEN
         DELETE FROM anylock_mark WHERE queue = v_queue;
     END IF;
 
+    IF (v_admitting OR v_outcome = 'waiting') AND NOT v_quarantined THEN
+        CALL anylock_admit_v2(v_queue, v_clock, v_began, v_admitted);
+    END IF;
     IF v_outcome = 'waiting' THEN
-        CALL anylock_admit_v1(v_queue, v_clock, v_admitted);
         IF v_admitted > 0 THEN
             SELECT turn INTO v_turn FROM anylock_claim WHERE id = v_id;
         END IF;
@@ -222,29 +427,34 @@ END //
 
 -- Carries out a JSON array of requests, sorted by stripe, in a transaction of its
 -- own. Once that has committed, it selects an array of results, or NULL if the
--- tables have a newer format.
-CREATE PROCEDURE IF NOT EXISTS anylock_apply_v1(v_requests MEDIUMTEXT CHARACTER SET utf8mb4)
+-- tables have a newer format. The other arguments are those of anylock_marker_v2.
+-- Unless v_quarantine is 0, the marker follows the results.
+CREATE PROCEDURE IF NOT EXISTS anylock_apply_v2(
+    v_requests MEDIUMTEXT CHARACTER SET utf8mb4, v_quarantine BIGINT, v_seen BIGINT, v_seen_longest BIGINT)
 SQL SECURITY INVOKER
 BEGIN
-    DECLARE v_kind, v_outcome VARBINARY(16);
+    DECLARE v_kind, v_outcome, v_cause VARBINARY(16);
     DECLARE v_queue VARBINARY(700);
-    DECLARE v_id BINARY(32);
+    DECLARE v_id, v_new_id BINARY(32);
     DECLARE v_owner VARBINARY(256);
     DECLARE v_version, v_stripe INT;
-    DECLARE v_capacity, v_ttl, v_mark, v_value, v_admitted BIGINT;
+    DECLARE v_capacity, v_ttl, v_token, v_mark, v_clock, v_value, v_admitted BIGINT;
+    DECLARE v_generation, v_began, v_ends, v_longest BIGINT DEFAULT 0;
     DECLARE v_results MEDIUMBLOB;
     DECLARE v_missing BOOLEAN DEFAULT FALSE;
     DECLARE requests CURSOR FOR
-        SELECT kind, stripe, UNHEX(queue), id, UNHEX(owner), capacity, ttl, mark
+        SELECT kind, stripe, UNHEX(queue), id, new_id, UNHEX(owner), capacity, ttl, token, mark
         FROM JSON_TABLE(v_requests, '$[*]' COLUMNS (
             n        FOR ORDINALITY,
             kind     VARCHAR(16)   CHARACTER SET ascii PATH '$.kind',
             stripe   INT                               PATH '$.stripe',
             queue    VARCHAR(1400) CHARACTER SET ascii PATH '$.queue',
             id       VARCHAR(32)   CHARACTER SET ascii PATH '$.id',
+            new_id   VARCHAR(32)   CHARACTER SET ascii PATH '$.new_id',
             owner    VARCHAR(512)  CHARACTER SET ascii PATH '$.owner',
             capacity BIGINT                            PATH '$.capacity',
             ttl      BIGINT                            PATH '$.ttl',
+            token    BIGINT                            PATH '$.token',
             mark     BIGINT                            PATH '$.mark')) AS r
         ORDER BY n;
     DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_missing = TRUE;
@@ -260,22 +470,40 @@ BEGIN
     START TRANSACTION;
     SELECT COALESCE(MAX(version), 1) INTO v_version FROM anylock_format;
     IF v_version = 1 THEN
+        IF v_quarantine > 0 THEN
+            CALL anylock_marker_v2(v_quarantine, v_seen, v_seen_longest, v_generation, v_cause, v_began, v_ends, v_longest);
+        END IF;
         OPEN requests;
         applying: LOOP
             SET v_missing = FALSE;
-            FETCH requests INTO v_kind, v_stripe, v_queue, v_id, v_owner, v_capacity, v_ttl, v_mark;
+            FETCH requests INTO v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark;
             IF v_missing THEN
                 LEAVE applying;
             END IF;
-            CALL anylock_step_v1(v_kind, v_stripe, v_queue, v_id, v_owner, v_capacity, v_ttl, v_mark,
-                                 v_outcome, v_value, v_admitted);
+            CALL anylock_step_v2(v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark,
+                                 v_began, v_ends, v_clock, v_outcome, v_value, v_admitted);
             SET v_results = CONCAT_WS(',', v_results,
                 CONCAT('{"outcome":"', v_outcome, '","value":', v_value, ',"admitted":', v_admitted, '}'));
         END LOOP;
         CLOSE requests;
+        IF v_quarantine > 0 THEN
+            SET v_results = CONCAT(v_results, ',{"generation":', v_generation, ',"longest":', v_longest, ',"cause":"', v_cause,
+                '","age":', v_clock - v_began, ',"left":', GREATEST(v_ends - v_clock, 0), '}');
+        END IF;
+    END IF;
+    -- read_only does not stop an administrator. It is a number in some versions and a word in others.
+    IF CONCAT(@@global.read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1290, MESSAGE_TEXT = 'The server is read_only';
     END IF;
     COMMIT AND NO CHAIN NO RELEASE;
     SELECT CONCAT('[', v_results, ']') AS results;
+END //
+
+-- For clients that know of no quarantine.
+CREATE PROCEDURE IF NOT EXISTS anylock_apply_v1(v_requests MEDIUMTEXT CHARACTER SET utf8mb4)
+SQL SECURITY INVOKER
+BEGIN
+    CALL anylock_apply_v2(v_requests, 0, 0, 0);
 END //
 
 DELIMITER ;

@@ -4,12 +4,12 @@ SELECT MAX(version) FROM anylock_format
 -- name: list
 -- Whole queues within a range, until about 512 rows.
 SELECT HEX(c.queue), id, HEX(owner), ticket, capacity, since, expires,
-       turn >= 0 AND expires > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+       turn = 0, turn >= 0 AND expires > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
 FROM (SELECT DISTINCT queue FROM (
     SELECT queue FROM anylock_claim
     WHERE queue BETWEEN CAST(? AS BINARY) AND CAST(? AS BINARY) ORDER BY queue LIMIT 512) AS page) AS queues
 JOIN anylock_claim AS c ON c.queue = queues.queue
-ORDER BY c.queue, ticket
+ORDER BY c.queue, turn > 0, ticket
 
 -- name: marks
 SELECT HEX(queue), mark FROM anylock_mark
@@ -19,14 +19,28 @@ WHERE queue BETWEEN CAST(? AS BINARY) AND CAST(? AS BINARY) ORDER BY queue LIMIT
 CALL anylock_fronts_v1(?)
 
 -- name: expired
--- The queues of up to 512 expired rows, and one more row unless the table is empty.
+-- The queues of up to 512 expired rows, and one more row unless the table has only the marker's.
 SELECT HEX(queue), TRUE
 FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))) LIMIT 512) AS page
 UNION ALL
-SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim LIMIT 1) AS sample
+SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim WHERE queue <> 'marker' LIMIT 1) AS sample
+
+-- name: database
+SELECT DATABASE()
+
+-- name: uses
+-- How often this session has changed its database.
+SHOW SESSION STATUS LIKE 'Com_change_db'
+
+-- name: read only
+-- It is a number in some versions and a word in others.
+SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF')
+
+-- name: other engines
+-- How many tables do not use InnoDB, in the database whose name is filled in.
+SELECT COUNT(*) FROM information_schema.tables
+WHERE table_schema = CONVERT(X'%x' USING utf8mb4) AND engine <> 'InnoDB'
+  AND table_name IN ('anylock_stripe', 'anylock_claim', 'anylock_mark')
 
 -- name: settings
-SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@global.read_only, @@autocommit,
-       (SELECT COUNT(*) FROM information_schema.tables
-        WHERE table_schema = DATABASE() AND engine <> 'InnoDB'
-          AND table_name IN ('anylock_stripe', 'anylock_claim', 'anylock_mark'))
+SELECT @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog, @@autocommit

@@ -5,13 +5,18 @@ import (
 	"database/sql"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
-func (e *engine) Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error) {
+func (e *engine) Check(ctx context.Context, db *sql.DB, quarantine bool) ([]backend.Warning, error) {
+	site, err := e.survey(ctx, db)
+	if err != nil {
+		return nil, err
+	}
 	var commit string
-	var fsync, autovacuum, standby, asynchronous, unlogged, private bool
-	err := db.QueryRowContext(ctx, statements["settings"]).
-		Scan(&fsync, &autovacuum, &commit, &standby, &asynchronous, &unlogged, &private)
+	var fsync, autovacuum, standby, asynchronous, unlogged bool
+	err = db.QueryRowContext(ctx, statements["settings"], site.schema).
+		Scan(&fsync, &autovacuum, &commit, &standby, &asynchronous, &unlogged)
 	if err != nil {
 		return nil, err
 	}
@@ -22,25 +27,22 @@ func (e *engine) Check(ctx context.Context, db *sql.DB) ([]backend.Warning, erro
 		}
 	}
 	warn(!fsync,
-		"fsync is off, so a power cut can forget locks that are held",
+		"fsync is off, so a power cut can forget "+sqlstore.AtRisk(quarantine),
 		"set fsync=on")
 	warn(commit == "off",
 		"synchronous_commit is off; anylock turns it on for its own grants, but a crash can undo what a holder wrote, fences included",
 		"set synchronous_commit=on")
 	warn(unlogged,
-		"anylock's tables are unlogged, so a crash empties them",
+		"anylock's tables are unlogged, so a crash forgets "+sqlstore.AtRisk(quarantine),
 		"run ALTER TABLE ... SET LOGGED on each")
 	warn(standby,
 		"this server is a standby, which cannot grant locks",
 		"name the primary, or list every server in the URL")
-	warn(asynchronous,
-		"replication is asynchronous, so a failover can forget locks that are held",
-		"set synchronous_standby_names, or wait for the longest TTL before a promoted standby serves")
+	warn(asynchronous && !quarantine,
+		"replication is asynchronous and quarantine is off, so a failover can forget locks that are held",
+		"remove quarantine=off, or set synchronous_standby_names")
 	warn(!autovacuum,
 		"autovacuum is off, so dead claims pile up and slow every request",
 		"set autovacuum=on")
-	warn(private,
-		`anylock's tables are in this role's own schema, found through "$user", so other roles would make their own and not exclude this one`,
-		"give every role the same search_path")
 	return warnings, nil
 }

@@ -27,34 +27,42 @@ var (
 type engine struct {
 	channel string      // where this backend's waiters are told
 	deaf    atomic.Bool // it has turned out that nothing can be heard there
+	path    pathSource
+	home    atomic.Pointer[string] // the schema that has the tables, once they are found
 }
+
+var (
+	_ sqlstore.Notifier = (*engine)(nil)
+	_ sqlstore.Locator  = (*engine)(nil)
+)
 
 // Apply sends one message of the simple protocol. The server reads all of it
 // before it starts and commits without asking again, so a client that stalls
 // holds no lock. And a pooler sees no prepared statement.
-func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlstore.Result, error) {
+func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
+	home, err := e.Locate(ctx, db)
+	if err != nil {
+		return sqlstore.Answer{}, err
+	}
 	channel := e.channel
 	if e.deaf.Load() {
 		channel = ""
 	}
-	call := "SELECT anylock_apply_v1(" + sqlstore.Literal(ops) + ", '" + channel + "')"
+	call := "SELECT " + home + ".anylock_apply_v2(" + sqlstore.Literal(ops) + ", '" + channel + "', " + seen.Arguments() + ")" +
+		" FROM " + setPath(home)
 
 	conn, err := db.Conn(ctx)
 	if err != nil {
-		return nil, err
+		return sqlstore.Answer{}, err
 	}
 	defer func() { _ = conn.Close() }()
 
 	var answer []byte
 	var native bool
-	err = conn.Raw(func(driverConn any) error {
+	err = conn.Raw(func(driverConn any) (err error) {
 		c, ok := driverConn.(*stdlib.Conn)
-		if native = ok; !native {
-			return nil
-		}
-		results, err := c.Conn().PgConn().Exec(ctx, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "+call).ReadAll()
-		if err == nil {
-			answer = results[1].Rows[0][0]
+		if native = ok; native {
+			answer, err = commit(ctx, c.Conn().PgConn(), call)
 		}
 		return err
 	})
@@ -64,17 +72,51 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sq
 		err = conn.QueryRowContext(ctx, call).Scan(&answer)
 	}
 	if state(err) == readOnly {
-		sqlstore.Discard(conn) // after a failover, a new connection may reach the new primary
+		discard(conn) // after a failover, a new connection may reach the new primary
 	}
 	if err != nil {
-		return nil, err
+		return sqlstore.Answer{}, err
 	}
-	return sqlstore.ParseResults(answer, len(ops))
+	return sqlstore.ParseAnswer(answer, len(ops), seen)
 }
 
+// discard closes conn, even if it is borrowed from a pgxpool.
+func discard(conn *sql.Conn) {
+	_ = conn.Raw(func(driverConn any) error {
+		if c, ok := driverConn.(*stdlib.Conn); ok {
+			hangUp(c.Conn().PgConn())
+		}
+		return nil
+	})
+	sqlstore.Discard(conn)
+}
+
+// Create looks for the tables afresh, since another client may have made them elsewhere.
 func (e *engine) Create(ctx context.Context, db *sql.DB) error {
-	_, err := db.ExecContext(ctx, statements["serialise setup"]+"\n"+schema)
-	return err
+	site, err := e.survey(ctx, db)
+	if err != nil {
+		return err
+	}
+	if site.hasTables {
+		e.home.Store(&site.schema)
+	}
+	script := fmt.Sprintf(statements["serialise setup"], site.copies) + "\nSELECT " + setPath(identifier(site.schema)) + ";\n" + schema
+	if site.chosen && !site.hasTables {
+		script += "COMMENT ON TABLE anylock_claim IS " + literal(chosenComment)
+	}
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	if _, err := conn.ExecContext(ctx, script); err != nil {
+		if state(err) == readOnly {
+			discard(conn)
+		}
+		return fmt.Errorf("in the schema %q: %w", site.schema, err)
+	}
+	e.home.Store(&site.schema)
+	return nil
 }
 
 const readOnly = "25006"
@@ -97,7 +139,7 @@ func (e *engine) Explain(err error) error {
 		state = cmp.Or(poolerState(err.Error()), state)
 	}
 	switch state {
-	case "42P01", "42883": // no such table, no such function
+	case "3F000", "42P01", "42883": // no such schema, table or function
 		return fmt.Errorf("%w: %w", sqlstore.ErrNoSchema, err)
 	case "40001", "40P01", "55P03": // stale snapshot, deadlock, lock timeout
 		return fmt.Errorf("%w: %w", sqlstore.ErrConflict, err)
@@ -105,8 +147,6 @@ func (e *engine) Explain(err error) error {
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	case "3D000":
 		return fmt.Errorf("%w: %w: create the database or name another", backend.ErrInvalid, err)
-	case "3F000":
-		return fmt.Errorf("%w: %w: set search_path to a schema that this role may use", backend.ErrInvalid, err)
 	case "42703", "42704", "22023": // somebody else's table, no such setting, a bad value for one
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	case readOnly:

@@ -12,7 +12,7 @@ import (
 
 const subscribeTimeout = 5 * time.Second
 
-func (e *engine) Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string)) error {
+func (e *engine) Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string, durable bool)) error {
 	conn, err := e.subscribe(ctx, db, wake)
 	if err != nil {
 		return err
@@ -30,14 +30,23 @@ func (e *engine) Listen(ctx context.Context, db *sql.DB, ready func(), wake func
 
 // subscribe returns a listening connection, or nil if it would hear nothing.
 // The connection is made like those of db, but takes no place in its pool.
-func (e *engine) subscribe(ctx context.Context, db *sql.DB, wake func(id string)) (*pgconn.PgConn, error) {
+func (e *engine) subscribe(ctx context.Context, db *sql.DB, wake func(id string, durable bool)) (*pgconn.PgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, subscribeTimeout)
 	defer cancel()
 	config, err := directConfig(ctx, db)
 	if config == nil {
 		return nil, err
 	}
-	config.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) { wake(n.Payload) }
+	// A server that waits for a standby first says "confirm", since it notifies
+	// even if that wait is cancelled.
+	durable := true
+	config.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) {
+		if n.Payload == "confirm" {
+			durable = false
+		} else {
+			wake(n.Payload, durable)
+		}
+	}
 	conn, err := pgconn.ConnectConfig(forSession(ctx), config)
 	if err != nil {
 		return nil, err

@@ -52,14 +52,14 @@ func open(u *backend.URL) (backend.Backend, error) {
 
 	connector := sessionConnector{stdlib.GetConnector(*cfg)}
 	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
-	c := config(storeName(cfg), db, urgent)
+	c := config(storeName(cfg), configuredPath(cfg), db, urgent)
 	c.Prompt = true
 	c.Close = func() error {
 		defer cut()
 		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell
 		return nil
 	}
-	return sqlstore.New(c), nil
+	return sqlstore.NewQuarantiner(c), nil
 }
 
 func parse(u *backend.URL) (*pgx.ConnConfig, error) {

@@ -21,8 +21,8 @@ import (
 )
 
 // Schema returns the SQL that creates anylock's tables and functions, in the first
-// schema of the search path. A backend runs it when it finds them missing. For a
-// role that may not, run it ahead of time; it is safe to run again.
+// schema of the search path. A backend runs it when it finds any missing. For a
+// role that may not, run it ahead of time and after an upgrade; it is safe to run again.
 func Schema() string { return schema }
 
 //go:embed schema.sql
@@ -35,22 +35,23 @@ func init() { backend.Register(open, "postgres", "postgresql") }
 // backend keeps one connection of its own, outside the pool, to listen on.
 func New(pool *pgxpool.Pool) backend.Backend {
 	db := stdlib.OpenDBFromPool(pool)
-	c := config(storeName(pool.Config().ConnConfig), db, db)
+	cfg := pool.Config().ConnConfig
+	c := config(storeName(cfg), configuredPath(cfg), db, db)
 	c.Close = db.Close // which leaves the pool open
-	return sqlstore.New(c)
+	return sqlstore.NewQuarantiner(c)
 }
 
 // NewDB is like [New] for a database/sql handle. With a driver other than
 // pgx's own, waiters poll instead of listening.
 func NewDB(db *sql.DB) backend.Backend {
-	return sqlstore.New(config("postgres://"+handle.Name(db), db, db))
+	return sqlstore.NewQuarantiner(config("postgres://"+handle.Name(db), startupPath, db, db))
 }
 
-func config(name string, db, urgent *sql.DB) sqlstore.Config {
+func config(name string, path pathSource, db, urgent *sql.DB) sqlstore.Config {
 	return sqlstore.Config{
-		Engine:     &engine{channel: "anylock_" + strings.ToLower(rand.Text())},
+		Engine:     &engine{channel: "anylock_" + strings.ToLower(rand.Text()), path: path},
 		Statements: statements, DB: db, UrgentDB: urgent, Name: name,
-		Caveats: []backend.Caveat{backend.LossyFailover, backend.ServerClock},
+		Caveats: []backend.Caveat{backend.ServerClock},
 		MinPoll: 4 * time.Millisecond, MaxPoll: 100 * time.Millisecond,
 	}
 }

@@ -36,13 +36,140 @@ CREATE TABLE IF NOT EXISTS anylock_mark (
     mark  bigint NOT NULL
 );
 
+-- The marker is the row 'marker' of the queue 'marker', which no name can have. It is
+-- among the claims so that whatever loses them loses it too. It has:
+--
+--   ticket    its generation, which rises with each loss
+--   since     when that generation began
+--   capacity  the length of the quarantine that began then
+--   owner     four words: the cause of that quarantine or 'new', and those of anylock_server_v2
+--
+-- The queue's other rows are the lengths of quarantine that clients use: capacity is
+-- the length, and since is when it was last noted.
+
+-- Returns three words: when this server started, its fsync, and its incarnation.
+CREATE OR REPLACE FUNCTION anylock_server_v2() RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    incarnation text;
+BEGIN
+    BEGIN
+        -- The name of a WAL file starts with the timeline, which rises with each promotion.
+        incarnation := (pg_control_system()).system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8);
+    EXCEPTION WHEN OTHERS THEN
+        incarnation := 'unknown'; -- a managed server may refuse either function
+    END;
+    RETURN concat_ws(' ', (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint, current_setting('fsync'), incarnation);
+END
+$$;
+
+-- New tables get a marker, and so do those that never had one. Elsewhere a missing
+-- marker shows a loss, which running this script again must not hide.
+INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+SELECT 'marker', 'marker', -1, 0, clock, convert_to('new ' || anylock_server_v2(), 'UTF8'), clock, 9223372036854775807
+FROM CAST(date_part('epoch', clock_timestamp()) * 1e6 AS bigint) AS clock
+WHERE NOT EXISTS (SELECT FROM anylock_format)
+   OR to_regprocedure(quote_ident(current_schema()) || '.anylock_apply_v2(json, text, bigint, bigint, bigint)') IS NULL
+ON CONFLICT DO NOTHING;
+
 INSERT INTO anylock_format (version) VALUES (1) ON CONFLICT DO NOTHING;
+
+-- Checks the marker for a client whose quarantine has the given length, and begins
+-- one if the server may have forgotten. seen and seen_longest are the generation and
+-- the longest quarantine that the client was last told, or 0. began and ends are 0
+-- if there has been no quarantine.
+CREATE OR REPLACE FUNCTION anylock_marker_v2(
+    quarantine bigint, seen bigint, seen_longest bigint,
+    OUT generation bigint, OUT cause text, OUT began bigint, OUT ends bigint, OUT longest bigint, OUT changed boolean)
+LANGUAGE plpgsql AS $$
+DECLARE
+    clock   bigint := date_part('epoch', clock_timestamp()) * 1e6;
+    started bigint := date_part('epoch', pg_postmaster_start_time()) * 1e6;
+    words   text;
+    span    bigint;
+    noted   bigint;
+    server  text;
+    was     text[];
+    loss    text;
+    r       record;
+BEGIN
+    FOR r IN SELECT id, capacity, ticket, owner, since FROM anylock_claim WHERE queue = 'marker' LOOP
+        IF r.id = 'marker' THEN
+            generation := r.ticket;
+            began := r.since;
+            span := r.capacity;
+            words := encode(r.owner, 'escape');
+        ELSE
+            longest := greatest(longest, r.capacity);
+            noted := CASE WHEN r.capacity = quarantine THEN r.since ELSE noted END;
+        END IF;
+    END LOOP;
+    cause := split_part(words, ' ', 1);
+
+    -- A primary keeps its incarnation for as long as it runs, so its start is enough to
+    -- go by. Nearly every request ends here, without a lock or a write.
+    changed := (starts_with(words, concat(cause, ' ', started, ' ', current_setting('fsync'), ' '))
+                AND seen IN (0, generation) AND noted > clock - 30000000) IS NOT TRUE;
+
+    IF changed THEN
+        INSERT INTO anylock_claim AS m (id, queue, turn, capacity, ticket, owner, since, expires)
+        VALUES ('marker', 'marker', -1, 0, 0, 'missing', 0, 9223372036854775807)
+        ON CONFLICT (id) DO UPDATE SET turn = m.turn -- to lock it
+        RETURNING ticket, since, capacity, string_to_array(encode(owner, 'escape'), ' ') INTO generation, began, span, was;
+        clock := date_part('epoch', clock_timestamp()) * 1e6;
+        server := anylock_server_v2();
+        cause := was[1];
+
+        -- A length is noted every 30 s while it is in use, and a lease is trusted for that length.
+        DELETE FROM anylock_claim WHERE queue = 'marker' AND id <> 'marker' AND since + capacity + 60000000 < clock;
+        INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+        VALUES ('quarantine ' || quarantine, 'marker', -1, quarantine, 0, '', clock, 9223372036854775807)
+        ON CONFLICT (id) DO UPDATE SET since = clock;
+        SELECT max(capacity) INTO longest FROM anylock_claim WHERE queue = 'marker' AND id <> 'marker';
+
+        IF cause = 'missing' THEN
+            loss := 'emptied';
+        ELSIF was[2] = started::text THEN
+            loss := NULL;
+        ELSIF was[4] <> split_part(server, ' ', 3) OR was[4] = 'unknown' THEN
+            loss := 'failover';
+        ELSIF 'off' IN (was[3], current_setting('fsync'))
+            OR EXISTS (SELECT FROM pg_class
+                       WHERE oid IN ('anylock_claim'::regclass, 'anylock_mark'::regclass) AND relpersistence <> 'p')
+        THEN
+            loss := 'restart';
+        END IF;
+        IF loss IS NULL AND seen > generation THEN
+            loss := 'behind';
+        END IF;
+
+        IF loss IS NOT NULL THEN
+            cause := loss;
+            generation := greatest(clock, generation + 1, seen + 1);
+            span := greatest(longest, seen_longest, began + span - clock);
+            began := clock;
+        ELSIF seen NOT IN (0, generation) THEN
+            -- The loss came before this generation, even if another client took the tables for new.
+            cause := CASE cause WHEN 'new' THEN 'emptied' ELSE cause END;
+            span := greatest(span, quarantine, seen_longest);
+        ELSIF clock < began + span THEN
+            span := greatest(span, quarantine);
+        END IF;
+        UPDATE anylock_claim SET ticket = generation, since = began, capacity = span, owner = convert_to(cause || ' ' || server, 'UTF8')
+        WHERE id = 'marker';
+    END IF;
+
+    began := CASE cause WHEN 'new' THEN 0 ELSE began END;
+    ends := began + span;
+END
+$$;
 
 -- Makes holders of the waiters at the front of a queue, and returns the ticket
 -- of the last, or 0. With L the least capacity among the holders and the first
 -- waiter, that waiter holds when there are fewer than L holders. An expired
--- claim is removed before it is passed over.
-CREATE OR REPLACE FUNCTION anylock_admit_v1(q bytea, clock bigint, caller text) RETURNS bigint
+-- claim is removed before it is passed over. So is a waiter from before the last
+-- quarantine began, since later claims may have been granted and forgotten.
+CREATE OR REPLACE FUNCTION anylock_admit_v2(q bytea, clock bigint, began bigint, caller text) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     front    record;
@@ -52,9 +179,13 @@ DECLARE
     admitted bigint := 0;
 BEGIN
     LOOP
-        SELECT id, capacity, ticket, expires, channel INTO front
+        SELECT id, capacity, ticket, since, expires, channel INTO front
         FROM anylock_claim WHERE queue = q AND turn > 0 ORDER BY turn LIMIT 1;
         EXIT WHEN NOT FOUND;
+        IF front.since < began THEN
+            DELETE FROM anylock_claim WHERE id = front.id;
+            CONTINUE;
+        END IF;
 
         room := least(front.capacity, (
             SELECT capacity FROM anylock_claim WHERE queue = q AND turn = 0 ORDER BY capacity LIMIT 1));
@@ -75,6 +206,10 @@ BEGIN
         admitted := front.ticket;
         -- NOTIFY serialises commits, and the caller can wake its own waiters.
         IF front.channel <> caller THEN
+            -- It is sent even if the commit's wait for a standby is cancelled.
+            IF current_setting('synchronous_standby_names') <> '' THEN
+                PERFORM pg_notify(front.channel, 'confirm');
+            END IF;
             PERFORM pg_notify(front.channel, front.id);
         END IF;
     END LOOP;
@@ -82,53 +217,109 @@ BEGIN
 END
 $$;
 
+-- Makes a holder again of a claim that is missing, has expired or waits, and reports
+-- whether it did. It is for the quarantine from began to ends.
+CREATE OR REPLACE FUNCTION anylock_reclaim_v2(
+    q bytea, claim text, token bigint, room bigint, holder bytea, ttl bigint, clock bigint, began bigint, ends bigint)
+RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM anylock_claim WHERE id = claim AND (turn < 0 OR queue <> q)) THEN
+        RETURN false;
+    END IF;
+    DELETE FROM anylock_claim WHERE id = claim;
+
+    -- A successor counts even if it has since expired or been released.
+    IF EXISTS (SELECT FROM anylock_claim
+               WHERE queue = q AND turn <= 0 AND (ticket = token OR ticket > token AND 1 IN (capacity, room)))
+    THEN
+        RETURN false;
+    END IF;
+    UPDATE anylock_claim SET turn = -1, expires = ends
+    WHERE queue = q AND turn = 0 AND ticket < token AND 1 IN (capacity, room);
+
+    -- Holders from before the quarantine take no room: their release may be what was forgotten.
+    IF (SELECT count(*) >= least(room, min(capacity)) FROM anylock_claim
+        WHERE queue = q AND turn = 0 AND since >= began AND expires > clock)
+    THEN
+        RETURN false;
+    END IF;
+    INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+    VALUES (claim, q, 0, room, token, holder, clock, clock + ttl);
+    RETURN true;
+END
+$$;
+
 -- Carries out a JSON array of requests, sorted by stripe, and returns an array
 -- of results, or NULL if the tables have a newer format. caller is the channel
--- that the client listens on, or empty.
+-- that the client listens on, or empty. The other arguments are those of
+-- anylock_marker_v2. Unless quarantine is 0, the marker follows the results.
 --
 -- The planner is kept to the indexes because it would otherwise keep a plan
 -- that it made while the tables were empty. For the same reason, queue || ''
 -- keeps it to the primary key where there is an ID.
-CREATE OR REPLACE FUNCTION anylock_apply_v1(requests json, caller text) RETURNS json
+CREATE OR REPLACE FUNCTION anylock_apply_v2(requests json, caller text, quarantine bigint, seen bigint, seen_longest bigint)
+RETURNS json
 LANGUAGE plpgsql
 SET lock_timeout = '2s' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 AS $$
 DECLARE
-    op       record;
-    q        bytea;
-    clock    bigint;
-    place    bigint;
-    drawn    bigint;
-    outcome  text;
-    value    bigint;
-    admitted bigint;
-    awaited  boolean;
-    durable  boolean := false;
-    results  text[] := '{}';
+    marker      record;
+    began       bigint := 0;
+    ends        bigint := 0;
+    op          record;
+    q           bytea;
+    clock       bigint;
+    quarantined boolean;
+    place       bigint;
+    drawn       bigint;
+    lapses      bigint;
+    outcome     text;
+    value       bigint;
+    admitting   boolean;
+    admitted    bigint;
+    durable     boolean := false;
+    results     text[] := '{}';
 BEGIN
+    IF EXISTS (SELECT FROM anylock_format WHERE version > 1) THEN
+        RETURN NULL;
+    END IF;
+    IF quarantine > 0 THEN
+        marker := anylock_marker_v2(quarantine, seen, seen_longest);
+        began := marker.began;
+        ends := marker.ends;
+        durable := marker.changed;
+    END IF;
+
     FOR op IN
         SELECT * FROM json_to_recordset(requests) AS r (
-            kind text, stripe integer, queue text, id text, owner text, capacity bigint, ttl bigint, mark bigint)
-        WHERE NOT EXISTS (SELECT FROM anylock_format WHERE version > 1)
+            kind text, stripe integer, queue text, id text, new_id text, owner text,
+            capacity bigint, ttl bigint, token bigint, mark bigint)
     LOOP
         -- Every request writes its stripe. Under a stricter isolation level than READ
         -- COMMITTED, one with a stale snapshot then fails instead of deciding wrongly.
-        -- Following the clock keeps tickets rising even if data is lost.
+        -- Following the clock, and holders' tokens, keeps tickets rising even if data is lost.
         clock := date_part('epoch', clock_timestamp()) * 1e6;
         LOOP
-            UPDATE anylock_stripe SET ticket = greatest(ticket + 1, clock) WHERE stripe = op.stripe RETURNING ticket INTO drawn;
+            UPDATE anylock_stripe SET ticket = greatest(ticket + 1, clock, op.token) WHERE stripe = op.stripe
+            RETURNING ticket INTO drawn;
             EXIT WHEN FOUND;
             INSERT INTO anylock_stripe (stripe, ticket) VALUES (op.stripe, 0) ON CONFLICT DO NOTHING;
         END LOOP;
         -- Read again, since the update may have waited.
         clock := date_part('epoch', clock_timestamp()) * 1e6;
+        quarantined := clock < ends;
         q := decode(op.queue, 'hex');
         outcome := 'done';
         value := 0;
+        admitting := false;
         admitted := 0;
 
-        CASE op.kind
-        WHEN 'acquire', 'try' THEN
+        CASE
+        WHEN op.kind IN ('acquire', 'try') AND quarantined THEN
+            outcome := 'quarantined';
+
+        WHEN op.kind IN ('acquire', 'try') THEN
             durable := true;
             INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires, channel)
             VALUES (op.id, q,
@@ -148,51 +339,80 @@ BEGIN
                 END IF;
             END IF;
 
-        WHEN 'renew' THEN
-            durable := true;
-            UPDATE anylock_claim SET expires = clock + op.ttl
-            WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
-            RETURNING CASE turn WHEN 0 THEN 'held' ELSE 'waiting' END, ticket INTO outcome, value;
-            IF NOT FOUND THEN
-                DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0;
-                admitted := anylock_admit_v1(q, clock, caller);
-                outcome := 'gone';
-                value := 0;
-            END IF;
-
-        WHEN 'release' THEN
-            DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0
+        WHEN op.kind = 'release' THEN
+            DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0 AND NOT quarantined
             RETURNING CASE WHEN expires > clock THEN 'done' ELSE 'gone' END,
                       EXISTS (SELECT FROM anylock_claim WHERE queue = q AND turn > 0)
-            INTO outcome, awaited;
+            INTO outcome, admitting;
             IF NOT FOUND THEN
-                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-                VALUES (op.id, q, -1, 0, 0, '', clock, clock + 8000000)
-                ON CONFLICT DO NOTHING;
                 outcome := 'gone';
-            ELSIF awaited THEN
-                admitted := anylock_admit_v1(q, clock, caller);
+                IF quarantined AND NOT EXISTS (SELECT FROM anylock_claim WHERE id = op.id AND (turn < 0 OR queue <> q)) THEN
+                    outcome := 'done';
+                END IF;
+                -- A holder's tombstone keeps its ticket, so that its predecessors stay out.
+                INSERT INTO anylock_claim AS c (id, queue, turn, capacity, ticket, owner, since, expires)
+                VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends))
+                ON CONFLICT (id) DO UPDATE
+                SET turn = -1, ticket = CASE WHEN c.turn > 0 THEN 0 ELSE c.ticket END, expires = excluded.expires
+                WHERE c.queue = q;
             END IF;
 
-        WHEN 'sweep' THEN
-            DELETE FROM anylock_claim WHERE queue = q AND expires <= clock;
-            admitted := anylock_admit_v1(q, clock, caller);
+        WHEN op.kind = 'renew' THEN
+            durable := true;
+            -- With a token, the client knows that the claim holds.
+            UPDATE anylock_claim SET expires = clock + op.ttl
+            WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
+                AND CASE WHEN op.token > 0 THEN turn = 0 ELSE since >= began AND NOT quarantined END
+            RETURNING CASE turn WHEN 0 THEN 'held' ELSE 'waiting' END, ticket INTO outcome, value;
+            IF NOT FOUND THEN
+                outcome := 'gone';
+                value := 0;
+                admitting := true;
+                IF NOT quarantined OR op.token IS NULL THEN
+                    DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0;
+                ELSIF anylock_reclaim_v2(q, op.id, op.token, op.capacity, decode(coalesce(op.owner, ''), 'hex'), op.ttl, clock, began, ends) THEN
+                    outcome := 'held';
+                    value := op.token;
+                END IF;
+            END IF;
 
-        WHEN 'mark' THEN
+        WHEN op.kind = 'replace' THEN
+            SELECT expires INTO lapses FROM anylock_claim
+            WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
+                AND NOT EXISTS (SELECT FROM anylock_claim WHERE id = op.new_id AND turn >= 0);
+            IF FOUND THEN
+                durable := true;
+                DELETE FROM anylock_claim WHERE id = op.new_id;
+                UPDATE anylock_claim SET id = op.new_id WHERE id = op.id;
+                -- The old ID is refused for as long as its holder could reclaim.
+                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+                VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends, lapses));
+            ELSE
+                outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'gone' END;
+            END IF;
+
+        WHEN op.kind = 'sweep' THEN
+            DELETE FROM anylock_claim WHERE queue = q AND expires <= clock;
+            admitting := true;
+
+        WHEN op.kind = 'mark' THEN
             IF op.mark > 0 THEN
                 durable := true;
                 INSERT INTO anylock_mark AS m (queue, mark) VALUES (q, op.mark)
                 ON CONFLICT (queue) DO UPDATE SET mark = excluded.mark WHERE m.mark < excluded.mark;
             END IF;
             value := coalesce((SELECT mark FROM anylock_mark WHERE queue = q), 0);
+            outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'done' END;
 
-        WHEN 'unmark' THEN
+        WHEN op.kind = 'unmark' THEN
             durable := true;
             DELETE FROM anylock_mark WHERE queue = q;
         END CASE;
 
+        IF (admitting OR outcome = 'waiting') AND NOT quarantined THEN
+            admitted := anylock_admit_v2(q, clock, began, caller);
+        END IF;
         IF outcome = 'waiting' THEN
-            admitted := anylock_admit_v1(q, clock, caller);
             IF admitted > 0 AND (SELECT turn FROM anylock_claim WHERE id = op.id) = 0 THEN
                 outcome := 'held';
             ELSIF op.kind = 'try' THEN
@@ -201,11 +421,13 @@ BEGIN
             END IF;
         END IF;
 
-        durable := durable OR admitted > 0;
+        durable := durable OR admitted > 0 OR quarantined;
         results := results || format('{"outcome":"%s","value":%s,"admitted":%s}', outcome, value, admitted);
     END LOOP;
-    IF NOT FOUND THEN
-        RETURN NULL;
+
+    IF quarantine > 0 THEN
+        results := results || format('{"generation":%s,"longest":%s,"cause":"%s","age":%s,"left":%s}',
+            marker.generation, marker.longest, marker.cause, clock - began, greatest(ends - clock, 0));
     END IF;
 
     -- A release that admits nobody, and that a crash forgets, only blocks others
@@ -216,5 +438,16 @@ BEGIN
         outcome := set_config('synchronous_commit', 'on', true);
     END IF;
     RETURN '[' || array_to_string(results, ',') || ']';
+END
+$$;
+
+-- For clients that know of no quarantine. One that is there already stays, since its
+-- callers may not have been granted the functions above.
+DO $$
+BEGIN
+    IF to_regprocedure(quote_ident(current_schema()) || '.anylock_apply_v1(json, text)') IS NULL THEN
+        CREATE FUNCTION anylock_apply_v1(requests json, caller text) RETURNS json
+        LANGUAGE plpgsql AS 'BEGIN RETURN anylock_apply_v2(requests, caller, 0, 0, 0); END';
+    END IF;
 END
 $$;

@@ -4,13 +4,13 @@ SELECT max(version) FROM anylock_format
 -- name: list
 -- Whole queues from $1 to $2, until about 512 rows.
 SELECT encode(queue, 'hex'), id, encode(owner, 'hex'), ticket, capacity, since, expires,
-       turn >= 0 AND expires > date_part('epoch', statement_timestamp()) * 1e6
+       turn = 0, turn >= 0 AND expires > date_part('epoch', statement_timestamp()) * 1e6
 FROM anylock_claim
 WHERE queue BETWEEN $1 AND (
     SELECT queue
     FROM (SELECT queue FROM anylock_claim WHERE queue BETWEEN $1 AND $2 ORDER BY queue LIMIT 512) AS page
     ORDER BY queue DESC LIMIT 1)
-ORDER BY queue, ticket
+ORDER BY queue, turn > 0, ticket
 
 -- name: marks
 SELECT encode(queue, 'hex'), mark FROM anylock_mark WHERE queue BETWEEN $1 AND $2 ORDER BY queue LIMIT 512
@@ -27,24 +27,50 @@ LEFT JOIN LATERAL (
 ) AS front ON true
 
 -- name: expired
--- The queues of up to 512 expired rows, and one more row unless the table is empty.
+-- The queues of up to 512 expired rows, and one more row unless the table has only the marker's.
 SELECT encode(queue, 'hex'), TRUE
 FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT date_part('epoch', statement_timestamp()) * 1e6) LIMIT 512) AS page
 UNION ALL
-SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim LIMIT 1) AS sample
+SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim WHERE queue <> 'marker' LIMIT 1) AS sample
+
+-- name: startup path
+-- The search path in the connection string, or ''. It is first reset, for this statement
+-- alone, since a SET would hide it.
+SELECT coalesce((SELECT setting FROM pg_settings WHERE name = 'search_path' AND source = 'client' AND reset IS NOT NULL), '')
+FROM set_config('search_path', NULL, true) AS reset
+
+-- name: schemas
+-- The schemas that have anylock's tables, are on the session's path or are in the JSON array $1.
+-- The last column says whether that path is the one that every role gets.
+SELECT nspname, claim.oid IS NOT NULL, coalesce(obj_description(claim.oid, 'pg_class'), ''),
+       coalesce(array_position(current_schemas(false), nspname), 0), nspname = current_user,
+       has_schema_privilege(n.oid, 'CREATE'),
+       (SELECT source NOT IN ('user', 'database user', 'client', 'session') FROM pg_settings WHERE name = 'search_path')
+FROM pg_namespace AS n
+LEFT JOIN pg_class AS claim ON relnamespace = n.oid AND relname = 'anylock_claim' AND relpersistence <> 't'
+WHERE claim.oid IS NOT NULL OR nspname = ANY (current_schemas(false))
+   OR nspname IN (SELECT json_array_elements_text($1::text::json))
+ORDER BY nspname
 
 -- name: serialise setup
 -- CREATE TABLE IF NOT EXISTS is not safe against itself. The key spells "anylock".
+-- It fails, to be retried, unless as many schemas have the tables as the caller saw.
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SELECT pg_advisory_xact_lock(x'616e796c6f636b'::bigint);
+DO $$
+BEGIN
+    IF (SELECT count(*) FROM pg_class WHERE relname = 'anylock_claim' AND relpersistence <> 't') <> %d THEN
+        RAISE serialization_failure;
+    END IF;
+END
+$$;
 
 -- name: settings
+-- $1 is the tables' schema.
 SELECT current_setting('fsync')::boolean,
        current_setting('autovacuum')::boolean,
        current_setting('synchronous_commit'),
        pg_is_in_recovery(),
        current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication),
-       EXISTS (SELECT FROM pg_class
-               WHERE oid IN (to_regclass('anylock_claim'), to_regclass('anylock_mark')) AND relpersistence <> 'p'),
-       strpos(current_setting('search_path'), '$user') > 0
-           AND EXISTS (SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-                       WHERE pg_class.oid = to_regclass('anylock_claim') AND nspname = current_user)
+       EXISTS (SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+               WHERE nspname = $1 AND relname IN ('anylock_claim', 'anylock_mark') AND relpersistence <> 'p')

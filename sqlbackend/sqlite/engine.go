@@ -32,8 +32,8 @@ type engine struct {
 	pacer   pacer
 }
 
-func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sqlstore.Result, error) {
-	results := make([]sqlstore.Result, len(ops))
+func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, _ sqlstore.Seen) (sqlstore.Answer, error) {
+	answer := sqlstore.Answer{Results: make([]sqlstore.Result, len(ops))}
 	run := func(conn *sql.Conn) error {
 		tx := &transaction{conn: conn, prepared: map[string]*sql.Stmt{}, blocked: map[string]bool{}}
 		defer tx.close()
@@ -42,20 +42,20 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op) ([]sq
 			return sqlstore.ErrNewerFormat
 		}
 		for i, op := range ops {
-			results[i] = apply(tx, op)
+			answer.Results[i] = apply(tx, op)
 		}
 		return tx.err
 	}
 	if slices.ContainsFunc(ops, writes) {
-		return results, e.write(ctx, db, ops[0].Urgent, run)
+		return answer, e.write(ctx, db, ops[0].Urgent, run)
 	}
 	// Every Ping and List reads a mark, and need not wait for the write lock.
 	conn, err := db.Conn(ctx)
 	if err != nil {
-		return nil, err
+		return answer, err
 	}
 	defer func() { _ = conn.Close() }()
-	return results, run(conn)
+	return answer, run(conn)
 }
 
 func writes(op sqlstore.Op) bool { return op.Kind != sqlstore.Mark || op.Mark > 0 }
@@ -104,7 +104,7 @@ func (e *engine) Explain(err error) error {
 	return err
 }
 
-func (e *engine) Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error) {
+func (e *engine) Check(ctx context.Context, db *sql.DB, _ bool) ([]backend.Warning, error) {
 	var file, journal string
 	var synchronous int
 	if err := db.QueryRowContext(ctx, statements["settings"]).Scan(&file, &journal, &synchronous); err != nil {

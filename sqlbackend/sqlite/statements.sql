@@ -4,7 +4,7 @@ SELECT max(version) FROM anylock_format
 -- name: list
 -- Whole queues from ?1 to ?2, until about 512 rows.
 SELECT hex(queue), id, hex(owner), ticket, capacity, since, expires,
-       turn >= 0 AND expires > unixepoch('subsec') * 1e6
+       turn = 0, turn >= 0 AND expires > unixepoch('subsec') * 1e6
 FROM anylock_claim
 WHERE queue BETWEEN ?1 AND (
     SELECT max(queue)

@@ -19,24 +19,31 @@ import (
 // Engine is what one kind of database has to provide.
 type Engine interface {
 	// Apply carries out ops in order, in one transaction, and returns a result
-	// for each. If the stored format is newer than Format, it does nothing and
-	// returns ErrNewerFormat.
-	Apply(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error)
+	// for each. With a quarantine, it first checks the marker against seen. If the
+	// stored format is newer than Format, it does nothing and returns ErrNewerFormat.
+	Apply(ctx context.Context, db *sql.DB, ops []Op, seen Seen) (Answer, error)
 	// Create makes whatever is missing of the schema. Many processes may call it at once.
 	Create(ctx context.Context, db *sql.DB) error
 	// Explain wraps a driver's error in ErrNoSchema, ErrConflict,
 	// backend.ErrDenied or backend.ErrInvalid, if one applies.
 	Explain(err error) error
-	// Check is backend.Backend's.
-	Check(ctx context.Context, db *sql.DB) ([]backend.Warning, error)
+	// Check is backend.Backend's, for a backend with or without a quarantine.
+	Check(ctx context.Context, db *sql.DB, quarantine bool) ([]backend.Warning, error)
+}
+
+// Locator is an Engine whose sessions can differ in the tables that a bare name finds.
+type Locator interface {
+	// Locate returns the quoted name of the schema that has the tables.
+	Locate(ctx context.Context, db *sql.DB) (string, error)
 }
 
 // Notifier is an Engine whose database can announce admissions.
 type Notifier interface {
 	// Listen calls ready once it is subscribed, and then wake with the ID of each
-	// waiter whose admission is on disk, until its connection fails or ctx ends. It returns nil if
+	// waiter that is admitted, until its connection fails or ctx ends. Unless the
+	// admission is known to be durable, the waiter has to renew. Listen returns nil if
 	// this database will never announce anything.
-	Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string)) error
+	Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string, durable bool)) error
 }
 
 // Config describes one store.

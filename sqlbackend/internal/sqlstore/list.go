@@ -57,7 +57,7 @@ func (s *store) listPage(ctx context.Context, from, to Bytes) (entries []backend
 		var owner Bytes
 		var capacity, since, expires int64
 		var live bool
-		if err := rows.Scan(&last, &e.ID, &owner, &e.Token, &capacity, &since, &expires, &live); err != nil || !live {
+		if err := rows.Scan(&last, &e.ID, &owner, &e.Token, &capacity, &since, &expires, &e.Held, &live); err != nil || !live {
 			return err
 		}
 		_, e.Name, _ = strings.Cut(string(last), ":")
@@ -72,7 +72,7 @@ func (s *store) listPage(ctx context.Context, from, to Bytes) (entries []backend
 	return entries, last, err
 }
 
-// markHolders goes by the rule and not by the stored turn, which lags until
+// markHolders adds the waiters that hold by the rule. Their stored turn lags until
 // somebody notices that a holder has expired.
 func markHolders(entries []backend.Entry) {
 	for len(entries) > 0 {
@@ -85,7 +85,8 @@ func markHolders(entries []backend.Entry) {
 		}
 		holders := backend.Admitted(limits)
 		for i := range limits {
-			if entries[i].Held = i < holders; !entries[i].Held {
+			entries[i].Held = entries[i].Held || i < holders
+			if !entries[i].Held {
 				entries[i].Token = 0
 			}
 		}

@@ -62,7 +62,8 @@ type Op struct {
 	NewID    string `json:"new_id,omitempty"`
 	Owner    Bytes  `json:"owner,omitempty"`
 	Capacity int64  `json:"capacity,omitempty"`
-	TTL      int64  `json:"ttl,omitempty"` // in microseconds
+	TTL      int64  `json:"ttl,omitempty"`   // in microseconds
+	Token    int64  `json:"token,omitempty"` // of a holder that renews, and may have to reclaim
 	Mark     int64  `json:"mark,omitempty"`
 
 	// Urgent is set for a holder's renewal or release, and for the renewal of a waiter
@@ -106,6 +107,8 @@ const (
 	Full    Outcome = "full" // the name has MaxWaiters
 	Gone    Outcome = "gone" // the claim had expired, was released or never came
 	Done    Outcome = "done"
+	// Quarantined means that the op was refused for now, or that its mark may be too low.
+	Quarantined Outcome = "quarantined"
 )
 
 // Result answers an Op.
@@ -115,6 +118,8 @@ type Result struct {
 	Value int64 `json:"value"`
 	// Admitted is the ticket of the last waiter that the Op admitted, or zero.
 	Admitted int64 `json:"admitted"`
+
+	marker Marker // as the op's batch found it
 }
 
 // Literal returns ops as an SQL string literal that holds a JSON array. Users'
@@ -125,18 +130,33 @@ func Literal(ops []Op) string {
 	return "'" + string(text) + "'"
 }
 
-// ParseResults reads the answer of a server's routine to n ops, which is NULL
-// if the format is newer.
-func ParseResults(answer []byte, n int) ([]Result, error) {
-	if answer == nil {
-		return nil, ErrNewerFormat
+// Answer is what the database says to a batch.
+type Answer struct {
+	Results []Result
+	// Marker is zero for a client that has no quarantine.
+	Marker Marker
+}
+
+// ParseAnswer reads what a server's routine returned for n ops and seen, which is
+// NULL if the format is newer.
+func ParseAnswer(text []byte, n int, seen Seen) (Answer, error) {
+	if text == nil {
+		return Answer{}, ErrNewerFormat
 	}
-	results := make([]Result, 0, n)
-	if err := json.Unmarshal(answer, &results); err != nil {
-		return nil, fmt.Errorf("reading the database's answer: %w", err)
+	answer := Answer{Results: make([]Result, n)}
+	parts := make([]any, n, n+1)
+	for i := range parts {
+		parts[i] = &answer.Results[i]
 	}
-	if len(results) != n {
-		return nil, fmt.Errorf("the database gave %d results for %d requests", len(results), n)
+	if seen.Quarantine > 0 {
+		parts = append(parts, &answer.Marker)
 	}
-	return results, nil
+	want := len(parts)
+	if err := json.Unmarshal(text, &parts); err != nil {
+		return Answer{}, fmt.Errorf("reading the database's answer: %w", err)
+	}
+	if len(parts) != want {
+		return Answer{}, fmt.Errorf("the database's answer has %d parts, not %d", len(parts), want)
+	}
+	return answer, nil
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -53,9 +54,9 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 		sorted[i] = ops[from]
 	}
 
-	var answers []Result
+	var answer Answer
 	err := s.withSchema(ctx, func() (err error) {
-		answers, err = s.Engine.Apply(ctx, db, sorted)
+		answer, err = s.Engine.Apply(ctx, db, sorted, s.marker.seen(s.quarantine))
 		return err
 	})
 	// A commit that is cancelled while it waits for a standby reports success.
@@ -63,9 +64,11 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 		return nil, err
 	}
 
+	s.marker.remember(answer.Marker)
 	s.written.raise()
 	results := make([]Result, len(ops))
-	for i, r := range answers {
+	for i, r := range answer.Results {
+		r.marker = answer.Marker
 		results[order[i]] = r
 		// Done here and in order, since a later op may have admitted this very waiter.
 		op := sorted[i]
@@ -88,12 +91,15 @@ func (s *store) withSchema(ctx context.Context, f func() error) error {
 		return err
 	}
 	err = s.retry(ctx, func() error { return s.checkFormat(ctx) })
+	hasTables := err == nil
 	if err == nil || errors.Is(err, ErrNoSchema) {
 		err = s.retry(ctx, func() error { return s.Engine.Create(ctx, s.DB) })
 	}
 	switch {
 	case errors.Is(err, ErrNewerFormat):
 		return err
+	case errors.Is(err, backend.ErrDenied) && hasTables:
+		return fmt.Errorf("%w (this version of anylock needs routines that are missing, and this user may not create them: have an administrator run the adapter's Schema again)", err)
 	case errors.Is(err, backend.ErrDenied):
 		return fmt.Errorf("%w (anylock's tables are missing and this user may not create them: have an administrator run the adapter's Schema)", err)
 	case err != nil:
@@ -106,8 +112,12 @@ func (s *store) withSchema(ctx context.Context, f func() error) error {
 }
 
 func (s *store) checkFormat(ctx context.Context) error {
+	query, err := s.statement(ctx, "format")
+	if err != nil {
+		return err
+	}
 	var version sql.NullInt64
-	if err := QueryRow(ctx, s.DB, s.Statements["format"], &version); err != nil {
+	if err := QueryRow(ctx, s.DB, query, &version); err != nil {
 		return err
 	}
 	if version.Int64 > Format {
@@ -142,12 +152,16 @@ func (s *store) query(ctx context.Context, name string, scan func(*sql.Rows) err
 }
 
 func (s *store) rows(ctx context.Context, name string, args []any) (*sql.Rows, error) {
+	query, err := s.statement(ctx, name)
+	if err != nil {
+		return nil, err
+	}
 	if !s.Prepare {
-		return s.DB.QueryContext(ctx, s.Statements[name], args...)
+		return s.DB.QueryContext(ctx, query, args...)
 	}
 	stmt, ok := s.prepared.Load(name)
 	if !ok {
-		fresh, err := s.DB.PrepareContext(ctx, s.Statements[name])
+		fresh, err := s.DB.PrepareContext(ctx, query)
 		if err != nil {
 			return nil, err
 		}
@@ -156,4 +170,14 @@ func (s *store) rows(ctx context.Context, name string, args []any) (*sql.Rows, e
 		}
 	}
 	return stmt.(*sql.Stmt).QueryContext(ctx, args...)
+}
+
+// statement returns a named statement, with the schema before each table and routine.
+func (s *store) statement(ctx context.Context, name string) (string, error) {
+	locator, ok := s.Engine.(Locator)
+	if !ok {
+		return s.Statements[name], nil
+	}
+	schema, err := locator.Locate(ctx, s.DB)
+	return strings.ReplaceAll(s.Statements[name], "anylock_", schema+".anylock_"), err
 }

@@ -23,7 +23,9 @@ type store struct {
 	Config
 	requests, urgent *batch.Lane[Op, Result]
 	waiters          waiters
-	prepared         sync.Map // of *sql.Stmt, by name
+	prepared         sync.Map      // of *sql.Stmt, by name
+	quarantine       time.Duration // zero for none
+	marker           markerMemory
 
 	joined    signal // a waiter has joined
 	written   signal // there may be rows to sweep
@@ -41,7 +43,9 @@ var (
 )
 
 // New returns a backend. It leaves the database alone until it is used.
-func New(config Config) backend.Backend {
+func New(config Config) backend.Backend { return newStore(config) }
+
+func newStore(config Config) *store {
 	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal()}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.requests, s.urgent = s.newLane(s.DB), s.newLane(s.UrgentDB)
@@ -58,10 +62,7 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 	if err != nil {
 		return backend.Ticket{}, err
 	}
-	op.Owner, op.Capacity = Bytes(c.Owner), int64(c.Limit)
-	if c.Limit == backend.Shared {
-		op.Capacity = Unbounded
-	}
+	op.Owner, op.Capacity = Bytes(c.Owner), capacityOf(c)
 	if c.Try {
 		op.Kind = Try
 	}
@@ -95,6 +96,9 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	if err != nil {
 		return backend.Ticket{}, err
 	}
+	if t.Held && s.quarantine > 0 {
+		op.Owner, op.Capacity, op.Token = Bytes(t.Owner), capacityOf(t.Claim), t.Token
+	}
 	op.Urgent = t.Held || s.waiters.isAdmitted(t.ID)
 	sent := time.Now()
 	r, err := s.do(ctx, op)
@@ -125,16 +129,23 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 	op := newOp(Replace, queueOf(k))
 	op.ID, op.NewID = oldID, newID
 	r, err := s.do(ctx, op)
-	if err == nil && r.Outcome == Gone {
+	switch r.Outcome {
+	case Gone:
 		return backend.ErrLost
+	case Quarantined:
+		return r.marker.err()
+	default:
+		return err
 	}
-	return err
 }
 
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	op := newOp(Mark, queueOf(k))
 	op.Mark = n
 	r, err := s.do(ctx, op)
+	if r.Outcome == Quarantined {
+		err = r.marker.err()
+	}
 	return r.Value, err
 }
 
@@ -145,7 +156,7 @@ func (s *store) Unmark(ctx context.Context, k backend.Key) error {
 
 func (s *store) Check(ctx context.Context) (warnings []backend.Warning, err error) {
 	err = s.retry(ctx, func() error {
-		warnings, err = s.Engine.Check(ctx, s.DB)
+		warnings, err = s.Engine.Check(ctx, s.DB, s.quarantine > 0)
 		return err
 	})
 	return warnings, err
@@ -185,6 +196,13 @@ func claimOp(kind Kind, c backend.Claim) (Op, error) {
 	return op, nil
 }
 
+func capacityOf(c backend.Claim) int64 {
+	if c.Limit == backend.Shared {
+		return Unbounded
+	}
+	return int64(c.Limit)
+}
+
 func ticket(c backend.Claim, r Result, sent time.Time) (backend.Ticket, error) {
 	switch r.Outcome {
 	case Held:
@@ -195,6 +213,8 @@ func ticket(c backend.Claim, r Result, sent time.Time) (backend.Ticket, error) {
 		return backend.Ticket{}, backend.ErrBusy
 	case Gone:
 		return backend.Ticket{}, backend.ErrLost
+	case Quarantined:
+		return backend.Ticket{}, r.marker.err()
 	case Full:
 		return backend.Ticket{}, fmt.Errorf("%w: the name already has %d waiters, which is the limit", backend.ErrInvalid, MaxWaiters)
 	default:

@@ -86,12 +86,18 @@ func (w *waiters) leave(queue Bytes, id string) {
 
 // admit wakes a waiter whose admission was announced. If that has overtaken the
 // answer to its Acquire, it has no ticket yet, and renews.
-func (w *waiters) admit(id string) {
+func (w *waiters) admit(id string, durable bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if ticket, known := w.tickets[id]; known {
-		w.admitted[id] = true
+	ticket, known := w.tickets[id]
+	if !known {
+		return
+	}
+	w.admitted[id] = true
+	if durable {
 		w.Grant(id, ticket)
+	} else {
+		w.Wake(id)
 	}
 }
 

@@ -149,7 +149,7 @@ func (s *store) sweep() {
 	}
 }
 
-// sweepPage sweeps up to a page of expired rows. rows is zero if the table is empty.
+// sweepPage sweeps up to a page of expired rows. rows is zero if there are no claims.
 func (s *store) sweepPage() (rows, expired int, err error) {
 	ctx, cancel := context.WithTimeout(s.ctx, patience)
 	defer cancel()
