@@ -272,25 +272,33 @@ CREATE PROCEDURE IF NOT EXISTS anylock_reclaim_v2(
     v_clock BIGINT, v_began BIGINT, v_ends BIGINT, OUT v_outcome VARBINARY(16))
 SQL SECURITY INVOKER
 reclaiming: BEGIN
+    -- The greatest capacity of a claim that cannot hold beside this one. Going by
+    -- capacity, which is in the index, spares each reader a look at all the others.
+    DECLARE v_rival BIGINT DEFAULT IF(v_capacity = 1, 9223372036854775807, 1);
+    DECLARE v_fits BIGINT;
     DECLARE v_refused BOOLEAN;
     DECLARE v_predecessor BINARY(32);
 
     SET v_outcome = 'gone';
     -- A successor counts even if it has since expired or been released.
     SELECT COUNT(*) > 0 INTO v_refused FROM anylock_claim FORCE INDEX (by_queue)
-    WHERE queue = v_queue AND turn <= 0 AND (ticket = v_token OR ticket > v_token AND 1 IN (capacity, v_capacity));
+    WHERE queue = v_queue AND turn IN (-1, 0) AND capacity <= v_rival AND ticket >= v_token;
     IF v_refused THEN
         LEAVE reclaiming;
     END IF;
     REPEAT
         SELECT MIN(id) INTO v_predecessor FROM anylock_claim FORCE INDEX (by_queue)
-        WHERE queue = v_queue AND turn = 0 AND ticket < v_token AND 1 IN (capacity, v_capacity);
+        WHERE queue = v_queue AND turn = 0 AND capacity <= v_rival;
         UPDATE anylock_claim SET turn = -1, expires = v_ends WHERE id = v_predecessor;
     UNTIL v_predecessor IS NULL END REPEAT;
 
     -- Holders from before the quarantine take no room: their release may be what was forgotten.
-    SELECT COUNT(*) >= LEAST(v_capacity, COALESCE(MIN(capacity), v_capacity)) INTO v_refused
-    FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn = 0 AND since >= v_began AND expires > v_clock;
+    SELECT COALESCE(MIN(capacity), v_capacity) INTO v_fits FROM anylock_claim FORCE INDEX (by_queue)
+    WHERE queue = v_queue AND turn = 0 AND capacity < v_capacity AND since >= v_began AND expires > v_clock;
+    IF v_fits < 9223372036854775807 THEN
+        SELECT COUNT(*) >= v_fits INTO v_refused FROM anylock_claim FORCE INDEX (by_queue)
+        WHERE queue = v_queue AND turn = 0 AND since >= v_began AND expires > v_clock;
+    END IF;
     IF NOT v_refused THEN
         INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
         VALUES (v_id, v_queue, 0, v_capacity, v_token, COALESCE(v_owner, ''), v_clock, v_clock + v_ttl);

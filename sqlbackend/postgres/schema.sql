@@ -223,6 +223,11 @@ CREATE OR REPLACE FUNCTION anylock_reclaim_v2(
     q bytea, claim text, token bigint, room bigint, holder bytea, ttl bigint, clock bigint, began bigint, ends bigint)
 RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    -- The greatest capacity of a claim that cannot hold beside this one. Going by
+    -- capacity, which is in the index, spares each reader a look at all the others.
+    rival bigint := CASE room WHEN 1 THEN 9223372036854775807 ELSE 1 END;
+    fits  bigint;
 BEGIN
     IF EXISTS (SELECT FROM anylock_claim WHERE id = claim AND (turn < 0 OR queue <> q)) THEN
         RETURN false;
@@ -230,19 +235,18 @@ BEGIN
     DELETE FROM anylock_claim WHERE id = claim;
 
     -- A successor counts even if it has since expired or been released.
-    IF EXISTS (SELECT FROM anylock_claim
-               WHERE queue = q AND turn <= 0 AND (ticket = token OR ticket > token AND 1 IN (capacity, room)))
-    THEN
+    IF EXISTS (SELECT FROM anylock_claim WHERE queue = q AND turn IN (-1, 0) AND capacity <= rival AND ticket >= token) THEN
         RETURN false;
     END IF;
-    UPDATE anylock_claim SET turn = -1, expires = ends
-    WHERE queue = q AND turn = 0 AND ticket < token AND 1 IN (capacity, room);
+    UPDATE anylock_claim SET turn = -1, expires = ends WHERE queue = q AND turn = 0 AND capacity <= rival;
 
     -- Holders from before the quarantine take no room: their release may be what was forgotten.
-    IF (SELECT count(*) >= least(room, min(capacity)) FROM anylock_claim
-        WHERE queue = q AND turn = 0 AND since >= began AND expires > clock)
-    THEN
-        RETURN false;
+    SELECT least(room, min(capacity)) INTO fits FROM anylock_claim
+    WHERE queue = q AND turn = 0 AND capacity < room AND since >= began AND expires > clock;
+    IF fits < 9223372036854775807 THEN
+        IF fits <= (SELECT count(*) FROM anylock_claim WHERE queue = q AND turn = 0 AND since >= began AND expires > clock) THEN
+            RETURN false;
+        END IF;
     END IF;
     INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
     VALUES (claim, q, 0, room, token, holder, clock, clock + ttl);
