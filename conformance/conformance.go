@@ -79,7 +79,7 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 	var running sync.WaitGroup
 	slots := make(chan struct{}, 12)
 	for _, c := range cases() {
-		if !c.alone {
+		if !c.alone && c.needs != needsForget {
 			slots <- struct{}{}
 			running.Go(func() {
 				defer func() { <-slots }()
@@ -89,9 +89,12 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 	}
 	running.Wait()
 	for _, c := range cases() {
-		if c.alone && (c.needs != needsForget || s.info.Quarantine > 0) {
+		if c.alone {
 			run(c)
 		}
+	}
+	if s.info.Quarantine > 0 {
+		s.shareLoss(slices.DeleteFunc(cases(), func(c testCase) bool { return c.needs != needsForget }), run)
 	}
 	if setting := strings.TrimSpace(os.Getenv(soakFor)); setting != "" {
 		d, err := time.ParseDuration(setting)

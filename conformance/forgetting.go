@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -30,7 +31,7 @@ var forgetting = forgets([]testCase{
 			leases = append(leases, holder.take(fmt.Sprint(limit), mode(limit)))
 		}
 		waiter := rival.queue("1")
-		s.must(s.Forget(s.ctx))
+		s.forget()
 
 		for _, name := range []string{"0", "1", "2", "free"} {
 			rival.quarantined(name)
@@ -54,7 +55,7 @@ var forgetting = forgets([]testCase{
 		holder, rival := s.faulty(s.long()), s.client(s.long())
 		first := holder.take(name)
 		holder.link.Cut()
-		s.must(s.Forget(s.ctx))
+		s.forget()
 		next := rival.lockWithin(pause, name)
 		s.is(first.Err(), anylock.ErrLost)
 		s.expect(next.Token() > first.Token(), "token %d came after %d", next.Token(), first.Token())
@@ -80,7 +81,7 @@ var forgetting = forgets([]testCase{
 		}
 		extra, permits := succeeded("permits", 2, 2)
 		unlocked := c.hold("unlocked", backend.Exclusive)
-		s.must(s.Forget(s.ctx))
+		s.forget()
 
 		c.quarantined("free")
 		s.expect(c.release(unlocked.Claim), "a claim that the quarantine protects was reported gone")
@@ -100,7 +101,7 @@ var forgetting = forgets([]testCase{
 		tick := time.Now()
 		s.expect(idle.once(tick, nil), "the tick did not run")
 		idle.unlock(idle.take("submit", anylock.WithMinHold(s.long())))
-		s.must(s.Forget(s.ctx))
+		s.forget()
 
 		ran, err := other.Once(s.timeout(pause), name, tick, func(context.Context, anylock.Lease) error { return nil })
 		s.expect(!ran && err == nil, "Once gave %v, %v for a tick that had run", ran, err)
@@ -112,7 +113,7 @@ var forgetting = forgets([]testCase{
 		l := holder.take(name, anylock.Shared())
 		s.must(l.Renew(s.ctx)) // so that the next renewal is some way off
 		revoked := operator.revoke(name, operator.inspect(name)[0].ID)
-		s.must(s.Forget(s.ctx))
+		s.forget()
 		s.await(l.Context().Done(), generous, "the holder is told")
 		s.expect(!closed(revoked), "Revoke returned while the holder was at work")
 		s.is(l.Unlock(s.ctx), anylock.ErrLost)
@@ -125,7 +126,7 @@ var forgetting = forgets([]testCase{
 		start := time.Now()
 		l := holder.take(name, anylock.ManualRenew(), anylock.WithTTL(ttl))
 		granted := time.Now()
-		s.must(s.Forget(s.ctx))
+		s.forget()
 		s.sleep(time.Until(start.Add(ttl * 2 / 3)))
 		s.must(l.Err())
 		for _, e := range rival.inspect(name) {
@@ -137,16 +138,54 @@ var forgetting = forgets([]testCase{
 	}},
 })
 
-// forgets makes cases run alone and with a short quarantine.
+// forgets gives cases a short quarantine.
 func forgets(cases []testCase) []testCase {
 	for i, c := range cases {
-		cases[i].alone, cases[i].needs = true, needsForget
+		cases[i].needs = needsForget
 		cases[i].run = func(s *scene) {
 			s.quarantine = quarantine
 			c.run(s)
 		}
 	}
 	return cases
+}
+
+// shareLoss runs cases together, and has the store forget once, when each has either
+// asked for that or ended. They then sit out one quarantine between them.
+func (s *suite) shareLoss(cases []testCase, run func(testCase)) {
+	var setUp, running sync.WaitGroup
+	setUp.Add(len(cases))
+	loss := sync.OnceValue(func() error {
+		setUp.Wait()
+		return s.Forget(context.Background())
+	})
+	// The marker must not remember the longer quarantine of the cases before.
+	reset := sync.OnceValue(func() error { return s.Forget(context.Background()) })
+	for _, c := range cases {
+		ready, play := sync.OnceFunc(setUp.Done), c.run
+		c.run = func(s *scene) {
+			s.must(reset())
+			s.loss = func() error {
+				ready()
+				return loss()
+			}
+			play(s)
+		}
+		running.Go(func() {
+			defer ready()
+			run(c)
+		})
+	}
+	running.Wait()
+}
+
+// forget makes the store lose everything. A case calls it once.
+func (s *scene) forget() {
+	if s.loss != nil {
+		s.must(s.loss())
+	} else {
+		s.must(s.Forget(s.ctx))
+	}
 }
 
 // quarantined expects TryLock to say that the store is in quarantine.

@@ -36,6 +36,8 @@ type scene struct {
 	actors    sync.WaitGroup
 	// quarantine, unless zero, overrides the URL's.
 	quarantine time.Duration
+	// loss, if set, stands in for Forget.
+	loss func() error
 
 	mu       sync.Mutex
 	failure  error

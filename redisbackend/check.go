@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -20,11 +21,11 @@ func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
 	}
 	var warnings []backend.Warning
 	for _, client := range clients {
-		label := s.info.Store
+		label := s.name
 		if len(clients) > 1 {
 			label = client.Options().Addr
 		}
-		a, err := newAudit(ctx, client, label)
+		a, err := newAudit(ctx, client, label, s.quarantine)
 		if err != nil {
 			return nil, err
 		}
@@ -33,27 +34,60 @@ func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
 		a.replication(s.replicas)
 		warnings = append(warnings, a.warnings...)
 	}
-	return warnings, nil
+	if _, blind := s.router.(*failoverClient); blind {
+		warnings = append(warnings, backend.Warning{
+			Problem: "the driver's client asks one sentinel who the primary is, so a partition that leaves that one with the old primary can give two holders",
+			Fix:     "open the store by a redis+sentinel:// URL, which asks a majority",
+		})
+	}
+	return append(warnings, s.quarantine.warnings()...), nil
+}
+
+// warnings is for a caller that has just had a reply with the marker's length.
+func (q *quarantine) warnings() []backend.Warning {
+	longest := time.Duration(q.longest.Load())
+	switch {
+	case q.length == 0:
+		return []backend.Warning{{
+			Problem: "the quarantine is off, so a restart, a flush, an eviction or a failover can give two holders",
+			Fix:     "keep quarantine=off to throw-away servers",
+		}}
+	case longest > q.length:
+		return []backend.Warning{{
+			Problem: fmt.Sprintf("another client has quarantine=%v and this one %v, so after a loss this one may not wait for the other's leases", longest, q.length),
+			Fix:     "give every client of the server the same quarantine",
+		}}
+	}
+	return nil
 }
 
 // audit holds one server's settings and what is wrong with them. A setting that
 // could not be read is empty, and has its warning already.
 type audit struct {
-	label    string
+	label string
+	// atStake is what a loss of data costs.
+	atStake  string
 	settings map[string]string
 	warnings []backend.Warning
 }
 
-func newAudit(ctx context.Context, client *redis.Client, label string) (*audit, error) {
+func newAudit(ctx context.Context, client *redis.Client, label string, q *quarantine) (*audit, error) {
 	return promptly(ctx, func() (*audit, error) {
 		// With the credentials known to be good, a refusal below concerns that command alone.
 		if err := client.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
 			return nil, explain(err)
 		}
-		a := &audit{label: label, settings: map[string]string{}}
+		a := &audit{label: label, atStake: "the Once marks and minimum holds that no running client knows", settings: map[string]string{}}
+		if q.length == 0 {
+			a.atStake = "held locks and marks"
+		}
 		info, err := client.Info(ctx).Result()
 		if err := a.unreadable(err, "INFO", "eviction, persistence and replicas"); err != nil {
 			return nil, err
+		}
+		if q.length > 0 && !strings.Contains(client.Eval(ctx, "return redis.call('INFO', 'replication')", nil).String(), "master_replid:") {
+			a.warn("allow this user INFO, or use a server that has it in scripts",
+				"does not tell a script which incarnation it is, so a failover or a restart from a snapshot goes unnoticed and can give two holders")
 		}
 		for line := range strings.Lines(info) {
 			name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
@@ -83,16 +117,16 @@ func (a *audit) warn(fix, problem string, args ...any) {
 
 func (a *audit) eviction() {
 	if policy := a.settings["maxmemory_policy"]; policy != "" && policy != "noeviction" && a.settings["maxmemory"] != "0" {
-		a.warn("set maxmemory-policy noeviction", "has maxmemory-policy %s, so it can evict a held lock when memory is full", policy)
+		a.warn("set maxmemory-policy noeviction", "has maxmemory-policy %s, so it can evict a held lock when memory is full, which pauses its name and can cost its lease", policy)
 	}
 }
 
 func (a *audit) persistence() {
 	if a.settings["aof_enabled"] == "0" {
-		a.warn("set appendonly yes and appendfsync always", "has appendonly no, so a restart forgets held locks and marks")
+		a.warn("set appendonly yes and appendfsync always", "has appendonly no, so a restart forgets %s", a.atStake)
 	}
 	if fsync := a.settings["appendfsync"]; fsync != "" && fsync != "always" {
-		a.warn("set appendfsync always", "has appendfsync %s, so a power cut forgets the latest locks and marks", fsync)
+		a.warn("set appendfsync always", "has appendfsync %s, so a power cut can forget %s", fsync, a.atStake)
 	}
 }
 
@@ -104,7 +138,7 @@ func (a *audit) replication(wanted int) {
 		a.warn("connect to its primary", "is a replica, so it cannot keep locks")
 	case replicas > wanted:
 		a.warn(fmt.Sprintf("set replicas=%d", replicas),
-			"has %d replicas and grants wait for %d, so a failover can forget a held lock", replicas, wanted)
+			"has %d replicas and grants wait for %d, so a failover can forget %s", replicas, wanted, a.atStake)
 	case replicas < wanted:
 		a.warn("attach more replicas, or lower replicas=",
 			"has %d replicas and grants wait for %d, so every grant fails", replicas, wanted)

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,6 +24,8 @@ const redirectPause = 50 * time.Millisecond
 type cluster struct {
 	client *redis.ClusterClient
 	config nodeConfig
+	arbiters[clusterView]
+	included atomic.Pointer[ballot[clusterView]] // the latest to have asked every primary
 
 	mu     sync.Mutex
 	nodes  map[*redis.Client]*node
@@ -32,7 +35,9 @@ type cluster struct {
 
 func newCluster(client *redis.ClusterClient, config nodeConfig) *cluster {
 	config.sharded = true
-	return &cluster{client: client, config: config, nodes: map[*redis.Client]*node{}, direct: map[string]*redis.Client{}}
+	c := &cluster{client: client, config: config, nodes: map[*redis.Client]*node{}, direct: map[string]*redis.Client{}}
+	c.ask, c.quarantine = viewCluster, config.quarantine
+	return c
 }
 
 func (c *cluster) do(ctx context.Context, req *request) reply {
@@ -67,7 +72,7 @@ func (c *cluster) follow(ctx context.Context, client *redis.Client, req request)
 		if n == nil {
 			return reply{err: batch.ErrClosed}
 		}
-		r := n.do(ctx, &req)
+		r := c.send(ctx, n, req)
 		addr, asking, redirected := redirection(r.err)
 		if r.err != nil && !asking && !redis.IsTryAgainError(r.err) && !errors.Is(r.err, context.Canceled) {
 			c.client.ReloadState(ctx) // in the background: the slot may have a new primary
@@ -78,6 +83,23 @@ func (c *cluster) follow(ctx context.Context, client *redis.Client, req request)
 		req.asking, req.undeclared = asking, asking && movedOut(ctx, client, &req)
 		client = c.dial(client, addr)
 	}
+}
+
+// send is n.do, once the Cluster has confirmed n.
+func (c *cluster) send(ctx context.Context, n *node, req request) reply {
+	if c.quarantine.length == 0 {
+		return n.do(ctx, &req)
+	}
+	b := c.current()
+	if err := c.confirm(ctx, b, n.client, &req); err != nil {
+		return reply{err: err}
+	}
+	r := n.do(ctx, &req)
+	if _, moved := redis.IsMovedError(r.err); moved {
+		b.expire()
+	}
+	r.confirmed = b.began
+	return r
 }
 
 // movedOut reports whether req has several keys, and source has none of them. While

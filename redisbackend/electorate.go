@@ -109,8 +109,8 @@ func (e *electorate) ask(ctx context.Context, v *voter, req *request, done func(
 		cancel()
 		if r.err = explain(cmp.Or(err, r.err)); r.err == nil {
 			v.owing.Store(nil)
-			if known := v.runID.Load(); r.runID != "" && (known == nil || *known != r.runID) {
-				v.runID.Store(new(r.runID))
+			if known := v.runID.Load(); r.server.runID != "" && (known == nil || *known != r.server.runID) {
+				v.runID.Store(new(r.server.runID))
 			}
 			// Checked before the answer counts, so that no server ever votes twice.
 			if err := e.twins(); err != nil {

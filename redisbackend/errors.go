@@ -46,11 +46,11 @@ var refusals = []struct {
 
 // explain makes an error of the driver's definite, where it is.
 func explain(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || refusal.Permanent(err) {
+		return err
 	}
 	if errors.Is(err, redis.Nil) {
-		// No command here has a nil reply but the driver's question to a Sentinel.
+		// No command here has a nil reply but the question to a Sentinel.
 		return fmt.Errorf("%w: the sentinels know no primary of that name: check master_name", backend.ErrInvalid)
 	}
 	if reply, ok := errors.AsType[redis.Error](err); ok {
@@ -90,4 +90,11 @@ func promptly[T any](ctx context.Context, f func() (T, error)) (T, error) {
 		var none T
 		return none, ctx.Err()
 	}
+}
+
+func despiteQuarantine(err error) error {
+	if _, quarantined := errors.AsType[*backend.QuarantineError](err); quarantined {
+		return nil
+	}
+	return err
 }

@@ -44,11 +44,21 @@ type hints struct {
 }
 
 func newHints(sources ...redis.UniversalClient) *hints {
-	var id [8]byte
-	rand.Read(id[:])
-	h := &hints{client: hex.EncodeToString(id[:]), sources: sources}
+	h := &hints{sources: sources}
+	h.setLedger(true)
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	return h
+}
+
+// setLedger names the channel. Its start tells scripts whether this client's releases
+// update the ledger: see KEEPS_LEDGER in queue.lua.
+func (h *hints) setLedger(kept bool) {
+	var id [8]byte
+	rand.Read(id[2:])
+	if !kept {
+		id[0] = 1
+	}
+	h.client = hex.EncodeToString(id[:])
 }
 
 func (h *hints) channel() string { return "anylock:" + h.client }

@@ -47,6 +47,8 @@ func nameOf(namespace, key string) (name string, ok bool) {
 	name, ok = strings.CutPrefix(key, namespacePrefix(namespace))
 	switch {
 	case !ok:
+	case namespace == "" && isMarker(name):
+		ok = false
 	case strings.HasPrefix(name, escape+reserved):
 		name = name[len(escape):]
 	case strings.HasPrefix(name, reserved):
@@ -55,6 +57,19 @@ func nameOf(namespace, key string) (name string, ok bool) {
 		name, ok = strings.CutPrefix(rest, "waiters:")
 	}
 	return name, ok && name != "" && len(name) <= backend.MaxName
+}
+
+// isMarker reports whether the empty namespace has met the default one's marker or ledger.
+func isMarker(name string) bool {
+	return strings.HasPrefix(name, backend.DefaultNamespace+":"+reserved+"{") && (strings.HasSuffix(name, "marker") || strings.HasSuffix(name, "ledger"))
+}
+
+// markedName returns the name whose mark key is.
+func markedName(namespace, key string) (name string, ok bool) {
+	rest, side := strings.CutPrefix(key, namespacePrefix(namespace)+reserved+"{")
+	_, rest, _ = strings.Cut(rest, "}")
+	name, ok = strings.CutPrefix(rest, "mark:")
+	return name, side && ok && name != "" && len(name) <= backend.MaxName
 }
 
 // slotOf returns the Cluster slot of key.

@@ -31,7 +31,7 @@ func FuzzKeys(f *testing.F) {
 			if slotOf(waiters) != slotOf(lock) {
 				t.Errorf("%q and %q are in different slots", lock, waiters)
 			}
-			if strings.HasPrefix(lock, namespacePrefix(namespace)+reserved+"{") || lock == markerKey {
+			if strings.HasPrefix(lock, namespacePrefix(namespace)+reserved+"{") || lock == nodeKey {
 				t.Errorf("the lock key %q is reserved", lock)
 			}
 			for _, key := range []string{lock, waiters} {

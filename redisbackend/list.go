@@ -19,21 +19,7 @@ import (
 const scanPage = 1000
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	names := func() (names []string, err error) {
-		clients, err := s.router.primaries(ctx)
-		if err != nil {
-			return nil, explain(err)
-		}
-		for _, client := range clients {
-			found, err := scan(ctx, client, f.Key)
-			if err != nil {
-				return nil, explain(err)
-			}
-			names = append(names, found...)
-		}
-		return names, nil
-	}
-	return list(f, names, func(k backend.Key) ([]backend.Entry, error) {
+	return list(ctx, f, s.scan, func(k backend.Key) ([]backend.Entry, error) {
 		r := s.do(ctx, &request{op: opList, claim: backend.Claim{Key: k}})
 		if r.err != nil {
 			return nil, r.err
@@ -45,6 +31,27 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 		})
 		return entries, err
 	})
+}
+
+// scanner returns the names that start with prefix.Name and that nameOf finds in the
+// store's keys, some of them twice.
+type scanner func(ctx context.Context, prefix backend.Key, nameOf keyReader) ([]string, error)
+
+type keyReader func(namespace, key string) (name string, ok bool)
+
+func (s *store) scan(ctx context.Context, prefix backend.Key, nameOf keyReader) (names []string, err error) {
+	clients, err := s.router.primaries(ctx)
+	if err != nil {
+		return nil, explain(err)
+	}
+	for _, client := range clients {
+		found, err := scan(ctx, client, prefix, nameOf)
+		if err != nil {
+			return nil, explain(err)
+		}
+		names = append(names, found...)
+	}
+	return names, nil
 }
 
 func holdersFirst(a, b backend.Entry) int {
@@ -59,12 +66,12 @@ func holdersFirst(a, b backend.Entry) int {
 }
 
 // list yields the queue of each name that f selects. It reads a batch of them at a time.
-func list(f backend.Filter, find func() ([]string, error), read func(backend.Key) ([]backend.Entry, error)) iter.Seq2[backend.Entry, error] {
+func list(ctx context.Context, f backend.Filter, scan scanner, read func(backend.Key) ([]backend.Entry, error)) iter.Seq2[backend.Entry, error] {
 	return func(yield func(backend.Entry, error) bool) {
 		names := []string{f.Name}
 		if f.Prefix {
 			var err error
-			if names, err = find(); err != nil {
+			if names, err = scan(ctx, f.Key, nameOf); err != nil {
 				yield(backend.Entry{}, err)
 				return
 			}
@@ -90,8 +97,8 @@ func list(f backend.Filter, find func() ([]string, error), read func(backend.Key
 	}
 }
 
-// scan returns the names on one server that start with prefix.Name, some of them twice.
-func scan(ctx context.Context, client *redis.Client, prefix backend.Key) ([]string, error) {
+// scan is a scanner of one server.
+func scan(ctx context.Context, client *redis.Client, prefix backend.Key, nameOf keyReader) ([]string, error) {
 	return promptly(ctx, func() (names []string, err error) {
 		// A namespace has no character that a pattern would read; a name may.
 		keys := client.Scan(ctx, 0, namespacePrefix(prefix.Namespace)+"*", scanPage).Iterator()

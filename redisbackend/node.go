@@ -20,12 +20,17 @@ const (
 
 // nodeConfig says how to talk to a server.
 type nodeConfig struct {
-	script   script
-	replicas int
+	script     script
+	quarantine *quarantine
+	// nodeQuarantine is how long a Redlock node that lost data may not vote.
+	nodeQuarantine time.Duration
+	replicas       int
 	// sharded is set in a Cluster, where a script's keys must share a slot.
 	sharded bool
 	// direct has a connection for each lane, or none, on which callers send lone requests themselves.
 	direct [laneCount]*direct
+	// owned says that the node is to close its client and those of direct.
+	owned bool
 }
 
 // lane is a way to a node. A flood of requests in one delays no other.
@@ -41,8 +46,10 @@ const (
 // node carries requests to one server, in batches.
 type node struct {
 	nodeConfig
-	client *redis.Client
-	lanes  [laneCount]*batch.Lane[*request, reply]
+	client  *redis.Client
+	lanes   [laneCount]*batch.Lane[*request, reply]
+	markers markers
+	whole   wholeness
 }
 
 func newNode(client *redis.Client, config nodeConfig) *node {
@@ -77,6 +84,13 @@ func (n *node) primaries(context.Context) ([]*redis.Client, error) {
 }
 
 func (n *node) close() {
+	if n.owned {
+		// First, since that ends the reads which the lanes would wait for.
+		_ = n.client.Close()
+		for _, d := range n.direct {
+			_ = d.client.Close()
+		}
+	}
 	for _, lane := range n.lanes {
 		lane.Close()
 	}
@@ -87,42 +101,38 @@ type call struct {
 	reqs []*request
 	at   []int
 	load bool
-	cmd  sendOnce
+	// moves counts how often it has looked for its marker elsewhere.
+	moves  int
+	marker string
+	cmd    sendOnce
 }
 
+// maxMoves is how many places a marker can be in beside the usual one.
+const maxMoves = 2
+
 func (n *node) send(ctx context.Context, client *redis.Client, reqs []*request) []reply {
-	replies := make([]reply, len(reqs))
-	for calls := n.split(reqs); len(calls) > 0; {
+	return n.run(ctx, client, n.split(reqs), len(reqs))
+}
+
+// run makes calls, and returns the replies to their requests, of which there are count.
+func (n *node) run(ctx context.Context, client *redis.Client, calls []*call, count int) []reply {
+	replies := make([]reply, count)
+	for len(calls) > 0 {
 		sent := time.Now()
 		unconfirmed := n.exchange(ctx, client, calls)
 		received := time.Now()
 
-		// A call is repeated only after a refusal that shows it did not run.
 		var again []*call
 		for _, c := range calls {
-			values, err := c.cmd.Slice()
-			switch {
-			case redis.HasErrorPrefix(err, "NOSCRIPT") && !c.load:
-				c.load = true
-				again = append(again, c)
+			answers := c.replies()
+			if repeats := n.repeat(c, answers[0].err); repeats != nil {
+				again = append(again, repeats...)
 				continue
-			case redis.IsPermissionError(err) && len(c.reqs) > 1:
-				// One forbidden key must not fail the names that travelled with it.
-				for i := range c.reqs {
-					again = append(again, &call{reqs: c.reqs[i : i+1], at: c.at[i : i+1]})
-				}
-				continue
-			case err == nil && len(values) != 1+len(c.reqs):
-				err = fmt.Errorf("%d replies to %d requests", len(values)-1, len(c.reqs))
 			}
-			for i, req := range c.reqs {
-				r := reply{err: err}
-				if err == nil {
-					r = decodeReply(values[1+i])
-					r.runID, _ = values[0].(string)
-					r.sent, r.received = sent, received
-				}
-				if unconfirmed != nil && mustLast(req) && (r.status == statusHeld || r.status == statusOK) {
+			n.learn(c, answers[0].server, sent)
+			for i, r := range answers {
+				r.sent, r.received = sent, received
+				if unconfirmed != nil && mustLast(c.reqs[i]) && (r.status == statusHeld || r.status == statusOK) {
 					r = reply{err: unconfirmed}
 				}
 				replies[c.at[i]] = r
@@ -133,21 +143,101 @@ func (n *node) send(ctx context.Context, client *redis.Client, reqs []*request) 
 	return replies
 }
 
-// split puts a batch in one call. In a Cluster each request has its own, since
-// the server redirects or defers a call as a whole.
+func (c *call) replies() []reply {
+	values, err := c.cmd.Slice()
+	if err == nil && len(values) != 1+len(c.reqs) {
+		err = fmt.Errorf("%d replies to %d requests", len(values)-1, len(c.reqs))
+	}
+	if err != nil {
+		return slices.Repeat([]reply{{err: err}}, len(c.reqs))
+	}
+	replies, server := make([]reply, len(c.reqs)), decodeServer(values[0])
+	for i := range replies {
+		replies[i] = decodeReply(values[1+i])
+		replies[i].server = server
+	}
+	return replies
+}
+
+// repeat returns the calls to make in place of c, after a refusal which shows that it did nothing.
+func (n *node) repeat(c *call, err error) []*call {
+	switch {
+	case err == nil:
+		return nil
+	case redis.HasErrorPrefix(err, "NOSCRIPT") && !c.load:
+		c.load = true
+		return []*call{c}
+	case redis.IsPermissionError(err) && len(c.reqs) > 1:
+		// One forbidden key must not fail the names that travelled with it.
+		calls := apart(c.reqs)
+		for i := range calls {
+			calls[i].at = c.at[i : i+1]
+		}
+		return calls
+	case c.moves < maxMoves && n.markers.unreachable(err):
+		c.moves++
+		return []*call{c}
+	}
+	return nil
+}
+
+func (n *node) learn(c *call, server serverInfo, sent time.Time) {
+	if server.longest > 0 {
+		n.quarantine.longest.Store(int64(server.longest))
+		n.markers.found(c.marker, sent)
+		n.whole.answeredBy(server.incarnation)
+	}
+}
+
+// split puts a batch in one call if the server is known to be whole, and the requests
+// share their marker. In a Cluster each request has its own, since the server redirects
+// or defers a call as a whole.
 func (n *node) split(reqs []*request) []*call {
-	at := make([]int, len(reqs))
-	for i := range at {
-		at[i] = i
+	namespace := reqs[0].claim.Namespace
+	mixed := slices.ContainsFunc(reqs, func(r *request) bool { return r.claim.Namespace != namespace || r.aboutNode() })
+	if len(reqs) == 1 || n.sharded || mixed {
+		return apart(reqs)
 	}
-	if !n.sharded {
-		return []*call{{reqs: reqs, at: at}}
+	if n.whole.due(len(reqs)) {
+		go func() {
+			ctx, cancel := context.WithTimeout(context.Background(), probeWait)
+			defer cancel()
+			n.probe(ctx, namespace)
+		}()
 	}
-	calls := make([]*call, len(reqs))
+	if !n.whole.known() {
+		return apart(reqs)
+	}
+	return []*call{{reqs: reqs, at: positions(len(reqs))}}
+}
+
+// apart returns a call for each request.
+func apart(reqs []*request) []*call {
+	calls, at := make([]*call, len(reqs)), positions(len(reqs))
 	for i := range reqs {
 		calls[i] = &call{reqs: reqs[i : i+1], at: at[i : i+1]}
 	}
 	return calls
+}
+
+func positions(n int) []int {
+	at := make([]int, n)
+	for i := range at {
+		at[i] = i
+	}
+	return at
+}
+
+func (n *node) settings(req *request) settings {
+	if n.quarantine.length == 0 {
+		return settings{}
+	}
+	set := settings{extra: n.nodeQuarantine.Milliseconds()}
+	if !req.aboutNode() {
+		set.length, set.longest = n.quarantine.length, time.Duration(n.quarantine.longest.Load())
+		set.marker, set.silence = n.markers.locate(req)
+	}
+	return set
 }
 
 // exchange makes calls in one round trip, and leaves each outcome in its
@@ -155,7 +245,8 @@ func (n *node) split(reqs []*request) []*call {
 func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call) error {
 	confirm := false
 	for _, c := range calls {
-		c.cmd = n.script.command(ctx, c.reqs, c.load)
+		set := n.settings(c.reqs[0])
+		c.cmd, c.marker = n.script.command(ctx, c.reqs, set, c.load), set.marker
 		confirm = confirm || n.replicas > 0 && slices.ContainsFunc(c.reqs, mustLast)
 	}
 	if len(calls) == 1 && !confirm && !calls[0].reqs[0].asking {
@@ -194,5 +285,5 @@ func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call
 // mustLast reports whether req's success is a promise that a failover could break.
 // A release that is forgotten only keeps the name busy for a TTL.
 func mustLast(req *request) bool {
-	return req.op != opRelease && req.op != opLeave && req.op != opList && (req.op != opMark || req.number > 0)
+	return req.op != opRelease && req.op != opLeave && req.op != opList && req.op != opIdentify && (req.op != opMark || req.number > 0)
 }

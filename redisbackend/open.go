@@ -77,7 +77,7 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 	if err != nil {
 		return nil, err
 	}
-	skipVerify, err := switchParam(u, "skip_verify", false)
+	skipVerify, err := switchParam(u, "skip_verify")
 	if config != nil {
 		config.InsecureSkipVerify = skipVerify
 	} else if skipVerify {
@@ -117,11 +117,21 @@ func openServer(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	var lanes [laneCount]*direct
-	for i := range lanes {
-		lanes[i] = newDirect(*opts, t.dial, t.tls)
+	config, err := parseConfig(u)
+	if err != nil {
+		return nil, err
 	}
-	return adopt(u, redis.NewClient(opts), "", lanes[:]...)
+	n := t.connect(*opts, config)
+	return newStore("redis://"+address(n.client), n, n.client, config), nil
+}
+
+// connect returns a node with clients of its own.
+func (t *target) connect(opts redis.Options, config nodeConfig) *node {
+	for i := range config.direct {
+		config.direct[i] = newDirect(opts, t.dial, t.tls)
+	}
+	config.owned = true
+	return newNode(redis.NewClient(&opts), config)
 }
 
 func openSentinel(u *backend.URL) (backend.Backend, error) {
@@ -140,7 +150,31 @@ func openSentinel(u *backend.URL) (backend.Backend, error) {
 	opts.Username, opts.Password = u.User, u.Password
 	opts.SentinelUsername, opts.SentinelPassword = u.Params["sentinel_username"], u.Params["sentinel_password"]
 	name := fmt.Sprintf("redis+sentinel://%s/%d?master_name=%s", sorted(opts.SentinelAddrs), t.db, url.QueryEscape(opts.MasterName))
-	return adopt(u, redis.NewFailoverClient(opts), name)
+	config, err := parseConfig(u)
+	if err != nil {
+		return nil, err
+	}
+	server, err := t.options(u, "")
+	if err != nil {
+		return nil, err
+	}
+	at := func(addr string) redis.Options {
+		o := *server
+		o.Addr, o.MaintNotificationsConfig = addr, noMaintenance()
+		return o
+	}
+	dialSentinel := func(addr string) *redis.Client {
+		o := at(addr)
+		o.DB, o.Username, o.Password = 0, opts.SentinelUsername, opts.SentinelPassword
+		o.MinIdleConns, o.MaxRetries = 0, -1
+		return redis.NewClient(&o)
+	}
+	connect := func(addr string) *node { return t.connect(at(addr), config) }
+
+	subscriber := redis.NewFailoverClient(opts)
+	s := newStore(name, newSentinels(opts.MasterName, u.Addrs("26379"), config.quarantine, dialSentinel, connect), subscriber, config)
+	s.owned = []redis.UniversalClient{subscriber}
+	return s, nil
 }
 
 func openCluster(u *backend.URL) (backend.Backend, error) {
@@ -157,7 +191,15 @@ func openCluster(u *backend.URL) (backend.Backend, error) {
 	}
 	opts.Addrs, opts.Username, opts.Password = u.Addrs("6379"), u.User, u.Password
 	opts.Dialer, opts.MaintNotificationsConfig = dialer(t.dial, t.tls), noMaintenance()
-	return adopt(u, redis.NewClusterClient(opts), "")
+	opts.TLSConfig = t.tls // only so that the driver reads the nodes' TLS ports from the map
+	config, err := parseConfig(u)
+	if err != nil {
+		return nil, err
+	}
+	client := redis.NewClusterClient(opts)
+	s := newStore("redis+cluster://"+sorted(opts.Addrs), newCluster(client, config), client, config)
+	s.owned = []redis.UniversalClient{client}
+	return s, nil
 }
 
 func openRedlock(u *backend.URL) (backend.Backend, error) {
@@ -177,7 +219,7 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 		}
 		clients = append(clients, redis.NewClient(opts))
 	}
-	r, err := newRedlock(clients, WithMaxTTL(maxTTL), WithQuarantine(u.Quarantine >= 0))
+	r, err := newRedlock(clients, WithMaxTTL(maxTTL))
 	if err != nil {
 		for _, client := range clients {
 			_ = client.Close()
@@ -188,29 +230,18 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 	return r, nil
 }
 
-// adopt returns a backend that closes its clients. The name, if any, is its Info.Store.
-func adopt(u *backend.URL, client redis.UniversalClient, name string, lanes ...*direct) (backend.Backend, error) {
-	owned := []redis.UniversalClient{client}
-	for _, d := range lanes {
-		owned = append(owned, d.client)
-	}
+func parseConfig(u *backend.URL) (nodeConfig, error) {
 	replicas, err := strconv.Atoi(cmp.Or(u.Params["replicas"], "0"))
 	if err != nil || replicas < 0 {
-		shutDown(owned)
-		return nil, invalidURL("replicas=%q is not a number of replicas", u.Params["replicas"])
+		return nodeConfig{}, invalidURL("replicas=%q is not a number of replicas", u.Params["replicas"])
 	}
-	s, err := newStore(client, WithReplicas(replicas), func(c *nodeConfig) { copy(c.direct[:], lanes) })
-	if err != nil {
-		return nil, err
-	}
-	s.owned, s.info.Store = owned, cmp.Or(name, s.info.Store)
-	return s, nil
+	return newConfig(WithReplicas(replicas))
 }
 
-func switchParam(u *backend.URL, name string, unset bool) (bool, error) {
+func switchParam(u *backend.URL, name string) (bool, error) {
 	value, ok := u.Params[name]
 	if !ok {
-		return unset, nil
+		return false, nil
 	}
 	switch strings.ToLower(value) {
 	case "on", "true", "yes", "1":

@@ -1,6 +1,7 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,12 @@ func (p *poll) count(statuses ...status) (n int) {
 
 // has reports whether a majority has answered with one of statuses.
 func (p *poll) has(statuses ...status) bool { return p.count(statuses...) >= p.majority() }
+
+// answered reports whether a majority has answered at all.
+func (p *poll) answered() bool { return len(p.answers)-p.count("") >= p.majority() }
+
+// down reports whether too many nodes have failed for that.
+func (p *poll) down() bool { return p.count("") > p.minority }
 
 // failed reports whether too many nodes are out of service for a majority.
 func (p *poll) failed() bool { return p.count("", statusQuarantined) > p.minority }
@@ -131,6 +138,9 @@ func (p *poll) failure(ctx context.Context, wanted ...status) error {
 	if err := p.twins(); err != nil {
 		return err
 	}
+	if p.answered() && p.count(statusQuarantined) > 0 {
+		return p.quarantineError()
+	}
 	cause := ctx.Err()
 	for _, kind := range []error{backend.ErrDenied, backend.ErrInvalid} {
 		n := 0
@@ -148,6 +158,17 @@ func (p *poll) failure(ctx context.Context, wanted ...status) error {
 		return fmt.Errorf("%w: %s", cause, summary)
 	}
 	return errors.New(summary)
+}
+
+// quarantineError tells of the node whose quarantine must end before there is a majority.
+func (p *poll) quarantineError() error {
+	out := slices.DeleteFunc(slices.Clone(p.answers), func(a answer) bool { return a.status != statusQuarantined })
+	slices.SortFunc(out, func(a, b answer) int { return cmp.Compare(a.recheck, b.recheck) })
+	needed := len(out) + p.count("") - p.minority
+	last := out[min(max(needed, 1), len(out))-1]
+	err := last.quarantineError()
+	err.Cause = fmt.Sprintf("no majority of the %d nodes may vote; at %s, %s", len(p.voters), last.from.addr, err.Cause)
+	return err
 }
 
 // causes says what each node did that has not answered with one of wanted.

@@ -44,10 +44,15 @@ func WithReplicas(n int) Option {
 // New returns a backend that keeps its locks through client, and never closes it.
 //
 // The client is a [*redis.Client], which may follow Sentinel, or a
-// [*redis.ClusterClient]. With any other kind every call fails with ErrInvalid,
+// [*redis.ClusterClient]. For Sentinel prefer a URL: that asks a majority of the sentinels
+// who the primary is, and the driver's client asks only one. With any other kind every call fails with ErrInvalid,
 // since a Ring, for one, moves a key to another server when its own is down.
 func New(client redis.UniversalClient, opts ...Option) backend.Backend {
-	s, err := newStore(client, opts...)
+	config, err := newConfig(opts...)
+	if err != nil {
+		return unusable{err}
+	}
+	s, err := storeOver(client, config)
 	if err != nil {
 		return unusable{err}
 	}
@@ -57,47 +62,62 @@ func New(client redis.UniversalClient, opts ...Option) backend.Backend {
 // router takes a request to the primary that has its name.
 type router interface {
 	do(ctx context.Context, req *request) reply
+	// survey returns a reply of each primary, whatever it says.
+	survey(ctx context.Context, namespace string) ([]reply, error)
 	primaries(ctx context.Context) ([]*redis.Client, error)
 	close()
 }
 
 // store is the backend for one server, for Sentinel and for Cluster.
 type store struct {
-	router   router
-	hints    *hints
-	replicas int
-	info     backend.Info
-	// owned has the client if the backend made it.
+	router     router
+	hints      *hints
+	quarantine *quarantine
+	replicas   int
+	name       string
+	// owned has the clients that the backend made, and that router does not close.
 	owned []redis.UniversalClient
 }
 
-func newStore(client redis.UniversalClient, opts ...Option) (*store, error) {
-	config := nodeConfig{script: singleScript}
+var _ interface {
+	backend.Replacer
+	backend.MarkLister
+	backend.Quarantiner
+} = (*store)(nil)
+
+// newConfig returns the settings of a store's nodes.
+func newConfig(opts ...Option) (nodeConfig, error) {
+	config := nodeConfig{script: singleScript, quarantine: &quarantine{length: backend.DefaultQuarantine}}
 	for _, opt := range opts {
 		opt(&config)
 	}
 	if config.replicas < 0 {
-		return nil, fmt.Errorf("%w: %d replicas: it must be 0 or more", backend.ErrInvalid, config.replicas)
+		return config, fmt.Errorf("%w: %d replicas: it must be 0 or more", backend.ErrInvalid, config.replicas)
 	}
-	s := &store{hints: newHints(client), replicas: config.replicas, info: backend.Info{
-		Slack:   slack,
-		Grace:   grace,
-		Caveats: []backend.Caveat{backend.NeedsPersistence, backend.LossyFailover, backend.ServerClock},
-	}}
+	return config, nil
+}
+
+// newStore returns a backend that is woken through subscriber.
+func newStore(name string, r router, subscriber redis.UniversalClient, config nodeConfig) *store {
+	return &store{router: r, hints: newHints(subscriber), quarantine: config.quarantine, replicas: config.replicas, name: name}
+}
+
+// storeOver returns a backend over client, which is of a kind that New takes.
+func storeOver(client redis.UniversalClient, config nodeConfig) (*store, error) {
 	switch client := client.(type) {
 	case *redis.Client:
+		if client != nil && client.Options().Addr == sentinelAddr {
+			return newStore("redis://"+address(client), newFailoverClient(client, config), client, config), nil
+		}
 		if client != nil {
-			s.router, s.info.Store = newNode(client, config), "redis://"+address(client)
+			return newStore("redis://"+address(client), newNode(client, config), client, config), nil
 		}
 	case *redis.ClusterClient:
 		if client != nil {
-			s.router, s.info.Store = newCluster(client, config), "redis+cluster://"+sorted(client.Options().Addrs)
+			return newStore("redis+cluster://"+sorted(client.Options().Addrs), newCluster(client, config), client, config), nil
 		}
 	}
-	if s.router == nil {
-		return nil, fmt.Errorf("%w: the client is a %T: it must be a *redis.Client or a *redis.ClusterClient, and not nil", backend.ErrInvalid, client)
-	}
-	return s, nil
+	return nil, fmt.Errorf("%w: the client is a %T: it must be a *redis.Client or a *redis.ClusterClient, and not nil", backend.ErrInvalid, client)
 }
 
 // address names a client's database.
@@ -127,8 +147,13 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 		s.hints.Add(c.ID)
 	}
 	r := s.do(ctx, req)
-	if r.status == statusGone {
+	switch r.status {
+	case statusGone:
 		r.err = errReleased
+	case statusQuarantined:
+		s.hints.Remove(c.ID)
+		r.err = r.quarantineError()
+	default:
 	}
 	return s.ticket(c, r)
 }
@@ -145,15 +170,18 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) int64 {
 }
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
-	req := &request{op: opRenew, claim: t.Claim, stamp: nextStamp()}
-	if t.Held {
-		req.lane = holders
+	if !t.Held {
+		return s.ticket(t.Claim, s.do(ctx, &request{op: opRenew, claim: t.Claim, stamp: nextStamp()}))
 	}
-	// To shorten a lease takes the side keys, for the first waiter must be told.
-	if t.Held && t.Limit == backend.Exclusive && time.Until(t.Until) <= t.TTL {
-		req.op, req.lockKeyOnly = opKeep, true
+	req := request{op: opHold, claim: t.Claim, stamp: nextStamp(), number: t.Token, client: s.hints.client, lane: holders}
+	if t.Limit == backend.Exclusive {
+		short := req
+		short.op, short.lockKeyOnly = opKeep, true
+		if r := s.do(ctx, &short); r.status != statusGone {
+			return s.ticket(t.Claim, r)
+		}
 	}
-	return s.ticket(t.Claim, s.do(ctx, req))
+	return s.ticket(t.Claim, s.do(ctx, &req))
 }
 
 func (s *store) ticket(c backend.Claim, r reply) (backend.Ticket, error) {
@@ -170,7 +198,11 @@ func (s *store) ticket(c backend.Claim, r reply) (backend.Ticket, error) {
 	default:
 		s.hints.Recheck(c.ID, r.recheck)
 	}
-	return backend.Ticket{Claim: c, Held: r.status == statusHeld, Token: r.number, Until: r.sent.Add(c.TTL)}, nil
+	t := backend.Ticket{Claim: c, Held: r.status == statusHeld, Token: r.number, Until: r.sent.Add(c.TTL)}
+	if length := s.quarantine.length; length > 0 && !r.confirmed.IsZero() && r.confirmed.Add(length).Before(t.Until) {
+		t.Until = r.confirmed.Add(length)
+	}
+	return t, nil
 }
 
 func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
@@ -182,16 +214,46 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	return r.status == statusOK, r.err
 }
 
-func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
-	r := s.do(ctx, &request{op: opMark, claim: backend.Claim{Key: k}, number: n})
-	return r.number, r.err
+func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
+	req, err := replacement(k, oldID, newID)
+	if err != nil {
+		return err
+	}
+	switch r := s.do(ctx, req); r.status {
+	case statusGone:
+		return backend.ErrLost
+	case statusQuarantined:
+		return r.quarantineError()
+	default:
+		return r.err
+	}
 }
 
-func (s *store) Unmark(ctx context.Context, k backend.Key) error {
-	return s.do(ctx, &request{op: opUnmark, claim: backend.Claim{Key: k}}).err
+func replacement(k backend.Key, oldID, newID string) (*request, error) {
+	if !claimid.Valid(oldID) || !claimid.Valid(newID) {
+		return nil, fmt.Errorf("%w: the IDs %q and %q are not both 32 lower-case hex digits", backend.ErrInvalid, oldID, newID)
+	}
+	return &request{op: opReplace, claim: backend.Claim{Key: k, ID: oldID, Owner: newID}}, nil
 }
 
-func (s *store) Info() backend.Info { return s.info }
+func (s *store) SetQuarantine(length time.Duration) {
+	s.quarantine.length = length
+	s.hints.setLedger(length > 0)
+}
+
+func (s *store) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
+	replies, err := s.router.survey(ctx, namespace)
+	return lossOf(replies...), explain(err)
+}
+
+func (s *store) Info() backend.Info {
+	info := backend.Info{Store: s.name, Slack: slack, Grace: grace, Quarantine: s.quarantine.length}
+	if info.Quarantine == 0 {
+		info.Caveats = []backend.Caveat{backend.NeedsPersistence, backend.LossyFailover}
+	}
+	info.Caveats = append(info.Caveats, backend.ServerClock)
+	return info
+}
 
 func (s *store) Close() error {
 	shutDown(s.owned, s.hints.close, s.router.close)

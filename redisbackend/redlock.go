@@ -17,8 +17,8 @@ import (
 const (
 	defaultMaxTTL = time.Minute
 	minNodes      = 3
-	// markerKey is where a node keeps how long it has had its data.
-	markerKey = reserved + ":node"
+	// nodeKey is where a node keeps how long it has had its data.
+	nodeKey = reserved + ":node"
 )
 
 // RedlockOption is a setting for [NewRedlock].
@@ -29,15 +29,15 @@ type redlockConfig struct {
 	quarantine bool
 }
 
-// WithMaxTTL sets the longest TTL, a minute by default, and with it the length
-// of the quarantine. Every client of the nodes must set the same.
+// WithMaxTTL sets the longest TTL, a minute by default, and with it how long a
+// node that has lost data may not vote. Every client of the nodes must set the same.
 func WithMaxTTL(d time.Duration) RedlockOption {
 	return func(c *redlockConfig) { c.maxTTL = d }
 }
 
 // WithQuarantine says whether a node that has lost data is kept from voting until
 // the leases that it may have forgotten are over. It is on by default. Off, the
-// restart of one node can give a name two holders.
+// restart of one node can give a name two holders. It is anylock.WithQuarantine(0).
 func WithQuarantine(on bool) RedlockOption {
 	return func(c *redlockConfig) { c.quarantine = on }
 }
@@ -58,13 +58,20 @@ func NewRedlock(nodes []*redis.Client, opts ...RedlockOption) backend.Backend {
 // redlock is the backend for a majority of independent servers.
 type redlock struct {
 	*electorate
-	hints *hints
-	info  backend.Info
+	hints      *hints
+	info       backend.Info
+	quarantine *quarantine
 	// permits has the permit, an int64, of each semaphore holder that has one, by ID.
 	permits sync.Map
 	// owned has the clients if the backend made them.
 	owned []redis.UniversalClient
 }
+
+var _ interface {
+	backend.Replacer
+	backend.MarkLister
+	backend.Quarantiner
+} = (*redlock)(nil)
 
 func newRedlock(clients []*redis.Client, opts ...RedlockOption) (*redlock, error) {
 	config := redlockConfig{maxTTL: defaultMaxTTL, quarantine: true}
@@ -92,23 +99,26 @@ func newRedlock(clients []*redis.Client, opts ...RedlockOption) (*redlock, error
 		addrs, sources = append(addrs, addr), append(sources, client)
 	}
 
-	program := redlockScript
-	program.key = markerKey
-	if config.quarantine {
-		// A hundredth more, for a clock that runs fast.
-		program.setting = (config.maxTTL + config.maxTTL/100 + linger).Milliseconds()
+	nodes := nodeConfig{
+		script: redlockScript, quarantine: &quarantine{length: backend.DefaultQuarantine},
+		nodeQuarantine: config.maxTTL + config.maxTTL/100 + linger, // a hundredth more, for a clock that runs fast
 	}
-	return &redlock{
-		electorate: newElectorate(clients, nodeConfig{script: program}),
+	nodes.script.key = nodeKey
+	r := &redlock{
+		electorate: newElectorate(clients, nodes),
 		hints:      newHints(sources...),
+		quarantine: nodes.quarantine,
 		info: backend.Info{
-			Store:   fmt.Sprintf("redlock://%s/%d", sorted(addrs), clients[0].Options().DB),
-			Slack:   linger + slack,
-			Grace:   grace,
-			MaxTTL:  config.maxTTL,
-			Caveats: []backend.Caveat{backend.ApproximateOrder, backend.TotalLoss, backend.ServerClock},
+			Store:  fmt.Sprintf("redlock://%s/%d", sorted(addrs), clients[0].Options().DB),
+			Slack:  linger + slack,
+			Grace:  grace,
+			MaxTTL: config.maxTTL,
 		},
-	}, nil
+	}
+	if !config.quarantine {
+		r.SetQuarantine(0)
+	}
+	return r, nil
 }
 
 func (r *redlock) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, error) {
@@ -154,7 +164,7 @@ func (r *redlock) keep(ctx context.Context, t backend.Ticket) (backend.Ticket, e
 	}
 	start := time.Now()
 	p := r.poll(req)
-	lost := func() bool { return p.count(statusGone, statusQuarantined) > r.minority }
+	lost := func() bool { return p.count(statusGone) > r.minority }
 	p.await(ctx, func() bool { return p.has(statusHeld) || lost() || p.failed() })
 	switch {
 	case p.has(statusHeld):
@@ -183,7 +193,52 @@ func (r *redlock) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	return p.count(statusOK) > 0 && p.count(statusGone) <= r.minority, nil
 }
 
-func (r *redlock) Info() backend.Info { return r.info }
+// Replace has done its work once a majority lacks oldID, since that is then never renewed.
+func (r *redlock) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
+	req, err := replacement(k, oldID, newID)
+	if err != nil {
+		return err
+	}
+	p := r.poll(req)
+	p.awaitLive(ctx, p.down)
+	switch {
+	case !p.answered():
+		return p.failure(ctx, statusOK, statusGone)
+	case p.count(statusOK) > 0:
+		return nil
+	case p.has(statusGone):
+		return backend.ErrLost
+	default:
+		return p.failure(ctx, statusGone)
+	}
+}
+
+func (r *redlock) SetQuarantine(length time.Duration) {
+	r.quarantine.length = length
+	r.hints.setLedger(length > 0)
+}
+
+func (r *redlock) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
+	p := r.poll(readEpoch(namespace))
+	p.awaitLive(ctx, p.down)
+	if !p.answered() {
+		return time.Time{}, p.failure(ctx, statusOK, statusQuarantined)
+	}
+	var replies []reply
+	for _, a := range p.answers {
+		replies = append(replies, a.reply)
+	}
+	return lossOf(replies...), nil
+}
+
+func (r *redlock) Info() backend.Info {
+	info := r.info
+	info.Quarantine, info.Caveats = r.quarantine.length, []backend.Caveat{backend.ApproximateOrder, backend.ServerClock}
+	if info.Quarantine == 0 {
+		info.Caveats = append(info.Caveats, backend.NeedsPersistence)
+	}
+	return info
+}
 
 func (r *redlock) Close() error {
 	r.drain()

@@ -13,20 +13,18 @@ import (
 )
 
 func (r *redlock) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	return list(f,
-		func() ([]string, error) { return r.names(ctx, f.Key) },
-		func(k backend.Key) ([]backend.Entry, error) { return r.queue(ctx, k) })
+	return list(ctx, f, r.scan, func(k backend.Key) ([]backend.Entry, error) { return r.queue(ctx, k) })
 }
 
-// names scans a majority, which has a node in common with every claim's.
-func (r *redlock) names(ctx context.Context, prefix backend.Key) (names []string, err error) {
+// scan scans a majority, which has a node in common with every claim's and every mark's.
+func (r *redlock) scan(ctx context.Context, prefix backend.Key, nameOf keyReader) (names []string, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	p := r.newPoll()
 	for _, v := range r.voters {
 		r.spawn(func() {
 			a := answer{from: v}
-			if a.rows, a.err = scan(ctx, v.client, prefix); a.err == nil {
+			if a.rows, a.err = scan(ctx, v.client, prefix, nameOf); a.err == nil {
 				a.status = statusOK
 			}
 			a.err = explain(a.err)
@@ -42,18 +40,19 @@ func (r *redlock) names(ctx context.Context, prefix backend.Key) (names []string
 	return names, nil
 }
 
-// queue returns the claims on k that a majority has, or may have if the silent nodes are counted.
+// queue returns the claims on k that a majority has, or may have if the nodes that are
+// silent or in quarantine are counted.
 func (r *redlock) queue(ctx context.Context, k backend.Key) ([]backend.Entry, error) {
-	p := r.pollInService(ctx, func() *poll {
-		p := r.poll(&request{op: opList, claim: backend.Claim{Key: k}})
-		p.awaitLive(ctx, p.failed)
-		return p
-	})
+	p := r.poll(&request{op: opList, claim: backend.Claim{Key: k}})
+	p.awaitLive(ctx, p.failed)
 	if !p.has(statusOK) {
 		return nil, p.failure(ctx, statusOK)
 	}
-	copies := map[string][]backend.Entry{}
+	copies, trusted := map[string][]backend.Entry{}, 0
 	for _, a := range p.answers {
+		if a.err == nil && a.recheck == 0 { // not in quarantine
+			trusted++
+		}
 		entries, err := decodeEntries(k.Name, a.reply)
 		if err != nil {
 			return nil, err
@@ -62,7 +61,7 @@ func (r *redlock) queue(ctx context.Context, k backend.Key) ([]backend.Entry, er
 			copies[e.ID] = append(copies[e.ID], e)
 		}
 	}
-	enough := p.count(statusOK) - r.minority
+	enough := max(trusted-r.minority, 1)
 	var queue []backend.Entry
 	for seen := range maps.Values(copies) {
 		if len(seen) >= enough {
@@ -115,24 +114,24 @@ func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
 		if answer.err != nil {
 			continue
 		}
-		a, err := newAudit(ctx, answer.from.client, answer.from.addr)
+		a, err := newAudit(ctx, answer.from.client, answer.from.addr, r.quarantine)
 		if err != nil {
 			return nil, err
 		}
 		a.eviction()
-		// The quarantine covers a node with no append-only file, and trusts one that has it.
-		if a.settings["aof_enabled"] == "1" || answer.from.script.setting == 0 {
+		// A mark outlives the loss of a minority, and the quarantine covers the rest.
+		if r.quarantine.length == 0 {
 			a.persistence()
 		}
 		if replicas := a.settings["connected_slaves"]; replicas != "" && replicas != "0" {
-			a.warn("give Redlock nodes no replicas", "has replicas, and one that took over would have forgotten votes")
+			a.warn("give Redlock nodes no replicas", "has replicas, and nothing would stop it from voting beside one that took over")
 		}
 		if answer.recheck > 0 && p.inService() {
 			a.warn("wait", "may have lost data, and is in quarantine for another %v", answer.recheck)
 		}
 		warnings = append(warnings, a.warnings...)
 	}
-	return warnings, nil
+	return append(warnings, r.quarantine.warnings()...), nil
 }
 
 // inService reports whether a survey shows anything but a set that is yet to be founded.

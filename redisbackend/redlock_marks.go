@@ -1,8 +1,11 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
+	"slices"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -10,23 +13,20 @@ import (
 // Mark returns a value only once a majority has it, so that no later call can return less.
 func (r *redlock) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	p, highest, err := r.raise(ctx, k, n)
-	if err != nil || highest == 0 {
+	if despiteQuarantine(err) != nil || highest == 0 {
 		return 0, err
 	}
-	behind := func(a answer) bool {
-		return a.status == statusOK && a.number < highest || a.status == statusQuarantined && n < highest
-	}
-	for _, a := range p.answers {
-		if a.status == statusOK && behind(a) {
-			_, _, err := r.raise(ctx, k, highest)
-			return highest, err
-		}
+	behind := func(a answer) bool { return a.err == nil && a.number < highest }
+	if slices.ContainsFunc(p.answers, behind) {
+		_, _, spreadErr := r.raise(ctx, k, highest)
+		return highest, cmp.Or(spreadErr, err)
 	}
 	// Without this, marks would wear away as one node after another lost its data.
 	p.follow(&request{op: opMark, claim: backend.Claim{Key: k}, number: highest}, behind)
-	return highest, nil
+	return highest, err
 }
 
+// raise returns a result with a quarantine's error too.
 func (r *redlock) raise(ctx context.Context, k backend.Key, n int64) (p *poll, highest int64, err error) {
 	p = r.pollInService(ctx, func() *poll {
 		p := r.poll(&request{op: opMark, claim: backend.Claim{Key: k}, number: n})
@@ -34,12 +34,16 @@ func (r *redlock) raise(ctx context.Context, k backend.Key, n int64) (p *poll, h
 		return p
 	})
 	if !p.has(statusOK) {
-		return nil, 0, p.failure(ctx, statusOK)
+		err = p.failure(ctx, statusOK)
 	}
 	for _, a := range p.answers {
 		highest = max(highest, a.number)
 	}
-	return p, highest, nil
+	return p, highest, err
+}
+
+func (r *redlock) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
+	return listMarks(ctx, r, prefix, r.scan)
 }
 
 // Unmark needs every node: one that kept the mark would spread it again.

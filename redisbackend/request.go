@@ -13,15 +13,18 @@ import (
 type op string
 
 const (
-	opJoin    op = "join"
-	opTry     op = "try"
-	opRenew   op = "renew"
-	opKeep    op = "keep"
-	opRelease op = "release"
-	opLeave   op = "leave"
-	opList    op = "list"
-	opMark    op = "mark"
-	opUnmark  op = "unmark"
+	opJoin     op = "join"
+	opTry      op = "try"
+	opRenew    op = "renew"
+	opKeep     op = "keep"
+	opHold     op = "hold"
+	opReplace  op = "replace"
+	opIdentify op = "identify"
+	opRelease  op = "release"
+	opLeave    op = "leave"
+	opList     op = "list"
+	opMark     op = "mark"
+	opUnmark   op = "unmark"
 
 	// Only on Redlock.
 	opConfirm op = "confirm"
@@ -36,7 +39,7 @@ type request struct {
 	claim backend.Claim
 	// stamp orders the requests for one claim, whatever order they arrive in.
 	stamp int64
-	// number is a mark, or on Redlock a token.
+	// number is a mark, or a holder's token.
 	number int64
 	// place and permit are a claim's position in the queue and its numbered
 	// permit on Redlock.
@@ -51,13 +54,20 @@ type request struct {
 	asking bool
 	// undeclared hides the side keys from a node that is importing their slot.
 	undeclared bool
+	// The marker is in the server's highest slot. In a Cluster slotsAbove says which that
+	// is, unless ownsNoSlot.
+	slotsAbove uint16
+	ownsNoSlot bool
 }
 
 func (r *request) slot() uint16 { return slotOf(lockKey(r.claim.Key)) }
 
+// aboutNode reports whether r concerns a Redlock node as a whole, and no namespace.
+func (r *request) aboutNode() bool { return r.op == opSurvey || r.op == opFound }
+
 // appendKeys adds the request's keys, in the order of batch.lua.
 func (r *request) appendKeys(args []any) []any {
-	if r.op == opSurvey || r.op == opFound {
+	if r.aboutNode() {
 		return args
 	}
 	k := r.claim.Key
@@ -84,7 +94,11 @@ func (r *request) encode(keys int) []byte {
 	b = append(strconv.AppendInt(b, int64(keys), 10), ' ')
 	b = append(append(b, r.op...), ' ')
 	b = append(append(b, c.ID...), ' ')
-	for _, n := range [...]int64{int64(c.Limit), c.TTL.Milliseconds(), r.stamp, r.number, r.place, r.permit} {
+	var lasting int64
+	if c.Lasting {
+		lasting = 1
+	}
+	for _, n := range [...]int64{int64(c.Limit), c.TTL.Milliseconds(), r.stamp, r.number, r.place, r.permit, lasting} {
 		b = append(strconv.AppendUint(b, uint64(n), 10), ' ')
 	}
 	b = append(append(b, r.client...), ' ')
@@ -95,13 +109,12 @@ func (r *request) encode(keys int) []byte {
 type status string
 
 const (
-	statusOK      status = "ok"
-	statusHeld    status = "held"
-	statusWaiting status = "waiting"
-	statusBusy    status = "busy"
-	statusGone    status = "gone"
-	statusError   status = "error"
-
+	statusOK          status = "ok"
+	statusHeld        status = "held"
+	statusWaiting     status = "waiting"
+	statusBusy        status = "busy"
+	statusGone        status = "gone"
+	statusError       status = "error"
 	statusQuarantined status = "quarantined"
 )
 
@@ -111,14 +124,36 @@ type reply struct {
 	status status
 	// number is a token or a mark.
 	number int64
-	// recheck is how long a waiter can sleep before something may expire.
+	// recheck is how long a waiter can sleep before something may expire, or what is
+	// left of a quarantine.
 	recheck       time.Duration
 	place, permit int64
 	rows          []string
-	// runID identifies the Redlock node that replied, unless it only released.
-	runID string
+	server        serverInfo
 	// The request was served between sent and received.
 	sent, received time.Time
+	// confirmed is when the arbiters were asked who named the server, if there are any.
+	confirmed time.Time
+}
+
+// serverInfo is what a script has looked up about its server.
+type serverInfo struct {
+	// These come from the marker, so they are empty if the quarantine is off.
+	incarnation        string
+	longest, sinceLoss time.Duration
+	// runID identifies a Redlock node.
+	runID string
+}
+
+func decodeServer(value any) (s serverInfo) {
+	fields, _ := value.([]any)
+	fields = append(fields, make([]any, 4)...)
+	longest, _ := fields[1].(int64)
+	sinceLoss, _ := fields[2].(int64)
+	s.incarnation, _ = fields[0].(string)
+	s.runID, _ = fields[3].(string)
+	s.longest, s.sinceLoss = time.Duration(longest)*time.Millisecond, time.Duration(sinceLoss)*time.Millisecond
+	return s
 }
 
 func decodeReply(value any) reply {

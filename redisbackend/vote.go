@@ -85,7 +85,11 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 		r.hints.Remove(c.ID)
 		return outcome{}, backend.ErrLost
 	default:
-		return outcome{}, p.failure(ctx, in...)
+		err := p.failure(ctx, in...)
+		if despiteQuarantine(err) == nil && op != opRenew {
+			r.withdraw(p, c)
+		}
+		return outcome{}, err
 	}
 
 	got := outcome{Ticket: backend.Ticket{Claim: c, Until: start.Add(c.TTL)}}
@@ -114,6 +118,18 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 		p.follow(release, func(a answer) bool { return a.status != statusBusy })
 	}
 	return got, nil
+}
+
+// withdraw takes c off the nodes that may have let it join, behind the call.
+func (r *redlock) withdraw(p *poll, c backend.Claim) {
+	r.hints.Remove(c.ID)
+	release := &request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}}
+	for _, v := range r.voters {
+		refused := slices.ContainsFunc(p.answers, func(a answer) bool { return a.from == v && a.status == statusQuarantined })
+		if !refused {
+			r.ask(context.Background(), v, release, func(answer) {})
+		}
+	}
 }
 
 // restore brings the claim of req, which a majority has, to the nodes that say they lack it.

@@ -22,6 +22,7 @@ func replicated(t *testing.T) (primary, replica *servers.Node, url string) {
 	eventually(t, "the replica is in step", func() bool {
 		return driver(t, primary).Wait(t.Context(), 1, 100*time.Millisecond).Val() == 1
 	})
+	check(t, first.Age(t.Context())) // a first replica changes the replication ID
 	return primary, replica, first.URL + "?replicas=1"
 }
 

@@ -34,7 +34,8 @@ func TestCheck(t *testing.T) {
 	everywhere(t, node, "acl", "setuser", "blind", "on", ">secret", "~*", "+@all", "-config")
 	wantWarnings(t, as(d.URL, "blind", "secret"), "refuses CONFIG GET")
 	everywhere(t, node, "acl", "setuser", "blind", "-info")
-	wantWarnings(t, as(d.URL, "blind", "secret"), "refuses INFO")
+	wantWarnings(t, as(d.URL, "blind", "secret"), "refuses INFO", "which incarnation")
+	wantWarnings(t, with(d.URL, "quarantine=off"), "quarantine is off")
 
 	everywhere(t, node, "config", "set", "maxmemory-policy", "volatile-lru", "appendfsync", "everysec")
 	wantWarnings(t, d.URL, "appendfsync everysec")
@@ -65,7 +66,7 @@ func TestCheckRedlock(t *testing.T) {
 	d := harness.Start(t, servers.Redlock, servers.Options{Volatile: true})
 	wantWarnings(t, d.URL)
 	check(t, open(t, d.URL).Ping(t.Context()))
-	wantWarnings(t, with(d.URL, "quarantine=off"), slices.Repeat([]string{"appendonly no"}, 5)...)
+	wantWarnings(t, with(d.URL, "quarantine=off"), append(slices.Repeat([]string{"appendonly no"}, 5), "quarantine is off")...)
 
 	wipe(t, d.Nodes[0])
 	check(t, d.Nodes[1].Kill())

@@ -3,7 +3,10 @@
 package redis_test
 
 import (
+	"context"
 	"errors"
+	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,6 +16,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/locktest"
 	"github.com/anylock/anylock/internal/servers"
 	"github.com/anylock/anylock/redisbackend"
 )
@@ -21,45 +25,128 @@ import (
 // the primary behind Sentinel.
 const onFirst = "{b}"
 
-func TestSentinelFailover(t *testing.T) { testFailover(t, servers.Sentinel, 2) }
+func TestSentinelFailover(t *testing.T) { testFailover(t, servers.Sentinel) }
 
-func TestClusterFailover(t *testing.T) { testFailover(t, servers.ClusterWithReplicas, 1) }
+func TestClusterFailover(t *testing.T) { testFailover(t, servers.ClusterWithReplicas) }
 
-// testFailover cuts replication and kills the primary. That forgets a grant which
-// no replica had, and keeps one that all of them confirmed.
-func testFailover(t *testing.T, start servers.Start, replicas int) {
+// testFailover cuts replication and kills the primary, which forgets the grants since.
+func testFailover(t *testing.T, start servers.Start) {
+	t.Parallel()
 	d := harness.Start(t, start, servers.Options{})
-	plain, careful := open(t, d.URL), open(t, with(d.URL, "replicas="+strconv.Itoa(replicas)))
-	confirmed := lock(t, careful, onFirst+"confirmed", long)
-	waiter := lockBehind(t, plain, onFirst+"confirmed", long)
-	queued(t, plain, onFirst+"confirmed", 2)
-	check(t, confirmed.Renew(t.Context()))
-
+	// The lease has to ride out the election.
+	careful, careless := open(t, with(d.URL, "quarantine=25s")), open(t, with(d.URL, "quarantine=off"))
 	check(t, d.Nodes[0].Isolate())
-	one := open(t, with(d.URL, "replicas=1"))
-	_, err := one.TryLock(t.Context(), onFirst+"refused", long)
-	wantErr(t, err, anylock.ErrUnavailable, "0 of the 1 replicas")
-	queued(t, plain, onFirst+"refused", 0)
-	wantErr(t, confirmed.Renew(t.Context()), anylock.ErrUnavailable)
-	forgotten := lock(t, plain, onFirst+"forgotten", long, anylock.ManualRenew())
+	kept := lock(t, careful, onFirst+"kept", long)
+	forgotten := lock(t, careless, onFirst+"forgotten", long)
+	b, link := blindTo(t, d.URL, d.Nodes...)
+	link.Heal()
+	cutOff := lock(t, wrap(t, b), onFirst+"cut off", long)
+	link.Cut()
 
 	check(t, d.Nodes[0].Kill())
-	wantTwoHolders(t, forgotten, lock(t, open(t, d.URL), onFirst+"forgotten", long))
-	wantBusy(t, open(t, d.URL), onFirst+"confirmed")
-
-	// Grants need their replicas back.
-	check(t, errors.Join(d.Nodes[0].Rejoin(), d.Start(t.Context())))
-	wantRenewed(t, confirmed)
-	check(t, confirmed.Unlock(t.Context()))
-	wantLater(t, confirmed, await(t, waiter))
+	wantTwoHolders(t, forgotten, lock(t, open(t, with(d.URL, "quarantine=off")), forgotten.Name(), long))
+	rival := open(t, d.URL)
+	next := lock(t, rival, cutOff.Name())
+	wantErr(t, cutOff.Err(), anylock.ErrLost)
+	wantLater(t, cutOff, next)
+	wantKept(t, kept, rival)
 }
+
+func TestSentinelReplicasFailover(t *testing.T) { testConfirmedFailover(t, servers.Sentinel, 2) }
+
+func TestClusterReplicasFailover(t *testing.T) {
+	testConfirmedFailover(t, servers.ClusterWithReplicas, 1)
+}
+
+// What every replica has confirmed outlives the primary, with no client to put it back.
+func testConfirmedFailover(t *testing.T, start servers.Start, replicas int) {
+	t.Parallel()
+	d := harness.Start(t, start, servers.Options{})
+	careful := open(t, with(d.URL, "replicas="+strconv.Itoa(replicas)))
+	check(t, lock(t, careful, onFirst+"confirmed", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
+	check(t, careful.Close())
+
+	check(t, d.Nodes[0].Isolate())
+	_, err := open(t, with(d.URL, "replicas=1")).TryLock(t.Context(), onFirst+"refused", long)
+	wantErr(t, err, anylock.ErrUnavailable, "0 of the 1 replicas")
+	queued(t, open(t, d.URL), onFirst+"refused", 0)
+
+	check(t, d.Nodes[0].Kill())
+	rival := open(t, d.URL)
+	lock(t, rival, onFirst+"free", long)
+	wantBusy(t, rival, onFirst+"confirmed")
+}
+
+func TestSentinelPlannedFailover(t *testing.T) {
+	testPlannedFailover(t, servers.Sentinel, sentinelFailover)
+}
+
+func TestClusterPlannedFailover(t *testing.T) {
+	testPlannedFailover(t, servers.ClusterWithReplicas, func(t *testing.T, d *servers.Deployment) {
+		check(t, driver(t, d.Nodes[3]).Do(t.Context(), "cluster", "failover", "takeover").Err())
+	})
+}
+
+// sentinelFailover leaves the old primary taking writes, since the sentinels cannot demote it.
+func sentinelFailover(t *testing.T, d *servers.Deployment) {
+	everywhere(t, drivers(t, d.Nodes[:1]), "acl", "setuser", "default", "-replicaof", "-slaveof")
+	eventually(t, "a sentinel begins the failover", func() bool {
+		return driver(t, d.Sentinels[0]).Do(t.Context(), "sentinel", "failover", servers.MasterName).Err() == nil
+	})
+	eventually(t, "every sentinel knows", func() bool { return locktest.Leader(t, d) != d.Nodes[0] })
+}
+
+// One holder can reach every server, and one only the old primary.
+func testPlannedFailover(t *testing.T, start servers.Start, failOver func(*testing.T, *servers.Deployment)) {
+	t.Parallel()
+	d := harness.Start(t, start, servers.Options{})
+	b, link := blindTo(t, d.URL, slices.Concat(d.Nodes[1:], d.Sentinels)...)
+	link.Heal()
+	stranded, kept := lock(t, wrap(t, b), onFirst+"stranded"), lock(t, open(t, d.URL), onFirst+"kept")
+	link.Cut()
+	failOver(t, d)
+
+	rival := open(t, d.URL)
+	next := lock(t, rival, stranded.Name())
+	wantErr(t, stranded.Err(), anylock.ErrLost)
+	wantLater(t, stranded, next)
+	wantKept(t, kept, rival)
+}
+
+func TestOneListedSentinelLeadsToTheRest(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true})
+	c := open(t, "redis+sentinel://"+d.Sentinels[0].Addr+"?master_name="+servers.MasterName)
+	handOff(t, c)
+	check(t, errors.Join(d.Sentinels[1].Kill(), d.Sentinels[2].Kill()))
+	eventually(t, "one sentinel of three is too few", func() bool {
+		err := c.Ping(t.Context())
+		return errors.Is(err, anylock.ErrUnavailable) && strings.Contains(err.Error(), "sentinels")
+	})
+}
+
+func TestCutOffPrimaryOfAClusterIsNotUsed(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, servers.Cluster, servers.Options{Volatile: true})
+	alone, _ := blindTo(t, d.URL, d.Nodes[1:]...)
+	if _, err := alone.Acquire(t.Context(), newClaim(onFirst)); err == nil || !strings.Contains(err.Error(), "asking the Cluster") {
+		t.Errorf("with the word of one primary in three, Acquire returned %v", err)
+	}
+	withAnother, _ := blindTo(t, d.URL, d.Nodes[2])
+	_, err := withAnother.Acquire(t.Context(), newClaim(onFirst))
+	check(t, err)
+}
+
+func TestRedlockSlowRollingRestart(t *testing.T) { testRollingRestart(t, 20*time.Second) }
 
 // The old primary keeps its connections open, so only silence tells of the change.
 func TestWaitersFollowAFrozenPrimary(t *testing.T) {
+	t.Parallel()
 	for name, start := range map[string]servers.Start{"Sentinel": servers.Sentinel, "Cluster": servers.ClusterWithReplicas} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			d := harness.Start(t, start, servers.Options{})
-			c := open(t, d.URL)
+			c := open(t, with(d.URL, "quarantine=25s")) // the lease has to ride out the election
 			holder := lock(t, c, onFirst, long)
 			waiter := lockBehind(t, c, onFirst, long)
 			queued(t, c, onFirst, 2)
@@ -78,19 +165,6 @@ func TestWaitersFollowAFrozenPrimary(t *testing.T) {
 	}
 }
 
-func TestSentinelDataLost(t *testing.T) { testFlush(t, servers.Sentinel) }
-
-func TestClusterDataLost(t *testing.T) { testFlush(t, servers.ClusterWithReplicas) }
-
-// Replicas follow their primary into a loss, so waiting for them does not help.
-func testFlush(t *testing.T, start servers.Start) {
-	d := harness.Start(t, start, servers.Options{})
-	c := open(t, with(d.URL, "replicas=1"))
-	first := lock(t, c, onFirst, long)
-	check(t, driver(t, d.Nodes[0]).FlushAll(t.Context()).Err())
-	wantTwoHolders(t, first, lock(t, c, onFirst, long))
-}
-
 func TestNewOverSentinelClient(t *testing.T) {
 	d := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true})
 	client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: servers.MasterName, SentinelAddrs: []string{d.Sentinels[0].Addr}})
@@ -102,4 +176,25 @@ func TestNewOverSentinelClient(t *testing.T) {
 	if _, err := b.Acquire(t.Context(), newClaim("name")); err == nil || !strings.Contains(err.Error(), "2 of the 3") {
 		t.Errorf("a grant that waits for three of two replicas returned %v", err)
 	}
+}
+
+// The driver's client stays with a primary for as long as no sentinel tells it of another.
+func TestSentinelClientStopsRenewingWithoutASentinel(t *testing.T) {
+	t.Parallel()
+	d, link := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true}), newLink(t)
+	client := redis.NewFailoverClient(&redis.FailoverOptions{
+		MasterName: servers.MasterName, SentinelAddrs: []string{d.Sentinels[0].Addr},
+		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if addr == d.Nodes[0].Addr {
+				return new(net.Dialer).DialContext(ctx, network, addr)
+			}
+			return link.Dial(ctx, network, addr)
+		},
+	})
+	defer client.Close()
+	stranded := lock(t, wrap(t, redisbackend.New(client)), "name")
+	link.Cut()
+	sentinelFailover(t, d)
+	lock(t, open(t, d.URL), "name")
+	wantErr(t, stranded.Err(), anylock.ErrLost)
 }

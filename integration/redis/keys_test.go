@@ -108,7 +108,14 @@ func TestFormat(t *testing.T) {
 	if value := node.Get(t.Context(), "foo").Val(); !record.MatchString(value) {
 		t.Errorf("the lock key holds %q", value)
 	}
-	keys := slices.Sorted(slices.Values(node.Keys(t.Context(), "*").Val()))
+	marker := regexp.MustCompile(`^anylock1 [0-9a-f]{40} \d+ 15000 \d{13} started$`)
+	if value := node.Get(t.Context(), markerPrefix+"marker").Val(); !marker.MatchString(value) {
+		t.Errorf("the marker holds %q", value)
+	}
+	if entries := node.ZRange(t.Context(), markerPrefix+"ledger", 0, -1).Val(); !slices.Equal(entries, []string{"held foo", ""}) {
+		t.Errorf("the ledger holds %q", entries)
+	}
+	keys := slices.Sorted(slices.Values(node.Keys(t.Context(), "[^a]*").Val()))
 	tag := regexp.MustCompile(`\{\d+\}`).FindString(keys[1])
 	want := []string{"foo"}
 	for _, kind := range []string{"claims", "expiries", "state", "waiters"} {
@@ -133,6 +140,9 @@ func TestFormat(t *testing.T) {
 	if want := append(keys[1:], "~anylock~"+keys[1]); !slices.Equal(listed, want) {
 		t.Errorf("listed %q, want %q", listed, want)
 	}
+	for e, err := range c.List(t.Context(), "anylock:") {
+		t.Errorf("listed %+v, %v", e, err)
+	}
 	queued(t, c, "foo", 2)
 }
 
@@ -155,6 +165,11 @@ func TestNewerFormatIsRefused(t *testing.T) {
 		}
 		_, err = b.Mark(t.Context(), first.Key, 0)
 		wantErr(t, err, backend.ErrInvalid, "version 2")
+		marker := nodes[0].Get(t.Context(), markerPrefix+"marker").Val()
+		everywhere(t, nodes, "set", markerPrefix+"marker", "anylock2 something new")
+		_, err = b.Acquire(t.Context(), newClaim("other"))
+		wantErr(t, err, backend.ErrInvalid, "version 2")
+		everywhere(t, nodes, "set", markerPrefix+"marker", marker)
 		if len(nodes) > 1 {
 			everywhere(t, nodes, "hset", "~anylock:node", "format", "anylock2")
 			_, err = b.Acquire(t.Context(), newClaim("other"))

@@ -27,7 +27,7 @@ func startRedlock(t *testing.T, n int) (d *servers.Deployment, storeURL string) 
 		addrs = append(addrs, node.Addr)
 	}
 	storeURL = "redlock://" + strings.Join(addrs, ",")
-	check(t, open(t, storeURL).Ping(t.Context()))
+	check(t, open(t, with(storeURL, "quarantine=100ms")).Ping(t.Context())) // a test may ask for any longer one
 	return d, storeURL
 }
 
@@ -209,15 +209,17 @@ func TestRedlockDataLost(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d, storeURL := startRedlock(t, 5)
-			storeURL = with(storeURL, "max_ttl=4s")
+			storeURL = with(storeURL, "max_ttl=4s&quarantine=2s")
 			longest := anylock.WithTTL(4 * time.Second)
 			everywhere(t, drivers(t, d.Nodes), "save")
-			holder, rival := around(t, storeURL, d.Nodes[3:]...), around(t, storeURL, d.Nodes[:2]...)
+			// Like one of the first release, this holder neither reclaims nor stops at the quarantine's length.
+			holder := around(t, strings.Replace(storeURL, "quarantine=2s", "quarantine=off", 1), d.Nodes[3:]...)
+			rival := around(t, storeURL, d.Nodes[:2]...)
 			first := lock(t, holder, "name", longest, anylock.ManualRenew())
 			lose(t, d.Nodes[2])
 
 			eventually(t, "the error says how long is left", func() bool {
-				err := rival.Ping(t.Context())
+				_, err := rival.TryLock(t.Context(), "name", longest)
 				wantErr(t, err, anylock.ErrUnavailable)
 				return regexp.MustCompile(`quarantine for another \d`).MatchString(err.Error())
 			})
@@ -234,7 +236,7 @@ func TestRedlockDataLost(t *testing.T) {
 
 func TestRedlockWithoutQuarantine(t *testing.T) {
 	d, storeURL := startRedlock(t, 5)
-	first := lock(t, around(t, storeURL, d.Nodes[3:]...), "name", long)
+	first := lock(t, around(t, with(storeURL, "quarantine=off"), d.Nodes[3:]...), "name", long)
 	wipe(t, d.Nodes[2])
 	rival := wrap(t, redisbackend.NewRedlock(drivers(t, d.Nodes), redisbackend.WithQuarantine(false)))
 	second := lock(t, rival, "name")
@@ -243,15 +245,32 @@ func TestRedlockWithoutQuarantine(t *testing.T) {
 }
 
 func TestRedlockAllDataLost(t *testing.T) {
+	t.Parallel()
 	d, storeURL := startRedlock(t, 5)
 	first := lock(t, open(t, storeURL), "name", long)
 	wipe(t, d.Nodes...)
 
 	// While one node is silent, the others cannot know that it is empty too.
-	wantErr(t, around(t, storeURL, d.Nodes[0]).Ping(t.Context()), anylock.ErrUnavailable, "no majority")
-	second, err := open(t, storeURL).TryLock(t.Context(), "name")
-	check(t, err)
-	wantTwoHolders(t, first, second)
+	_, err := around(t, storeURL, d.Nodes[0]).TryLock(t.Context(), "name")
+	wantErr(t, err, anylock.ErrUnavailable, "no majority", "has lost its data")
+	wantKept(t, first, open(t, storeURL))
+}
+
+func TestRedlockQuickRollingRestart(t *testing.T) { testRollingRestart(t, time.Second) }
+
+func testRollingRestart(t *testing.T, apart time.Duration) {
+	t.Parallel()
+	d, storeURL := startRedlock(t, 5)
+	first, rival := lock(t, open(t, storeURL), "name"), open(t, storeURL)
+	for i, n := range d.Nodes {
+		if i > 0 {
+			time.Sleep(apart)
+		}
+		wipe(t, n)
+		wantRefused(t, rival, "name")
+		check(t, first.Err())
+	}
+	wantKept(t, first, rival)
 }
 
 func TestRedlockRefusesOneNodeTwice(t *testing.T) {

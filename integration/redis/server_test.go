@@ -242,31 +242,3 @@ func TestWaitersOutliveTheirSubscription(t *testing.T) {
 		wantHinted(t, openBackend(t, as(d.URL, "deaf", "secret"), nil), "forbidden", func() {})
 	})
 }
-
-func TestRedisDataLost(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
-	c, node := open(t, d.URL), driver(t, d.Nodes[0])
-	for name, lose := range map[string]func(){
-		"flush":        func() { check(t, node.FlushAll(t.Context()).Err()) },
-		"empty":        func() { wipe(t, d.Nodes...) },
-		"old snapshot": func() { check(t, d.Restart(t.Context())) },
-	} {
-		check(t, lock(t, c, name).Unlock(t.Context()))
-		check(t, node.Save(t.Context()).Err())
-		first := lock(t, c, name, long)
-		lose()
-		wantTwoHolders(t, first, lock(t, c, name, long))
-	}
-}
-
-// wantTwoHolders checks the loss that a store which forgets a grant cannot
-// prevent, and what is left: the tokens are ordered, and the first is told.
-func wantTwoHolders(t *testing.T, first, second anylock.Lease) {
-	t.Helper()
-	check(t, first.Err())
-	wantLater(t, first, second)
-	eventually(t, "the first holder learns of its loss", func() bool {
-		return first.Renew(t.Context()) != nil && first.Err() != nil
-	})
-	wantErr(t, first.Err(), anylock.ErrLost)
-}

@@ -13,34 +13,37 @@ type cells = map[Event]Cell
 
 // Deployments lists the table's rows.
 var Deployments = []Deployment{
-	{"Redis, `appendfsync always`", "redis://localhost", onRedis("TestRedis", cells{
-		DataLost: {TwoHolders, redis + "TestRedisDataLost"},
-	})},
+	{"Redis, `appendfsync always`", "redis://localhost", onRedis("TestRedis", cells{})},
 	{"Redis, no persistence", "redis://localhost", onRedis("TestRedis", cells{
-		Restart:  {TwoHolders, redis + "TestRedisDataLost"},
-		DataLost: {TwoHolders, redis + "TestRedisDataLost"},
+		Restart:  {Holds, redis + "TestRedisDataLost"},
+		DataLost: {Holds, redis + "TestRedisDataLost"},
+	})},
+	{"Redis, `quarantine=off`", "redis://localhost?quarantine=off", onRedis("TestRedis", cells{
+		Restart:  {TwoHolders, redis + "TestRedisWithoutQuarantine"},
+		DataLost: {TwoHolders, redis + "TestRedisWithoutQuarantine"},
 	})},
 	{"Sentinel", "redis+sentinel://localhost?master_name=m", onRedis("TestSentinel", cells{
-		Failover: {TwoHolders, redis + "TestSentinelFailover"},
-		DataLost: {TwoHolders, redis + "TestSentinelDataLost"},
+		Failover: {Holds, redis + "TestSentinelFailover"},
 	})},
 	{"Sentinel, `replicas=N`", "redis+sentinel://localhost?master_name=m&replicas=1", onRedis("TestSentinelReplicas", cells{
-		Failover: {Holds, redis + "TestSentinelFailover"},
-		DataLost: {TwoHolders, redis + "TestSentinelDataLost"},
+		Failover: {Holds, redis + "TestSentinelReplicasFailover"},
+	})},
+	{"Sentinel, `quarantine=off`", "redis+sentinel://localhost?master_name=m&quarantine=off", onRedis("TestSentinel", cells{
+		Failover: {TwoHolders, redis + "TestSentinelFailover"},
+		DataLost: {TwoHolders, redis + "TestRedisWithoutQuarantine"},
 	})},
 	{"Cluster", "redis+cluster://localhost", onRedis("TestCluster", cells{
-		Failover: {TwoHolders, redis + "TestClusterFailover"},
-		DataLost: {TwoHolders, redis + "TestClusterDataLost"},
+		Failover: {Holds, redis + "TestClusterFailover"},
 	})},
 	{"Cluster, `replicas=N`", "redis+cluster://localhost?replicas=1", onRedis("TestClusterReplicas", cells{
-		Failover: {Holds, redis + "TestClusterFailover"},
-		DataLost: {TwoHolders, redis + "TestClusterDataLost"},
+		Failover: {Holds, redis + "TestClusterReplicasFailover"},
 	})},
 	{"Redlock", "redlock://localhost:1,localhost:2,localhost:3", onRedis("TestRedlock", cells{
 		Failover: {Holds, redis + "TestRedlockFailover"},
-		DataLost: {Holds, redis + "TestRedlockDataLost"},
+		DataLost: {Holds, redis + "TestRedlockAllDataLost"},
 	})},
 	{"Redlock, `quarantine=off`", "redlock://localhost:1,localhost:2,localhost:3?quarantine=off", onRedis("TestRedlock", cells{
+		Restart:  {TwoHolders, redis + "TestRedlockWithoutQuarantine"},
 		Failover: {Holds, redis + "TestRedlockFailover"},
 		DataLost: {TwoHolders, redis + "TestRedlockWithoutQuarantine"},
 	})},
@@ -89,8 +92,12 @@ var Deployments = []Deployment{
 // onRedis is suite for a store that forgets an idle name's last token, and
 // relies on its clock for the next.
 func onRedis(test string, differ cells) cells {
-	differ[ClockJump] = Cell{Outcome: TokensFall}
-	return suite(redis+test, differ)
+	row := cells{
+		DataLost:  {Holds, redis + test + " HoldersKeepTheirLeases"},
+		ClockJump: {Outcome: TokensFall},
+	}
+	maps.Copy(row, differ)
+	return suite(redis+test, row)
 }
 
 // suite returns the row of one server that keeps time by its wall clock, and

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -19,6 +20,8 @@ import (
 
 // Generous is what a slow machine is allowed for anything that should be quick.
 const Generous = 30 * time.Second
+
+var quiet = anylock.WithLogger(slog.New(slog.DiscardHandler))
 
 // Must fails the test on an error.
 func Must(t *testing.T, err error) {
@@ -54,7 +57,7 @@ func Eventually(t *testing.T, what string, holds func() bool) {
 // Open returns a client that closes with the test.
 func Open(t *testing.T, url string, opts ...anylock.ClientOption) *anylock.Client {
 	t.Helper()
-	c, err := anylock.Open(t.Context(), url, opts...)
+	c, err := anylock.Open(t.Context(), url, append([]anylock.ClientOption{quiet}, opts...)...)
 	Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
@@ -74,7 +77,7 @@ func OpenThrough(t *testing.T, url string, dial func(context.Context, string, st
 // Over is Open for a backend.
 func Over(t *testing.T, b backend.Backend, opts ...anylock.ClientOption) *anylock.Client {
 	t.Helper()
-	c, err := anylock.New(b, opts...)
+	c, err := anylock.New(b, append([]anylock.ClientOption{quiet}, opts...)...)
 	Must(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c

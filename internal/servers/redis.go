@@ -20,7 +20,7 @@ func Redis(ctx context.Context, o Options) (*Deployment, error) {
 			return err
 		}
 		d.setURL(url.URL{Scheme: d.ifTLS("rediss", "redis"), Path: "/0"}, d.Nodes...)
-		return d.Start(ctx)
+		return d.startRedis(ctx)
 	})
 }
 
@@ -31,8 +31,16 @@ func Redlock(ctx context.Context, o Options) (*Deployment, error) {
 			return err
 		}
 		d.setURL(url.URL{Scheme: d.ifTLS("redlocks", "redlock")}, d.Nodes...)
-		return d.Start(ctx)
+		return d.startRedis(ctx)
 	})
+}
+
+// startRedis is the last step of every Redis deployment.
+func (d *Deployment) startRedis(ctx context.Context) error {
+	if err := d.Start(ctx); err != nil || d.opts.Fresh {
+		return err
+	}
+	return d.Age(ctx)
 }
 
 // addRedisNodes adds nodes that hold data.

@@ -40,7 +40,7 @@ func Sentinel(ctx context.Context, o Options) (*Deployment, error) {
 				return err
 			}
 		}
-		return d.Start(ctx)
+		return d.startRedis(ctx)
 	})
 }
 
@@ -160,7 +160,7 @@ func startCluster(ctx context.Context, o Options, replicas int) (*Deployment, er
 		if err := d.formCluster(ctx, buses); err != nil {
 			return err
 		}
-		return poll(ctx, d.settled)
+		return d.startRedis(ctx)
 	})
 }
 

@@ -31,6 +31,8 @@ type Options struct {
 	User, Password string
 	// Volatile turns off Redis's persistence, which otherwise syncs every write.
 	Volatile bool
+	// Fresh leaves Redis as it has just started, and so in quarantine.
+	Fresh bool
 	// Args are extra flags for each node that holds data. For ZooKeeper they are
 	// -D properties and lines of zoo.cfg.
 	Args []string

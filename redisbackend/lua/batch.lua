@@ -1,17 +1,19 @@
--- Serves the rest of a batch. ARGV[1] belongs to single.lua or quarantine.lua, and
--- each request then has one argument and as many keys as it says.
+-- Serves the rest of a batch. After ARGV[1], each request has one argument and as
+-- many keys as it says.
 
-local REQUEST = '^(%d) (%a+) (%x*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x*) (.*)$'
+local REQUEST = '^(%d) (%a+) (%x*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%x*) (.*)$'
 
 local function run(r)
-  local reply = serve(r)
+  quarantine()
+  local reply = ops[r.op](r)
   save()
+  update_ledger(r.lasting)
   return reply
 end
 
 local k = keys_used
 for i = #replies + 1, #ARGV do
-  local keys, op, id, limit, ttl, stamp, number, place, permit, client, owner = string.match(ARGV[i], REQUEST)
+  local keys, op, id, limit, ttl, stamp, number, place, permit, lasting, client, owner = string.match(ARGV[i], REQUEST)
   if keys == '7' then
     key = {
       lock = KEYS[k + 1], state = KEYS[k + 2], claims = KEYS[k + 3], waiters = KEYS[k + 4],
@@ -20,12 +22,12 @@ for i = #replies + 1, #ARGV do
   else
     key = { lock = KEYS[k + 1], mark = KEYS[k + 1] }
   end
-  k, caller, dirty = k + keys, id, false
+  k, caller, dirty, moved, lost_until = k + keys, id, false, false, 0
 
   -- One request's failure must not hide what became of the others.
   local ok, reply = pcall(run, {
     op = op, id = id, limit = limit, ttl = tonumber(ttl), stamp = stamp,
-    number = number, place = place, permit = permit, client = client, owner = owner,
+    number = number, place = place, permit = permit, lasting = lasting == '1', client = client, owner = owner,
   })
   if not ok then
     local cause = type(reply) == 'table' and reply.err or tostring(reply)

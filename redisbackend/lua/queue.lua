@@ -9,6 +9,7 @@ local GRACE = 5000 -- ms for which a released ID is refused
 local MAX_WAITERS = 100000
 local FOREIGN_POLL = 25 -- ms between looks at a holder that will announce nothing
 local UNLIMITED = 2 ^ 41
+local KEEPS_LEDGER = '^0000' -- how the CLIENT of a claim starts if its release will update the ledger
 
 read_clock()
 
@@ -18,6 +19,8 @@ local sole, group, foreign -- who has the lock key: one claim, several, or anoth
 local floor, crowded -- the last token, and whether the side keys hold claims
 local dirty -- the state key is behind floor or crowded
 local released -- the caller's ID has been released
+local entry, lost_until -- the ledger's times for the name: until when it is held, and in quarantine
+local moved -- the ledger is behind the claims
 
 local admitted -- called with each claim that comes to hold; single.lua or redlock.lua sets it
 local ops = {}
@@ -76,6 +79,7 @@ local function expiry(c)
 end
 
 local function put(c, expires)
+  moved = true
   if c == sole then
     call('SET', key.lock, encode(c), 'PX', math.max(expires - now, 1))
   else
@@ -86,6 +90,7 @@ local function put(c, expires)
 end
 
 local function remove(id)
+  moved = true
   if sole and sole.id == id then
     call('DEL', key.lock)
     sole = nil
@@ -115,8 +120,17 @@ local function fits(c)
   return call('ZCARD', key.holders) < math.min(capacity(c), math.floor(least or UNLIMITED))
 end
 
-local function admit(c, expires)
-  admitted(c)
+-- Returns the ms for which the name may not be granted.
+local function barred()
+  return math.max(quarantine(), lost_until - now)
+end
+
+local function quarantined(number)
+  return { 'quarantined', number or 0, barred(), 0, 0, { quarantine() > 0 and cause or 'evicted' } }
+end
+
+-- Makes a holder of c.
+local function seat(c, expires)
   if c.limit == '1' then
     sole = c
   else
@@ -129,6 +143,11 @@ local function admit(c, expires)
   put(c, expires)
 end
 
+local function admit(c, expires)
+  admitted(c)
+  seat(c, expires)
+end
+
 local function enqueue(c, expires)
   call('ZADD', key.waiters, c.place, c.id)
   put(c, expires)
@@ -137,7 +156,7 @@ end
 -- Hands the name to the waiters that now fit. Each keeps its expiry, so a dead
 -- one costs no more as a holder than it did as a waiter.
 local function promote()
-  while crowded and not (sole or foreign) do
+  while crowded and not (sole or foreign) and barred() == 0 do
     local id = at(key.waiters, 0)
     local c = id and find(id)
     if not id or c and not fits(c) then
@@ -154,6 +173,38 @@ end
 
 local function read()
   return call('MGET', key.lock, key.state, key.released)
+end
+
+local function bar_until(time)
+  call('ZREM', ledger, 'lost ' .. key.lock) -- lets the next write through on a full server
+  call('ZADD', ledger, time, 'lost ' .. key.lock)
+  lost_until = time
+end
+
+-- Empties the side keys if the server has evicted only some of them, and reports
+-- whether they hold any claims.
+local function mend_side_keys()
+  local holding = call('ZCARD', key.holders)
+  local placed, timed = holding + call('ZCARD', key.waiters), call('ZCARD', key.expiries)
+  local whole = timed <= placed and (holding > 0 or not group)
+    and (placed == 0 or timed > 0 and call('EXISTS', key.claims) == 1)
+  if whole then
+    return placed > 0
+  end
+  for _, side in ipairs({ key.claims, key.waiters, key.holders, key.expiries, group and key.lock or nil }) do
+    call('DEL', side)
+  end
+  group, dirty = false, true
+  return false
+end
+
+-- Puts the name in quarantine if the ledger shows holders that the keys do not.
+local function check_ledger()
+  entry = ledger and tonumber(call('ZSCORE', ledger, 'held ' .. key.lock)) or 0
+  lost_until = entry > now and tonumber(call('ZSCORE', ledger, 'lost ' .. key.lock)) or 0
+  if entry > math.max(lost_until, now) and not (sole or group) then
+    bar_until(entry)
+  end
 end
 
 -- Reads the name's state, drops the claims that have expired and fills their places.
@@ -173,7 +224,9 @@ local function load()
   if state and not last then
     refuse_newer(state)
   end
-  floor, crowded = tonumber(last) or 0, flag == '1' or group
+  floor, crowded = tonumber(last) or 0, mend_side_keys()
+  dirty = dirty or crowded and flag ~= '1'
+  check_ledger()
   if not crowded then
     return
   end
@@ -210,13 +263,36 @@ local function save()
   end
 end
 
--- Adds the claim that r brings, and returns it. It returns nil for a try that
--- would have to wait.
-local function join(r, place)
-  local c = {
+-- Notes until when the name may be held. A client that keeps no ledger would leave its
+-- entry behind, so the name has none while the first holder is of that kind.
+local function update_ledger(lasting)
+  if not (ledger and moved) then
+    return
+  end
+  local first, held = sole or group and find((at(key.holders, 0))), 0
+  if first and string.find(first.client, KEEPS_LEDGER) then
+    local expires = sole and expiry(sole) or select(2, at(key.expiries, -1))
+    held = lasting and expires or math.min(expires, math.max(entry, now + longest))
+  end
+  held = math.max(held, lost_until)
+  if held > now then
+    call('ZADD', ledger, held, 'held ' .. key.lock)
+  elseif entry > 0 then
+    call('ZREM', ledger, 'held ' .. key.lock)
+  end
+end
+
+local function new_claim(r, place)
+  return {
     id = r.id, limit = r.limit, token = '0', place = place,
     stamp = r.stamp, permit = '0', client = r.client, owner = r.owner,
   }
+end
+
+-- Adds the claim that r brings, and returns it. It returns nil for a try that
+-- would have to wait.
+local function join(r, place)
+  local c = new_claim(r, place)
   local waiting = crowded and call('ZCARD', key.waiters) or 0
   if waiting == 0 and fits(c) then
     admit(c, now + r.ttl)
@@ -257,5 +333,6 @@ local function recheck(c)
     return FOREIGN_POLL
   end
   local _, first = at(key.expiries, 0)
-  return math.min(first, sole and expiry(sole) or first) - now + 1
+  local soonest = math.min(first, sole and expiry(sole) or first) - now
+  return (barred() > 0 and math.min(soonest, barred()) or soonest) + 1
 end

@@ -2,12 +2,14 @@
 -- and its release. They write what queue.lua would. They are served apart because
 -- Redis defines a script's functions anew at each call, which costs more than they do.
 
-local function acquire(k, id, ttl, stamp, place, client_and_owner)
-  read_clock()
-  local token = micros
-  if quarantine then
+local function acquire(k, id, ttl, stamp, place, lasting, client_and_owner)
+  if quarantine() > 0 or ledger and call('ZSCORE', ledger, 'held ' .. KEYS[k + 1]) then
+    return nil
+  end
+  local redlock, token = node_quarantine ~= nil, micros
+  if redlock then
     token = tonumber(stamp)
-    if quarantine() > 0 or math.abs(token - micros) > WINDOW then
+    if math.abs(token - micros) > WINDOW then
       return nil
     end
   end
@@ -21,31 +23,31 @@ local function acquire(k, id, ttl, stamp, place, client_and_owner)
     end
   end
 
-  local text = quarantine and stamp or digits(token)
-  local record = FORMAT .. id .. ' 1 ' .. text .. ' ' .. (quarantine and place or text) .. ' ' .. stamp .. ' 0 ' .. client_and_owner
+  local text = redlock and stamp or digits(token)
+  local record = FORMAT .. id .. ' 1 ' .. text .. ' ' .. (redlock and place or text) .. ' ' .. stamp .. ' 0 ' .. client_and_owner
   -- NX finds a key of another type, which MGET takes for a missing one.
   if not call('SET', KEYS[k + 1], record, 'NX', 'PX', ttl) then
     return nil
   end
   call('SET', KEYS[k + 2], FORMAT .. text .. ' 0', 'PX', math.floor(token / 1000) + FLOOR_LIFE - now + 1)
-  return quarantine and { 'held', token, 0, tonumber(place), 1 } or { 'held', token }
+  enter_in_ledger(KEYS[k + 1], now + ttl, lasting == '1')
+  return redlock and { 'held', token, 0, tonumber(place), 1 } or { 'held', token }
 end
 
 local function release(k, id)
   local found = call('MGET', KEYS[k + 1], KEYS[k + 2])
   if found[1] and string.sub(found[1], 1, #FORMAT + #id + 1) == FORMAT .. id .. ' '
     and (not found[2] or string.find(found[2], '^anylock1 %d+ 0$')) then
-    call('DEL', KEYS[k + 1])
-    return { 'ok' }
+    return delete_lock(KEYS[k + 1]) and { 'ok' }
   end
 end
 
 local function quick(k, request)
-  local op, id, limit, ttl, stamp, place, rest = string.match(request, '^7 (%a+) (%x+) (%d+) (%d+) (%d+) 0 (%d+) 0 (.*)$')
+  local op, id, limit, ttl, stamp, place, lasting, rest = string.match(request, '^7 (%a+) (%x+) (%d+) (%d+) (%d+) 0 (%d+) 0 (%d) (.*)$')
   if op == 'release' then
     return release(k, id)
   elseif (op == 'join' or op == 'try') and limit == '1' then
-    return acquire(k, id, ttl, stamp, place, rest)
+    return acquire(k, id, ttl, stamp, place, lasting, rest)
   end
 end
 

@@ -93,7 +93,9 @@ end
 local function round(r)
   load()
   local c = find(r.id)
-  if c and overtaken(c, r) then
+  if barred() > 0 then
+    return quarantined()
+  elseif c and overtaken(c, r) then
     return { 'overtaken' }
   elseif c then
     extend(c, r)
@@ -140,7 +142,9 @@ end
 function ops.confirm(r)
   load()
   local c = find(r.id)
-  if not c or overtaken(c, r) or not holds(c) then
+  if barred() > 0 then
+    return quarantined()
+  elseif not c or overtaken(c, r) or not holds(c) then
     return { 'overtaken' }
   end
   local reply = seal(c, r)
@@ -162,6 +166,9 @@ end
 function ops.keep(r)
   load()
   local c = find(r.id)
+  if not (c and holds(c)) then
+    c = reclaim(r) or c
+  end
   if not c then
     return { 'gone' }
   elseif not holds(c) then
@@ -176,35 +183,25 @@ end
 -- Brings a claim that a majority has to a node that lacks it.
 function ops.restore(r)
   load()
-  if not (released or find(r.id)) then
+  if not (released or find(r.id)) and barred() == 0 then
     join(r, r.place)
     promote()
   end
   save()
+  update_ledger(r.lasting)
   return r.number ~= '0' and ops.keep(r) or { 'ok' }
 end
 
--- The rest concerns the quarantine.
+-- The rest concerns the founding of a new set.
 
 function ops.survey()
-  return { 'ok', tonumber(since), left, 0, 0, { origin } }
+  return { 'ok', tonumber(node_since), node_left, 0, 0, { origin } }
 end
 
 -- Ends the quarantine of a node that has not lost its data again since the survey.
 function ops.found(r)
-  if origin == 'empty' and since == r.number then
-    call('HSET', marker, 'origin', r.id)
+  if origin == 'empty' and node_since == r.number then
+    call('HSET', node_key, 'origin', r.id)
   end
   return { 'ok' }
-end
-
-local ANY_TIME = { survey = true, found = true, release = true, unmark = true }
-
-local function serve(r)
-  if quarantine() == 0 or ANY_TIME[r.op] then
-    return ops[r.op](r)
-  elseif r.op == 'mark' then
-    ops.mark(r) -- kept for when the node counts again
-  end
-  return { 'quarantined', 0, left }
 end

@@ -1,9 +1,9 @@
 -- The requests for a store that has one primary for each name.
 
 -- A node that is importing a Cluster slot refuses a command with several keys
--- unless it has them all. For it, the side keys come as the last ARGV[1] arguments.
-if ARGV[1] ~= '0' then
-  for i = #ARGV - ARGV[1] + 1, #ARGV do
+-- unless it has them all. For it, the side keys come as the last extra arguments.
+if extra ~= '0' then
+  for i = #ARGV - extra + 1, #ARGV do
     table.insert(KEYS, ARGV[i])
     ARGV[i] = nil
   end
@@ -30,6 +30,8 @@ function ops.join(r)
   load()
   if released then
     return { 'gone' }
+  elseif barred() > 0 then
+    return quarantined()
   end
   local _, last
   if crowded then
@@ -41,14 +43,33 @@ end
 
 ops.try = ops.join
 
+-- Renews a claim that its client does not know to hold.
 function ops.renew(r)
   load()
   local c = find(r.id)
+  if c and tonumber(c.place) < since * 1000 then
+    -- Claims that came later may have been granted and forgotten.
+    remove(c.id)
+    promote()
+    c = nil
+  end
   if not c then
     return { 'gone' }
   end
   extend(c, r)
   return standing(c)
+end
+
+-- Renews a holder.
+function ops.hold(r)
+  load()
+  local c = find(r.id)
+  if c and holds(c) then
+    extend(c, r)
+  elseif not reclaim(r) then
+    return { 'gone' }
+  end
+  return { 'held', tonumber(r.number) }
 end
 
 -- The rest serves an exclusive holder through the lock key alone. While a Cluster
@@ -58,23 +79,19 @@ local function is_sole(r)
   return find(r.id)
 end
 
+-- Answers 'gone' to what takes the side keys, and the client then sends a hold. To
+-- shorten a lease does, for the first waiter must be told.
 function ops.keep(r)
-  if not is_sole(r) then
+  if not is_sole(r) or now + r.ttl < expiry(sole) then
     return { 'gone' }
   end
   extend(sole, r)
-  return standing(sole)
+  enter_in_ledger(key.lock, now + r.ttl, r.lasting)
+  moved = false
+  return { 'held', tonumber(r.number) }
 end
 
 -- Wakes nobody: the waiters take over at their next renewal.
 function ops.leave(r)
-  if not is_sole(r) then
-    return { 'gone' }
-  end
-  remove(r.id)
-  return { 'ok' }
-end
-
-local function serve(r)
-  return ops[r.op](r)
+  return { is_sole(r) and delete_lock(key.lock) and 'ok' or 'gone' }
 end

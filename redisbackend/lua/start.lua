@@ -29,10 +29,15 @@ local function refuse_newer(value)
   end
 end
 
--- The result is the node's identity, if it was looked up, and then a reply for each
--- request: { status, number, ms until a recheck, place, permit, rows }, cut short
--- where the rest says nothing. request.go is the other end.
-local replies = { '' }
+-- ARGV[1] has the client's settings, which script.go explains.
+local extra, length, last_longest, silence, marker_prefix = string.match(ARGV[1], '^(%d+) (%d+) (%d+) (%d+) (.*)$')
 
--- Returns the ms for which this node may not grant, on Redlock. quarantine.lua sets it.
-local quarantine
+-- The result starts with what was looked up about the server: { incarnation, longest
+-- quarantine, ms since the last began, run ID }. Then comes a reply for each request:
+-- { status, number, ms until a recheck, place, permit, rows }. Each is cut short where
+-- the rest says nothing. request.go is the other end.
+local server = { '', 0, 0 }
+local replies = { server }
+
+-- Returns the ms for which a Redlock node may not vote. node.lua sets it.
+local node_quarantine

@@ -18,14 +18,21 @@ const surveyWait = 2 * time.Second
 // pollInService runs ask, and once more if it failed only because the set is new.
 func (r *redlock) pollInService(ctx context.Context, ask func() *poll) *poll {
 	p := ask()
-	if p.failed() && p.count(statusQuarantined) > 0 && p.count("") == 0 && r.found(ctx) {
-		return ask()
+	if p.failed() && p.count("") == 0 && slices.ContainsFunc(p.answers, answer.forgetful) && r.found(ctx) {
+		p = ask()
+	}
+	if p.failed() && p.count(statusQuarantined) > 0 {
+		// Only the rest can tell a quarantine, which is waited for, from an outage.
+		p.await(ctx, func() bool { return p.answered() || p.down() })
 	}
 	return p
 }
 
-// found ends the quarantine if every node answers and is empty, and reports
-// whether it did. The nodes record which set they were empty in, so that any
+// forgetful reports whether the node is in the quarantine that founding a set can end.
+func (a answer) forgetful() bool { return a.status == statusQuarantined && a.rows[0] == "forgetful" }
+
+// found ends the long quarantine if every node answers and is empty, and reports whether
+// it did. Each node's marker still has its say. The nodes record which set they were empty in, so that any
 // client can finish what another began.
 func (r *redlock) found(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, surveyWait)
@@ -38,7 +45,7 @@ func (r *redlock) found(ctx context.Context) bool {
 
 	var members []string
 	for _, a := range survey.answers {
-		members = append(members, fmt.Sprintf("%s %d\n", a.runID, a.number))
+		members = append(members, fmt.Sprintf("%s %d\n", a.server.runID, a.number))
 	}
 	slices.Sort(members)
 	sum := sha256.Sum256([]byte(strings.Join(members, "")))

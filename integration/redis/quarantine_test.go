@@ -1,0 +1,243 @@
+package redis_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/servers"
+)
+
+const markerPrefix = "anylock:~anylock{39296}"
+
+// wantRefused fails if TryLock gets name, or fails otherwise than as busy or in quarantine.
+func wantRefused(t *testing.T, c *anylock.Client, name string) {
+	t.Helper()
+	if _, err := c.TryLock(t.Context(), name); !errors.Is(err, anylock.ErrBusy) {
+		wantErr(t, err, anylock.ErrUnavailable, "quarantine")
+	}
+}
+
+// wantKept fails unless l outlasts the quarantine with its token, and then passes to rival.
+func wantKept(t *testing.T, l anylock.Lease, rival *anylock.Client) {
+	t.Helper()
+	next := lockBehind(t, rival, l.Name(), long)
+	check(t, lock(t, rival, l.Name()+" is not held", long).Unlock(t.Context()))
+	wantRenewed(t, l)
+	if e := queued(t, rival, l.Name(), 2)[0]; !e.Held || e.Token != l.Token() || len(next) > 0 {
+		t.Fatalf("the holder is %+v, want the token %v", e, l.Token())
+	}
+	check(t, l.Unlock(t.Context()))
+	wantLater(t, l, await(t, next))
+}
+
+// wantTwoHolders checks the loss that a store without a quarantine cannot
+// prevent, and what is left: the tokens are ordered, and the first is told.
+func wantTwoHolders(t *testing.T, first, second anylock.Lease) {
+	t.Helper()
+	check(t, first.Err())
+	wantLater(t, first, second)
+	eventually(t, "the first holder learns of its loss", func() bool {
+		return first.Renew(t.Context()) != nil && first.Err() != nil
+	})
+	wantErr(t, first.Err(), anylock.ErrLost)
+}
+
+// eachLoss runs test with each way in which a server forgets what came after its snapshot.
+func eachLoss(t *testing.T, test func(t *testing.T, storeURL string, lose func())) {
+	t.Parallel()
+	for name, lose := range map[string]func(*testing.T, *servers.Deployment){
+		"flush":        func(t *testing.T, d *servers.Deployment) { everywhere(t, drivers(t, d.Nodes), "flushall") },
+		"empty":        func(t *testing.T, d *servers.Deployment) { wipe(t, d.Nodes...) },
+		"old snapshot": func(t *testing.T, d *servers.Deployment) { check(t, d.Restart(t.Context())) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+			everywhere(t, drivers(t, d.Nodes), "save")
+			test(t, d.URL, func() { lose(t, d) })
+		})
+	}
+}
+
+func TestRedisDataLost(t *testing.T) {
+	eachLoss(t, func(t *testing.T, storeURL string, lose func()) {
+		tick, runs := time.Now(), 0
+		once := func(c *anylock.Client) {
+			_, err := c.Once(t.Context(), "job", tick, func(context.Context, anylock.Lease) error { runs++; return nil })
+			check(t, err)
+		}
+		once(open(t, storeURL))
+		first := lock(t, open(t, storeURL), "name", anylock.WithTTL(time.Hour))
+		lose()
+
+		rival := open(t, storeURL)
+		_, err := rival.TryLock(t.Context(), "name")
+		wantErr(t, err, anylock.ErrUnavailable, "quarantine")
+		if once(rival); runs != 1 {
+			t.Errorf("the tick ran %d times", runs)
+		}
+		wantKept(t, first, rival)
+	})
+}
+
+func TestRedisWithoutQuarantine(t *testing.T) {
+	eachLoss(t, func(t *testing.T, storeURL string, lose func()) {
+		c := open(t, with(storeURL, "quarantine=off"))
+		first := lock(t, c, "name", long)
+		lose()
+		wantTwoHolders(t, first, lock(t, c, "name", long))
+	})
+}
+
+func TestNewServer(t *testing.T) {
+	t.Parallel()
+	const length = 3 * time.Second
+	for name, start := range map[string]servers.Start{"Redis": servers.Redis, "Redlock": servers.Redlock} {
+		fresh := func(t *testing.T) *servers.Deployment {
+			t.Parallel()
+			return harness.Start(t, start, servers.Options{Volatile: true, Fresh: true})
+		}
+		t.Run(name+" just started", func(t *testing.T) {
+			d := fresh(t)
+			_, err := open(t, with(d.URL, "quarantine=1m")).TryLock(t.Context(), "name")
+			wantErr(t, err, anylock.ErrUnavailable, "has just started", "quarantine for another", "quarantine=off")
+			_, err = open(t, with(d.URL, "quarantine=off")).TryLock(t.Context(), "name")
+			check(t, err)
+		})
+		t.Run(name+" up for a quarantine", func(t *testing.T) {
+			d := fresh(t)
+			time.Sleep(length + 2*time.Second)
+			_, err := open(t, with(d.URL, "quarantine="+length.String())).TryLock(t.Context(), "name")
+			check(t, err)
+		})
+		t.Run(name+" once flushed", func(t *testing.T) {
+			d := fresh(t)
+			everywhere(t, drivers(t, d.Nodes), "flushdb")
+			time.Sleep(length + 2*time.Second)
+			c, begin := open(t, with(d.URL, "quarantine="+length.String())), time.Now()
+			if lock(t, c, "name"); time.Since(begin) < length {
+				t.Errorf("the first grant came after %v", time.Since(begin))
+			}
+		})
+	}
+}
+
+func TestLongestQuarantineCounts(t *testing.T) {
+	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	lock(t, open(t, with(d.URL, "quarantine=1h")), "name", long)
+	c := open(t, with(d.URL, "quarantine=1s"))
+	warnings, err := c.Check(t.Context())
+	if check(t, err); !strings.Contains(fmt.Sprint(warnings), "another client has quarantine=1h") {
+		t.Errorf("got the warnings %v", warnings)
+	}
+	everywhere(t, drivers(t, d.Nodes), "flushall")
+	_, err = c.TryLock(t.Context(), "name")
+	if q, ok := errors.AsType[*backend.QuarantineError](err); !ok || q.Left < 59*time.Minute {
+		t.Errorf("got the error %v, want a quarantine of an hour", err)
+	}
+}
+
+// The first release's least privileges have no INFO, and no key outside the namespace.
+func TestMarkerAloneCatchesAFlush(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	nodes := drivers(t, d.Nodes)
+	everywhere(t, nodes, slices.Concat([]any{"acl", "setuser", "locker", "on", ">secret"}, documentedRules(t, "redis.md"),
+		[]any{"-info", "resetkeys", "~shop:*"})...)
+	storeURL := with(as(d.URL, "locker", "secret"), "namespace=shop&quarantine=4s")
+	first, rival := lock(t, open(t, storeURL), "name", long), open(t, storeURL)
+	everywhere(t, nodes, "flushall")
+	wantRefused(t, rival, "name")
+	wantKept(t, first, rival)
+}
+
+// fill writes far more than the server has room for, in keys that it may evict.
+func fill(t *testing.T, node *redis.Client) {
+	t.Helper()
+	value := strings.Repeat("x", 10_000)
+	for i := range 2000 {
+		check(t, node.Set(t.Context(), fmt.Sprint("cache:", i), value, time.Hour).Err())
+	}
+}
+
+func TestEviction(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"volatile-lru", "allkeys-lru", "volatile-ttl"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			d := harness.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "8mb", "--maxmemory-policy", policy}})
+			node, holder, rival := driver(t, d.Nodes[0]), open(t, d.URL), open(t, d.URL)
+			var leases []anylock.Lease
+			for i := range 200 {
+				leases = append(leases, lock(t, holder, fmt.Sprint(i), []anylock.Option{anylock.Shared(), anylock.Permits(2), long}[i%3]))
+			}
+			check(t, lock(t, holder, "submit", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
+			time.Sleep(1100 * time.Millisecond) // the server counts idle time in seconds
+			fill(t, node)
+			if left := len(node.Keys(t.Context(), "anylock:[0-9]*").Val()); left == len(leases) {
+				t.Fatal("no lock key was evicted")
+			}
+			check(t, node.ConfigSet(t.Context(), "maxmemory", "0").Err())
+
+			for _, l := range leases {
+				wantRefused(t, rival, l.Name())
+			}
+			for _, l := range leases {
+				wantRenewed(t, l)
+				wantRefused(t, rival, l.Name())
+				check(t, l.Unlock(t.Context()))
+			}
+			for _, l := range leases {
+				wantLater(t, l, lock(t, rival, l.Name()))
+			}
+			wantRefused(t, rival, "submit")
+		})
+	}
+}
+
+// Whichever of a name's keys goes, nobody gets in beside its holder, and it is not stuck.
+func TestEachKeyLost(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, d *servers.Deployment) {
+		storeURL := with(d.URL, "quarantine=4s")
+		holder, rival, nodes := open(t, storeURL), open(t, storeURL), drivers(t, d.Nodes)
+		var leases []anylock.Lease
+		var waiters []<-chan grant
+		for i, mode := range []anylock.Option{long, anylock.Shared()} {
+			for _, kind := range []string{"lock", "state", "claims", "waiters", "holders", "expiries", "all"} {
+				name := fmt.Sprint(kind, i)
+				leases, waiters = append(leases, lock(t, holder, name, mode, long)), append(waiters, lockBehind(t, rival, name, long))
+				queued(t, rival, name, 2)
+				pattern := map[string]string{"lock": "anylock:" + name, "all": "*:" + name}[kind]
+				if pattern == "" {
+					pattern = "*}" + kind + ":" + name
+				}
+				for _, node := range nodes {
+					check(t, node.Eval(t.Context(), `for _, k in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('DEL', k) end return 1`, nil, pattern).Err())
+				}
+				if _, err := rival.TryLock(t.Context(), name); err == nil && leases[len(leases)-1].Err() == nil {
+					t.Fatalf("two holders of %s", name)
+				}
+			}
+		}
+		for i, l := range leases {
+			if len(waiters[i]) > 0 && l.Err() == nil {
+				t.Errorf("two holders of %s", l.Name())
+			}
+			_ = l.Unlock(t.Context()) // it may have been lost
+		}
+		for i, l := range leases {
+			wantLater(t, l, await(t, waiters[i]))
+		}
+	})
+}

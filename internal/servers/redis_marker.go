@@ -1,0 +1,40 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// markerTags has the hash tag of each slot that can be a primary's highest here.
+var markerTags = map[string]int{"5460": 41402, "10921": 4812, "16383": 39296}
+
+var (
+	replicationID = regexp.MustCompile(`master_replid:(\w+)`)
+	ownSlots      = regexp.MustCompile(`myself,master.* \d+-(\d+)`)
+)
+
+// Age makes each Redis primary look as if it had been in use for long with no loss, so
+// that nothing waits for its quarantine. A deployment starts so unless it is Fresh.
+func (d *Deployment) Age(ctx context.Context) error {
+	return each(d.Nodes, func(n *Node) error {
+		if n.server != "redis" || !n.answers() {
+			return nil
+		}
+		info, err := n.redis(ctx, "INFO", "replication")
+		if err != nil || !strings.Contains(info, "role:master") {
+			return err
+		}
+		slot := strconv.Itoa(clusterSlots - 1)
+		if view, err := n.redis(ctx, "CLUSTER", "NODES"); err == nil {
+			slot = ownSlots.FindStringSubmatch(view)[1]
+		}
+		prefix := fmt.Sprintf("anylock:~anylock{%d}", markerTags[slot])
+		marker := fmt.Sprintf("anylock1 %s 0 100 0 started", replicationID.FindStringSubmatch(info)[1])
+		_, ledgerErr := n.redis(ctx, "ZADD", prefix+"ledger", "+inf", "")
+		return errors.Join(ledgerErr, n.redisExpect(ctx, "OK", "SET", prefix+"marker", marker))
+	})
+}

@@ -1,0 +1,106 @@
+package redisbackend
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// slotMarkerTime is how long a node that could not reach its marker uses one for each slot.
+const slotMarkerTime = time.Second
+
+// quarantine is a backend's setting, and what it knows of other clients' settings.
+type quarantine struct {
+	length time.Duration // zero for off
+	// longest is what a marker last said, a time.Duration, for when that is lost.
+	longest atomic.Int64
+}
+
+// causes puts the words of marker.lua into a user's.
+var causes = map[string]string{
+	"started":   "the server has just started",
+	"promoted":  "the server has restarted or taken over from another",
+	"flushed":   "the server has been flushed",
+	"unmarked":  "the server is new to anylock or has lost keys",
+	"evicted":   "the server has evicted or lost this name's keys",
+	"forgetful": "the server has lost its data, or was never used with the others",
+}
+
+func (r reply) quarantineError() *backend.QuarantineError {
+	return &backend.QuarantineError{Cause: cmp.Or(causes[r.rows[0]], causes["unmarked"]), Left: r.recheck}
+}
+
+// markers knows where one server's marker can be reached.
+//
+// Any key of the server will do, since each marker notices every loss by itself. One for
+// the whole server is best: a quarantine begins when its marker is first checked, so each
+// further marker can cost a further pause.
+type markers struct {
+	mu sync.Mutex
+	// perNamespace is set if the user may not touch the default namespace.
+	perNamespace bool
+	// perSlotUntil is set if a script could not reach another slot than its own.
+	perSlotUntil time.Time
+	// seen is the marker that was last found, and when.
+	seen   string
+	seenAt time.Time
+}
+
+// locate returns the prefix of the marker's and the ledger's keys for req, and how long
+// ago this client last saw that marker, or zero.
+func (m *markers) locate(req *request) (prefix string, silence time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	k := backend.Key{Namespace: backend.DefaultNamespace}
+	if m.perNamespace {
+		k.Namespace = req.claim.Namespace
+	}
+	if req.ownsNoSlot || !m.perSlotUntil.IsZero() && time.Now().Before(m.perSlotUntil) {
+		return sidePrefix(k, req.slot()) + "slot-", 0
+	}
+	prefix = sidePrefix(k, slots-1-req.slotsAbove)
+	if prefix == m.seen {
+		silence = max(time.Since(m.seenAt), time.Millisecond)
+	}
+	return prefix, silence
+}
+
+func (m *markers) found(prefix string, at time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if at.After(m.seenAt) {
+		m.seen, m.seenAt = prefix, at
+	}
+}
+
+// unreachable reports whether err says that a request did nothing because it could not
+// reach its marker. If so, later requests look elsewhere.
+func (m *markers) unreachable(err error) bool {
+	refusal, ok := errors.AsType[serverError](err)
+	if !ok || !strings.HasPrefix(string(refusal), "NOMARKER ") {
+		return false
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if errors.Is(explain(err), backend.ErrDenied) {
+		m.perNamespace = true
+	} else {
+		m.perSlotUntil = time.Now().Add(slotMarkerTime)
+	}
+	return true
+}
+
+// lossOf returns when the latest quarantine that any of replies tells of began.
+func lossOf(replies ...reply) (loss time.Time) {
+	for _, r := range replies {
+		if began := r.received.Add(-r.server.sinceLoss); r.server.longest > 0 && began.After(loss) {
+			loss = began
+		}
+	}
+	return loss
+}
