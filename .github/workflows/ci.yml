@@ -16,5 +16,7 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # integration/compat builds the last release
       - run: git config --global --add safe.directory "$PWD"
       - run: .ci/run
