@@ -3,6 +3,7 @@ package command
 import (
 	"database/sql"
 	"fmt"
+	"net/url"
 	"os"
 	"slices"
 	"strconv"
@@ -41,6 +42,7 @@ func TestStores(t *testing.T) {
 			t.Run("Stopped", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGSTOP, 75) })
 			t.Run("SkewedClocks", func(t *testing.T) { skewedClocks(cmdtest.NewUser(t, url)) })
 			t.Run("RunnerKilled", func(t *testing.T) { runnerKilled(cmdtest.NewUser(t, url)) })
+			t.Run("Released", func(t *testing.T) { released(cmdtest.NewUser(t, url)) })
 			t.Run("MinHold", func(t *testing.T) { minHold(cmdtest.NewUser(t, url)) })
 		})
 	}
@@ -227,11 +229,57 @@ func TestAStoreThatStopsIsNamed(t *testing.T) {
 	}
 }
 
-// A minimum hold works, or the user is told that it does not.
 func minHold(u *cmdtest.User) {
-	first := u.Run(0, "run", "--min-hold", "10m", "submit", "--", "true")
-	second := u.Run(0, "run", "-n", "-E", "0", "submit", "--", "echo", "again")
-	if ran, warned := second.Stdout.String() != "", strings.Contains(first.Stderr.String(), "warning"); ran != warned {
-		u.Errorf("the duplicate printed %q, after the first run said %q", second.Stdout.String(), first.Stderr.String())
+	u.Run(0, "run", "--min-hold", "10m", "submit", "--", "true")
+	u.Run(1, "run", "-n", "submit", "--", "true")
+}
+
+func released(u *cmdtest.User) {
+	holder := u.Start("run", "--ttl", "6s", "stuck", "--", "sh", "-c", "echo $ANYLOCK_TOKEN >token; "+cmdtest.Stubborn)
+	u.Sees(&holder.Stdout, "started")
+	next := u.Start("run", "stuck", "--", "sh", "-c", cmdtest.AllDead)
+	u.Sees(&next.Stderr, "waiting")
+	u.Run(0, "release", "stuck", "--token", u.Read("token"))
+	next.Exits(0)
+	holder.Exits(75)
+}
+
+func TestQuarantineIsExplained(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	u := cmdtest.NewUser(t, d.URL)
+	if err := d.Restart(t.Context()); err != nil {
+		t.Fatal(err)
 	}
+	waiter := u.Start("run", "a", "--", "echo", "ran")
+	for _, p := range []*cmdtest.Process{waiter, u.Run(69, "run", "-n", "a", "--", "true")} {
+		u.Sees(&p.Stderr, "quarantine=off to the URL\n")
+		if said := p.Stderr.String(); strings.Count(said, "\n") != 1 || !strings.Contains(said, d.Nodes[0].Addr) {
+			t.Errorf("%q said %q", p.Args, said)
+		}
+	}
+	u.Run(0, "run", "--url", "redis://"+d.Nodes[0].Addr+"?quarantine=off", "-n", "b", "--", "true")
+	if waiter.Stdout.String() != "" {
+		t.Error("the command ran during the quarantine")
+	}
+	u.Sees(&waiter.Exits(0).Stdout, "ran")
+}
+
+// The lease is never more than a quarantine ahead, whatever the TTL.
+func TestMaxHoldUnderALongTTL(t *testing.T) {
+	t.Parallel()
+	store, err := url.Parse(harness.Start(t, servers.Postgres, servers.Options{}).URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	params := store.Query()
+	params.Set("quarantine", "3s")
+	store.RawQuery = params.Encode()
+	u := cmdtest.NewUser(t, store.String())
+	p := u.Run(75, "run", "--ttl", "1h", "--max-hold", "12s", "a", "--", "sh", "-c",
+		"trap 'sleep 0.4; echo tidied; exit' TERM; sleep 9; echo renewed; sleep 300 & wait")
+	if got := p.Stdout.String(); got != "renewed\ntidied\n" {
+		t.Errorf("the command printed %q", got)
+	}
+	u.Sees(&p.Stderr, "--max-hold of 12s")
 }
