@@ -39,8 +39,9 @@ const (
 // higher token is the successor: the other is refused, or removed. Other claims are
 // refused only if those reclaimed in this quarantine leave no room for them.
 //
-// A waiter that arrived before the last quarantine began is removed at its next
-// Renew, with ErrLost. Later claims may have been granted and forgotten.
+// Renew of a waiter that arrived before the last quarantine began returns ErrLost, since
+// later claims may have been granted and forgotten. It must not remove a claim that
+// holds: the request may be a late one, from before the grant.
 type Quarantiner interface {
 	// SetQuarantine sets [Info.Quarantine], which starts as DefaultQuarantine. With
 	// zero the backend ignores the marker. It is called before any request.

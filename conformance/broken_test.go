@@ -55,6 +55,7 @@ const (
 	reclaimDrawsToken     fault = "a reclaim with a new token"
 	firstReclaimWins      fault = "a reclaim over a successor"
 	reclaimsReleased      fault = "a reclaim after a release"
+	dropsOldWaiter        fault = "a holder dropped as the waiter that it was"
 	hidesItsLoss          fault = "a loss that clients are not told of"
 )
 
@@ -215,6 +216,8 @@ func (s *toy) renew(t backend.Ticket) (_ backend.Ticket, err error) {
 	s.trip(func() {
 		q, i := s.queues[key], s.find(t.Claim)
 		switch {
+		case i >= 0 && !t.Held && s.fault == dropsOldWaiter && s.inQuarantine() != nil:
+			s.queues[key], err = slices.Delete(q, i, i+1), backend.ErrLost
 		case i >= 0:
 			for j, c := range q {
 				if j == i || s.fault == renewsEveryReader && c.Limit == backend.Shared {

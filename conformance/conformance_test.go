@@ -71,7 +71,7 @@ func TestBrokenStoreFailsItsGroup(t *testing.T) {
 		"AnyName":     {foldsCase, trimsSpaces},
 		"Recipes":     {markFalls, marksIgnorePrefix},
 		"OnCall":      {prefixMatchesWildcard, ignoresParameters, nameless, replaceDropsClaim, replaceKeepsOldID},
-		"Forgetting":  {noQuarantine, shortQuarantine, noReclaim, reclaimDrawsToken, firstReclaimWins, reclaimsReleased, hidesItsLoss},
+		"Forgetting":  {noQuarantine, shortQuarantine, noReclaim, reclaimDrawsToken, firstReclaimWins, reclaimsReleased, dropsOldWaiter, hidesItsLoss},
 	} {
 		for _, f := range faults {
 			t.Run(group+"/"+string(f), func(t *testing.T) {

@@ -95,6 +95,19 @@ var forgetting = forgets([]testCase{
 		s.together(len(holders), func(i int) { c.renew(holders[i]) })
 	}},
 
+	{name: "LateRenewalFromTheWait", run: func(s *scene) {
+		c := s.client(s.long())
+		first, waiter := c.hold(name, backend.Exclusive), c.acquire(name, backend.Exclusive)
+		c.release(first.Claim)
+		holder, _ := c.admit(waiter, generous)
+		s.forget()
+
+		c.renew(holder)
+		_, _ = c.backend.Renew(s.ctx, waiter) // nobody is waiting for the answer
+		entries := c.inspect(name)
+		s.expect(len(entries) == 1 && entries[0].Held, "after a late renewal, the holder shows as %+v", entries)
+	}},
+
 	{name: "MarksAndMinimumHoldsArePutBack", run: func(s *scene) {
 		epoch := anylock.WithEpoch(1)
 		idle, other := s.client(s.long(), epoch), s.client(s.long(), epoch)

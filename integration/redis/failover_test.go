@@ -96,12 +96,13 @@ func sentinelFailover(t *testing.T, d *servers.Deployment) {
 	eventually(t, "every sentinel knows", func() bool { return locktest.Leader(t, d) != d.Nodes[0] })
 }
 
-// One holder can reach every server, and one only the old primary.
+// No replica has the grants. One holder can reach every server, and one only the old primary.
 func testPlannedFailover(t *testing.T, start servers.Start, failOver func(*testing.T, *servers.Deployment)) {
 	t.Parallel()
 	d := harness.Start(t, start, servers.Options{})
 	b, link := blindTo(t, d.URL, slices.Concat(d.Nodes[1:], d.Sentinels)...)
 	link.Heal()
+	check(t, d.Nodes[0].Isolate())
 	stranded, kept := lock(t, wrap(t, b), onFirst+"stranded"), lock(t, open(t, d.URL), onFirst+"kept")
 	link.Cut()
 	failOver(t, d)

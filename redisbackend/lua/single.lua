@@ -47,13 +47,9 @@ ops.try = ops.join
 function ops.renew(r)
   load()
   local c = find(r.id)
-  if c and tonumber(c.place) < since * 1000 then
-    -- Claims that came later may have been granted and forgotten.
-    remove(c.id)
-    promote()
-    c = nil
-  end
-  if not c then
+  -- After a loss, claims that came later may have been granted and forgotten. This one stays
+  -- for its client to release, since the request may be a late one, from before its grant.
+  if not c or tonumber(c.place) < since * 1000 then
     return { 'gone' }
   end
   extend(c, r)

@@ -380,6 +380,8 @@ BEGIN
         ELSEIF v_expires > v_clock AND IF(v_token > 0, v_turn = 0, v_since >= v_began AND NOT v_quarantined) THEN
             UPDATE anylock_claim SET expires = v_clock + v_ttl WHERE id = v_id;
             SET v_outcome = IF(v_turn = 0, 'held', 'waiting');
+        ELSEIF v_expires > v_clock AND v_turn = 0 THEN
+            SET v_outcome = 'gone'; -- a live holder stays: this may be a late renewal, from before its grant
         ELSE
             DELETE FROM anylock_claim WHERE id = v_id;
             SET v_outcome = 'gone', v_admitting = TRUE;

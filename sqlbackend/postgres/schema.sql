@@ -373,7 +373,9 @@ BEGIN
                 value := 0;
                 admitting := true;
                 IF NOT quarantined OR op.token IS NULL THEN
-                    DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0;
+                    -- A live holder stays: this may be a late renewal, from before its grant.
+                    DELETE FROM anylock_claim
+                    WHERE id = op.id AND queue || '' = q AND (turn > 0 OR turn = 0 AND expires <= clock);
                 ELSIF anylock_reclaim_v2(q, op.id, op.token, op.capacity, decode(coalesce(op.owner, ''), 'hex'), op.ttl, clock, began, ends) THEN
                     outcome := 'held';
                     value := op.token;
