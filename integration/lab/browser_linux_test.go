@@ -31,13 +31,15 @@ func TestThePageInABrowser(t *testing.T) {
 		t.Fatal("chromium is not installed; run: sudo apt-get install chromium")
 	}
 	u := newUser(t)
-	u.run(0, "compare", "--stores=redis-volatile,redlock", "--faults=holder-paused,restart,failover,minority-down,empty-node,early-expiry", "--html=lab.html", "--json=run.json")
+	u.run(0, "compare", "--stores=redis-unguarded,redlock-unguarded", "--faults=holder-paused,restart,failover,minority-down,empty-node,early-expiry", "--html=lab.html", "--json=run.json")
 	run, want := u.results("run.json"), layout{Cells: 12, Bars: 2}
 	want.Timelines = len(run.Controls)
 	for _, s := range run.Stores {
 		for _, c := range s.Cells {
-			want.Timelines += min(c.Overlaps+c.NotTold, 1)
-			want.Refusals += min(c.Refused, 1)
+			for _, trial := range c.Trials {
+				want.Timelines += min(trial.Overlaps+trial.NotTold, 1)
+				want.Refusals += min(trial.Refused, 1)
+			}
 		}
 	}
 

@@ -3,8 +3,11 @@
 package lab_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/lab/result"
 )
 
@@ -29,7 +32,7 @@ func TestShortForm(t *testing.T) {
 				t.Errorf("%s: %+v", s.Name, c.Counts)
 			}
 		}
-		if len(run.Stores) != 11 || len(run.Controls) != 5 {
+		if len(run.Stores) != 15 || len(run.Controls) != 5 {
 			t.Errorf("%d stores and %d controls ran", len(run.Stores), len(run.Controls))
 		}
 		for _, c := range run.Controls {
@@ -39,25 +42,57 @@ func TestShortForm(t *testing.T) {
 		}
 	})
 
+	// Every cell that is not listed must show no overlap.
 	for name, want := range map[string]struct {
 		stores, faults string
-		verdicts       map[[2]string]result.Verdict
+		twoHolders     []string
 	}{
-		"failover": {"sentinel,sentinel-replicas,etcd,zookeeper", "failover", map[[2]string]result.Verdict{
-			{"sentinel", "failover"}: result.TwoHolders,
-		}},
-		"Redlock": {"redlock,redlock-unguarded", "holder-killed,holder-cut,bad-replies,restart,minority-down,majority-down,empty-node,early-expiry", map[[2]string]result.Verdict{
-			{"redlock-unguarded", "empty-node"}: result.TwoHolders,
-			{"redlock", "early-expiry"}:         result.TwoHolders,
-		}},
+		"failover": {
+			"sentinel,sentinel-replicas,sentinel-unguarded,cluster,etcd,zookeeper,postgres-standby,mariadb-replica", "failover,planned-failover",
+			[]string{"sentinel-unguarded/failover", "sentinel-unguarded/planned-failover"},
+		},
+		"Redis": {
+			"redis-volatile,redis-unguarded", "restart,flush,eviction,early-expiry",
+			[]string{"redis-unguarded/restart", "redis-unguarded/flush", "redis-unguarded/eviction", "redis-unguarded/early-expiry", "redis-volatile/early-expiry"},
+		},
+		"Redlock": {
+			"redlock,redlock-unguarded", "holder-killed,holder-cut,bad-replies,restart,minority-down,majority-down,empty-node,rolling-restart,early-expiry",
+			[]string{"redlock-unguarded/empty-node", "redlock-unguarded/rolling-restart", "redlock-unguarded/early-expiry", "redlock/early-expiry"},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			run := compare(t, "--stores="+want.stores, "--faults="+want.faults, "--no-controls")
-			for at, verdict := range want.verdicts {
-				if c := cell(t, run, at[0], at[1]); c.Verdict != verdict || c.Refused == 0 {
+			for _, at := range want.twoHolders {
+				store, fault, _ := strings.Cut(at, "/")
+				if c := cell(t, run, store, fault); c.Verdict != result.TwoHolders || c.Refused == 0 {
 					t.Errorf("%s is %q, with %+v", at, c.Verdict, c.Counts)
 				}
 			}
+			for _, s := range run.Stores {
+				for _, c := range s.Cells {
+					at := s.Name + "/" + c.Fault
+					// A busy machine can pause any holder, which then needs its fence.
+					held := c.Verdict == result.Held || c.Verdict == result.NeedsFence
+					if !held && c.Verdict != result.NoSuchFault && !slices.Contains(want.twoHolders, at) {
+						t.Errorf("%s is %q, with %+v", at, c.Verdict, c.Counts)
+					}
+				}
+			}
+			if name == "Redis" {
+				wantReclaimed(t, cell(t, run, "redis-volatile", "flush"))
+			}
 		})
+	}
+}
+
+// wantReclaimed checks that a cell's two trials ended as their scripts mean them to.
+func wantReclaimed(t *testing.T, c result.Cell) {
+	t.Helper()
+	inReach, cutOff := c.Trials[0], c.Trials[1]
+	if !inReach.Kept || cutOff.Kept {
+		t.Errorf("the holder in reach kept its lease: %t; the one that was cut off: %t", inReach.Kept, cutOff.Kept)
+	}
+	if inReach.NoGrant < backend.DefaultQuarantine {
+		t.Errorf("the trial ended after %v, before the quarantine did", inReach.NoGrant)
 	}
 }

@@ -18,6 +18,9 @@ import (
 // speedTime is how long each round measures a store's speed for.
 const speedTime = 1500 * time.Millisecond
 
+// mostTrials bounds the memory that servers and workers take at one time.
+const mostTrials = 24
+
 // Options choose what runs.
 type Options struct {
 	Stores   []trial.Store
@@ -70,19 +73,20 @@ func Run(ctx context.Context, o Options) (result.Run, error) {
 
 	jobs := r.plan(&run)
 	r.total = len(jobs)
-	queue := make(chan job, len(jobs))
-	for _, j := range jobs {
-		queue <- j
-	}
-	close(queue)
+	// A trial gives its place among the active up when it begins to wait for a quarantine's end.
+	active, running := make(chan struct{}, min(3*cores, 12)), make(chan struct{}, mostTrials)
 	var all sync.WaitGroup
-	for range min(3*cores, 12) {
+	for _, j := range jobs {
+		running <- struct{}{}
+		active <- struct{}{}
+		if ctx.Err() != nil {
+			break
+		}
+		j.Waiting = sync.OnceFunc(func() { <-active })
 		all.Go(func() {
-			for j := range queue {
-				if ctx.Err() == nil {
-					r.play(ctx, j)
-				}
-			}
+			r.play(ctx, j)
+			j.Waiting()
+			<-running
 		})
 	}
 	all.Wait()

@@ -28,7 +28,7 @@ needs fence: no overlap, but a holder acted on a lease that had ended.
 two holders: leases overlapped; tokens still rose, so a fence works.
 tokens fell: a token was not above an earlier one, so a fence may admit a stale holder or refuse new ones.
 forced: two holders after a removal by force, which no clock jump can do to this store.
-early-expiry stands in for a clock jump. (!) contradicts docs/guarantees.md. – cannot happen there.`
+early-expiry stands in for a clock jump. (!) contradicts docs/guarantees.md. – does not apply there.`
 
 // Text prints every cell's figures, the controls, the speeds and last the matrix.
 func Text(w io.Writer, run result.Run, style Style) {

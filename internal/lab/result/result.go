@@ -91,6 +91,8 @@ type Trial struct {
 	Schedule Schedule `json:"schedule"`
 	// NotExercised says why the trial proves nothing.
 	NotExercised string `json:"not_exercised,omitempty"`
+	// Kept says that the holder still had its lease when its rivals had been refused.
+	Kept bool `json:"lease_kept,omitempty"`
 
 	history.Counts
 	Grants   int           `json:"grants"`

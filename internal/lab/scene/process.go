@@ -15,8 +15,11 @@ import (
 
 // Worker is a worker's process.
 type Worker struct {
-	scene  *Scene
-	id     int
+	scene   *Scene
+	id      int
+	command []string
+	config  worker.Config
+
 	cmd    *exec.Cmd     // nil unless it started
 	gone   chan struct{} // closed when it has exited and all its reports are in
 	killed atomic.Bool
@@ -36,9 +39,9 @@ func (w *Worker) ID() int { return w.id }
 // String names the worker as reports do.
 func (w *Worker) String() string { return history.WorkerName(w.id) }
 
-func (w *Worker) start(command []string, config worker.Config) error {
+func (w *Worker) start(context.Context) error {
 	var stderr bytes.Buffer
-	cmd := exec.Command(command[0], command[1:]...)
+	cmd := exec.Command(w.command[0], w.command[1:]...)
 	// Not our environment: a driver would take settings, or a proxy, from it.
 	cmd.Env, cmd.Stderr = []string{"GOMAXPROCS=2"}, &stderr
 	detach(cmd)
@@ -54,7 +57,8 @@ func (w *Worker) start(command []string, config worker.Config) error {
 		return err
 	}
 	w.cmd, w.gone, w.orders = cmd, make(chan struct{}), json.NewEncoder(stdin)
-	err = w.orders.Encode(config)
+	w.killed.Store(false)
+	err = w.orders.Encode(w.config)
 	go func() {
 		defer close(w.gone)
 		w.listen(json.NewDecoder(stdout))
@@ -94,6 +98,13 @@ func (w *Worker) kill() {
 // Kill ends the worker as kill -9 does.
 func (w *Worker) Kill() {
 	w.scene.Inflict(w.String()+" killed", func(context.Context) error { w.kill(); return nil })
+}
+
+// Retire ends an idle worker. Calling replace starts another in its place, whose client
+// has never seen the store.
+func (w *Worker) Retire() (replace func()) {
+	w.kill()
+	return func() { w.scene.Do("start a worker", w.start) }
 }
 
 // Pause stops the whole process until resume is called.

@@ -45,9 +45,9 @@ func Start(ctx context.Context, command []string, configs ...worker.Config) *Sce
 	s.ctx, s.fail = context.WithCancelCause(ctx)
 	for id, config := range configs {
 		config.ID, config.Origin = id, s.origin
-		w := &Worker{scene: s, id: id, lease: -1}
+		w := &Worker{scene: s, id: id, command: command, config: config, lease: -1}
 		s.Workers = append(s.Workers, w)
-		s.Do("start a worker", func(context.Context) error { return w.start(command, config) })
+		s.Do("start a worker", w.start)
 	}
 	return s
 }

@@ -4,65 +4,27 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"time"
 
 	_ "github.com/go-sql-driver/mysql" // for sql.Open
 	_ "github.com/jackc/pgx/v5/stdlib" // likewise
-	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/lab/worker"
 	"github.com/anylock/anylock/internal/servers"
 )
 
 var errNoHolder = errors.New("the server has no holder")
 
-const (
-	lockKey      = backend.DefaultNamespace + ":" + worker.Name
-	expireHolder = "UPDATE anylock_claim SET expires = 0 WHERE turn = 0"
-)
-
-// awaitVotes returns a step that waits until the first count of the Redlock nodes
-// have the lock key, and the others lack it.
-func awaitVotes(nodes []*servers.Node, count int) func(context.Context) error {
-	return func(ctx context.Context) error {
-		for i, n := range nodes {
-			if err := awaitVote(ctx, n, i < count); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
-func awaitVote(ctx context.Context, n *servers.Node, want bool) error {
-	client := redis.NewClient(&redis.Options{Addr: n.Addr})
-	defer client.Close()
-	for {
-		if has, err := client.Do(ctx, "EXISTS", lockKey).Bool(); err != nil || has == want {
-			return err
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-}
-
-func expireRedis(ctx context.Context, n *servers.Node) error {
-	client := redis.NewClient(&redis.Options{Addr: n.Addr})
-	defer client.Close()
-	found, err := client.Do(ctx, "PEXPIRE", lockKey, 0).Bool()
-	if err == nil && !found {
-		return errNoHolder
-	}
-	return err
-}
+const expireHolder = "UPDATE anylock_claim SET expires = 0 WHERE turn = 0"
 
 func expirePostgres(ctx context.Context, n *servers.Node) error {
 	return changeOneRow(ctx, "pgx", postgresURL(n), expireHolder)
 }
 
 func expireMariaDB(ctx context.Context, n *servers.Node) error {
-	return changeOneRow(ctx, "mysql", "root@tcp("+n.Addr+")/anylock", expireHolder)
+	return changeOneRow(ctx, "mysql", mariaDBSource(n), expireHolder)
 }
 
 func expireZooKeeper(ctx context.Context, n *servers.Node) error {
@@ -75,6 +37,48 @@ func promotePostgres(ctx context.Context, n *servers.Node) error {
 
 func postgresURL(n *servers.Node) string {
 	return "postgres://postgres@" + n.Addr + "/postgres?sslmode=disable"
+}
+
+func mariaDBSource(n *servers.Node) string { return "root@tcp(" + n.Addr + ")/anylock" }
+
+func demoteMariaDB(ctx context.Context, n *servers.Node) error {
+	db, err := sql.Open("mysql", mariaDBSource(n))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	_, err = db.ExecContext(ctx, "SET GLOBAL read_only = 1")
+	return err
+}
+
+// awaitTables returns a step that waits until a replica has what the first client set up.
+// Promoted before that, it would be a new database and not one that is behind.
+func awaitTables(driver, source string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		db, err := sql.Open(driver, source)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		return retry(ctx, func() error {
+			return db.QueryRowContext(ctx, "SELECT 1 FROM anylock_claim WHERE queue = 'marker' LIMIT 1").Scan(new(int))
+		})
+	}
+}
+
+// retry calls try until it succeeds or ctx ends.
+func retry(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w; last: %w", context.Cause(ctx), err)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
 }
 
 func changeOneRow(ctx context.Context, driver, source, statement string) error {

@@ -3,11 +3,9 @@ package trial
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/lab/history"
 	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"
 	"github.com/anylock/anylock/internal/servers"
@@ -32,7 +30,7 @@ func emptyMember(s *stage) {
 	s.Do("stop a follower", on(kill, behind))
 	s.Do("make writes that will be lost", s.lockElsewhere(leader, lostRounds))
 	// The rivals rest on: one that has seen a lost revision refuses the store.
-	held := s.ask(longTTL).Await()
+	held := s.askLong()
 	// A holder that reaches the store would notice the loss, and might do so first.
 	s.holder.Link(worker.Cut)
 	s.Do("kill the other two", on(kill, leader, wiped))
@@ -55,17 +53,8 @@ func emptyMember(s *stage) {
 
 	c := s.challenge(held)
 	s.Require(c.next.Within(scene.Generous), "the two servers let no rival in")
-	s.Require(s.holdsNow(s.holder), "the fault outlasted the holder's lease")
 	c.decide()
 	s.holder.Link(worker.Heal)
-}
-
-// holdsNow reports whether a worker sees its lease live, from now on.
-func (s *stage) holdsNow(w *scene.Worker) bool {
-	now := s.Now()
-	return s.Wait(scene.Generous, func(h *history.History) bool {
-		return slices.ContainsFunc(h.Leases, func(l history.Lease) bool { return l.Worker == w.ID() && l.Live > now })
-	})
 }
 
 // lockElsewhere returns a step that locks and unlocks a name that no worker wants, through

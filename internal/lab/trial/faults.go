@@ -37,9 +37,13 @@ var Faults = []Fault{
 		scripts: everywhere("The reply to a Lock is lost; that to a renewal comes after the lease's end; an Unlock arrives during the next holder's lease.", spoilReplies)},
 	{Name: "restart", Title: "Server killed and restarted", event: guarantees.Restart, servers: true, scripts: restart},
 	{Name: "failover", Title: "Leader or primary lost", event: guarantees.Failover, servers: true, scripts: failover},
+	{Name: "planned-failover", Title: "Planned failover", event: guarantees.Failover, servers: true, scripts: plannedFailover},
 	{Name: "minority-down", Title: "Minority down", event: guarantees.Restart, servers: true, scripts: minorityDown},
 	{Name: "majority-down", Title: "Majority down", event: guarantees.Restart, servers: true, scripts: majorityDown},
 	{Name: "empty-node", Title: "Node restarted empty", event: guarantees.DataLost, servers: true, scripts: emptyNode},
+	{Name: "rolling-restart", Title: "Quick rolling restart", event: guarantees.DataLost, servers: true, scripts: rollingRestart},
+	{Name: "flush", Title: "Data flushed", event: guarantees.DataLost, servers: true, scripts: flush},
+	{Name: "eviction", Title: "Keys evicted", event: guarantees.DataLost, servers: true, scripts: eviction},
 	{Name: "early-expiry", Title: "Early expiry, standing in for a clock jump", event: guarantees.ClockJump, servers: true, scripts: earlyExpiry},
 }
 

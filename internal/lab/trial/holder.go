@@ -50,9 +50,11 @@ func (s *stage) awaitSuccessor() {
 
 // awaitTold waits until the holder, which is still at work, has given up its lease.
 func (s *stage) awaitTold() {
-	s.Require(s.Wait(scene.Generous, func(h *history.History) bool {
-		return !slices.ContainsFunc(h.Leases, func(l history.Lease) bool { return l.Worker == s.holder.ID() && l.Left == 0 })
-	}), "the holder never lost its lease")
+	s.Require(s.Wait(scene.Generous, s.told), "the holder never lost its lease")
+}
+
+func (s *stage) told(h *history.History) bool {
+	return !slices.ContainsFunc(h.Leases, func(l history.Lease) bool { return l.Worker == s.holder.ID() && l.Left == 0 })
 }
 
 // spoil changes the holder's link until mend is called, and fails the trial unless

@@ -2,9 +2,10 @@ package trial
 
 import (
 	"context"
-	"errors"
 	"slices"
+	"time"
 
+	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"
 	"github.com/anylock/anylock/internal/servers"
 )
@@ -12,17 +13,8 @@ import (
 var (
 	kill    = (*servers.Node).Kill
 	isolate = (*servers.Node).Isolate
+	rejoin  = (*servers.Node).Rejoin
 )
-
-// whileHeld returns a script that does something just after a grant.
-func whileHeld(story string, do func(*stage)) []script {
-	return []script{{story, func(s *stage) {
-		s.rest()
-		c := s.grantAndChallenge()
-		do(s)
-		c.decide()
-	}}}
-}
 
 func bounce(n *servers.Node, wipe bool) func(context.Context) error {
 	return func(ctx context.Context) error {
@@ -38,76 +30,72 @@ func bounce(n *servers.Node, wipe bool) func(context.Context) error {
 }
 
 func restart(store Store) []script {
-	switch store.shape {
-	case consensus:
+	bounceFirst := func(s *stage) { s.Inflict("server restarted", bounce(s.d.Nodes[0], false)) }
+	const story = "Just after a grant, the server that made it is killed and restarted."
+	switch {
+	case store.shape == consensus:
 		return whileHeld("Just after a grant, all three servers are killed and restarted.", func(s *stage) {
 			s.Inflict("all servers restarted", s.d.Restart)
 		})
-	case redlock:
-		return whileHeld("Just after a grant by all five nodes, one is killed and restarted.", func(s *stage) {
+	case store.shape == redlock:
+		return lossOfGrant("Just after a grant by all five nodes, one is killed and restarted.", func(s *stage) {
 			s.Inflict("a node restarted", bounce(s.nodes[0], false))
-		})
+		}).both()
+	case store.redis:
+		return lossOfGrant(story, bounceFirst).both()
 	default:
-		return whileHeld("Just after a grant, the server that made it is killed and restarted.", func(s *stage) {
-			s.Inflict("server restarted", bounce(s.d.Nodes[0], false))
-		})
+		return whileHeld(story, bounceFirst)
 	}
 }
 
-func failover(store Store) []script {
-	if store.shape == single || store.shape == redlock {
+func rollingRestart(store Store) []script {
+	if store.shape != redlock {
 		return nil
 	}
-	return []script{
-		{"Replication is cut, a worker asks for the name, and the leader is killed.", func(s *stage) { s.failOver(false) }},
-		{"A worker gets the name, replication is cut, and the leader is killed.", func(s *stage) { s.failOver(true) }},
-	}
+	return lossOfGrant("Just after a grant, all five nodes restart empty, one a second.", func(s *stage) {
+		defer s.Begin("each node restarted empty")()
+		for i, n := range s.nodes {
+			if i > 0 {
+				s.Sleep(time.Second)
+			}
+			s.Do("restart a node", bounce(n, true))
+		}
+	}).both()
 }
 
-func (s *stage) failOver(grantFirst bool) {
-	leader, others := s.leader()
-	cut, replace := on(isolate, leader), func(ctx context.Context) error {
-		next, err := s.d.Leader(ctx)
-		if next == leader {
-			return errors.New("the leader is the same")
-		}
-		return err
-	}
-	if s.Store.shape == standby {
-		cut, replace = on(kill, others[0]), func(ctx context.Context) error {
-			return errors.Join(others[0].Start(ctx), promotePostgres(ctx, others[0]))
-		}
-	}
+func flush(store Store) []script {
+	return onRedisData(store, "is flushed.", "flushed", flushRedis)
+}
 
-	s.rest()
-	var c contest
-	if grantFirst {
-		c = s.grantAndChallenge()
+func eviction(store Store) []script {
+	return onRedisData(store, "is filled under volatile-lru until it evicts the lock key, and stays full.", "lock key evicted", evictLockKey)
+}
+
+// onRedisData does something to each Redis server that has a say in the grant.
+func onRedisData(store Store, story, what string, do func(context.Context, *servers.Node) error) []script {
+	if !store.redis {
+		return nil
 	}
-	end := s.Begin("replication cut")
-	s.Do("cut replication", cut)
-	cutAt := s.Now()
-	if !grantFirst {
-		// A store that grants nothing it cannot replicate keeps the holder waiting.
-		held := s.ask(longTTL)
-		if !held.Within(TTL) && s.overlapAllowed() {
-			held.Await()
-		}
-		c = s.challenge(held)
+	subject, count := "the server that made it ", 1
+	if store.shape == redlock {
+		subject, count = "each of the five nodes ", 5
 	}
-	s.Do("kill the leader", on(kill, leader))
-	if s.Store.shape == sentinel { // or the replica that is left could not follow the new primary
-		s.Do("mend the replicas' links", on((*servers.Node).Rejoin, leader))
-	}
-	end()
-	s.Inflict("leader killed and replaced", replace)
-	// Until a TTL after the cut, a rival may be refused for a claim whose release the replica missed.
-	c.decideFrom(max(s.Now(), cutAt+TTL))
+	return lossOfGrant("Just after a grant, "+subject+story, func(s *stage) {
+		s.Inflict(what, func(ctx context.Context) error {
+			for _, n := range s.d.Nodes[:count] {
+				if err := do(ctx, n); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}).both()
 }
 
 func minorityDown(store Store) []script {
 	story := map[shape]string{
 		sentinel:  "Just after a grant, a replica and a sentinel are killed.",
+		cluster:   "Just after a grant, the replica of the name's primary is killed.",
 		redlock:   "Just after a grant, two of the five nodes are killed.",
 		consensus: "Just after a grant, a follower is killed.",
 	}[store.shape]
@@ -120,8 +108,15 @@ func minorityDown(store Store) []script {
 	})
 }
 
-// some returns the largest minority of the servers, and extra more, sparing the leader.
+// some returns the largest minority of the servers, and extra more, sparing the leader. Of a
+// Cluster it returns a replica, or with extra the primaries that do not have the name.
 func (s *stage) some(extra int) []*servers.Node {
+	if s.Store.shape == cluster {
+		if extra == 0 {
+			return []*servers.Node{s.heir()}
+		}
+		return s.d.Nodes[1:3]
+	}
 	_, others := s.leader()
 	count := len(s.nodes)/2 + extra
 	if s.Store.shape == sentinel {
@@ -133,6 +128,7 @@ func (s *stage) some(extra int) []*servers.Node {
 func majorityDown(store Store) []script {
 	story := map[shape]string{
 		sentinel:  "Just after a grant, both replicas and two sentinels are killed, and restarted after one and a half TTLs.",
+		cluster:   "Just after a grant, the other two primaries are killed, and restarted after one and a half TTLs.",
 		redlock:   "Just after a grant, three of the five nodes are frozen for one and a half TTLs.",
 		consensus: "Just after a grant, both followers are killed, and restarted after one and a half TTLs.",
 	}[store.shape]
@@ -158,33 +154,27 @@ func majorityDown(store Store) []script {
 func emptyNode(store Store) []script {
 	switch store.shape {
 	case redlock:
-		return onBareMajority("A grant reaches three of the five nodes, and one of those restarts empty.", func(s *stage) {
+		return loss{"A grant reaches three of the five nodes, and one of those restarts empty.", (*stage).askBareMajority, func(s *stage) {
 			s.Inflict("a node restarted empty", bounce(s.nodes[0], true))
-		})
+		}}.both()
 	case consensus:
 		return []script{{emptyMemberStory, emptyMember}}
+	case cluster:
+		return nil // an empty node has no identity and does not rejoin, so this is a failover
 	default:
-		return whileHeld("Just after a grant, the server that made it restarts empty.", func(s *stage) {
+		return lossOfGrant("Just after a grant, the server that made it restarts empty.", func(s *stage) {
 			s.Inflict("server restarted empty", bounce(s.d.Nodes[0], true))
-		})
+		}).both()
 	}
 }
 
-// onBareMajority is whileHeld for a Redlock holder that reaches only the first three nodes.
-func onBareMajority(story string, do func(*stage)) []script {
-	return []script{{story, func(s *stage) {
-		s.rest()
-		s.Do("clear the votes", awaitVotes(s.nodes, 0))
-		end := s.Begin(s.holder.String() + " reaches three of five nodes")
-		s.holder.Link(worker.CutFar)
-		held := s.ask(longTTL).Await()
-		s.Do("get a bare majority", awaitVotes(s.nodes, 3))
-		c := s.challenge(held)
-		do(s)
-		c.decide()
-		s.holder.Link(worker.HealFar)
-		end()
-	}}}
+// askBareMajority is askLong for a Redlock holder that reaches only the first three nodes.
+func (s *stage) askBareMajority() *scene.Trap {
+	s.Do("clear the votes", awaitVotes(s.nodes, 0))
+	s.sever("reaches three of five nodes", worker.CutFar)
+	held := s.askLong()
+	s.Do("get a bare majority", awaitVotes(s.nodes, 3))
+	return held
 }
 
 func earlyExpiry(store Store) []script {
@@ -198,7 +188,12 @@ func earlyExpiry(store Store) []script {
 			s.Inflict("claim removed by force", func(ctx context.Context) error { return removeHolder(ctx, s.d.URL) })
 		})
 	case store.shape == redlock:
-		return onBareMajority("A grant reaches three of the five nodes, and is made to expire on one."+standIn, func(s *stage) { expire(s, s.nodes[0]) })
+		return []script{{"A grant reaches three of the five nodes, and is made to expire on one." + standIn, func(s *stage) {
+			s.rest()
+			c := s.challenge(s.askBareMajority())
+			expire(s, s.nodes[0])
+			c.decide()
+		}}}
 	default:
 		return whileHeld("Just after a grant, the claim is made to expire."+standIn, func(s *stage) { expire(s, s.d.Nodes[0]) })
 	}

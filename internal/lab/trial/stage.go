@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/anylock/anylock/internal/lab/history"
 	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"
 	"github.com/anylock/anylock/internal/servers"
@@ -24,6 +23,14 @@ type stage struct {
 	rivals []*scene.Worker
 
 	resting map[*scene.Worker]*scene.Trap
+	// mends restore the holder's links when a contest ends.
+	mends []func()
+	// cut is set once replication has been cut.
+	cut *replicationCut
+	// settled is the time before which a refusal decides no contest.
+	settled time.Duration
+	// How the contest ended. With neither, the holder lost a claim that the store kept.
+	rivalGotIn, holderKept bool
 }
 
 // rest lets every worker finish its round, so that the store has no claim.
@@ -58,49 +65,20 @@ func (s *stage) ask(ttl time.Duration) *scene.Trap {
 	return held
 }
 
-// contest is a lease, and the rivals that want it.
-type contest struct {
-	*stage
-	held, next *scene.Trap
-	began      time.Duration
-}
+// askLong gives the resting holder a long lease.
+func (s *stage) askLong() *scene.Trap { return s.ask(longTTL).Await() }
 
-// challenge wakes the rivals. One that gets in keeps its lease until the contest ends.
-func (s *stage) challenge(held *scene.Trap) contest {
-	c := contest{s, held, s.Trap(worker.Working, s.rivals...), s.Now()}
-	s.wakeRivals()
-	s.Sleep(s.schedule.Delay)
-	return c
-}
-
-// grantAndChallenge gives the resting holder a long lease, and wakes its rivals.
-func (s *stage) grantAndChallenge() contest { return s.challenge(s.ask(longTTL).Await()) }
-
-// decide waits until the store has let a rival in, or has twice turned each away in
-// requests made from now on. Then the rival writes, and after it the holder.
-func (c contest) decide() { c.decideFrom(c.Now()) }
-
-func (c contest) decideFrom(from time.Duration) {
-	c.Require(c.Wait(scene.Generous, func(h *history.History) bool {
-		return c.next.Caught() || refused(h, from, c.rivals[0]) >= 2 && refused(h, from, c.rivals[1]) >= 2
-	}), "the store never answered the holder's rivals")
-	if c.next.Caught() {
-		c.Require(!c.overlapAllowed() || c.Now()-c.began < longTTL/3, "the fault outlasted a renewal, which may have told the holder")
-		c.Sleep(moment)
-		c.next.Release()
-		c.Sleep(moment / 2)
+// sever cuts some of the holder's links until the contest ends.
+func (s *stage) sever(what string, cuts ...worker.LinkChange) {
+	end := s.Begin(s.holder.String() + " " + what)
+	for _, cut := range cuts {
+		s.holder.Link(cut)
 	}
-	c.next.Release()
-	c.held.Release()
-}
-
-func refused(h *history.History, from time.Duration, w *scene.Worker) (times int) {
-	for _, r := range h.Refusals {
-		if r.Worker == w.ID() && r.Asked >= from {
-			times++
-		}
-	}
-	return times
+	s.mends = append(s.mends, func() {
+		s.holder.Link(worker.Heal)
+		s.holder.Link(worker.HealFar)
+		end()
+	})
 }
 
 // leader returns the node that leads, and the others.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/servers"
 )
 
@@ -14,9 +16,17 @@ type shape int
 const (
 	single shape = iota
 	sentinel
-	standby
+	cluster
+	standby // PostgreSQL's
+	replica // MariaDB's
 	redlock
 	consensus
+)
+
+// The parameters by which a store can differ from its default URL.
+const (
+	noQuarantine = "quarantine=off"
+	oneReplica   = "replicas=1"
 )
 
 // Store is a deployment that the lab can start.
@@ -28,6 +38,7 @@ type Store struct {
 	row      string // in the table of guarantees
 	shape    shape
 	start    servers.Start
+	redis    bool
 	volatile bool
 	param    string
 	// expire ends the holder's claim on a node, as its clock would. It is nil where
@@ -38,16 +49,22 @@ type Store struct {
 // Stores lists the deployments.
 var Stores = []Store{
 	{Name: "redis", Title: "Redis, appendfsync always", row: "Redis, `appendfsync always`",
-		start: servers.Redis, expire: expireRedis},
+		start: servers.Redis, redis: true, expire: expireRedis},
 	volatileRedis,
+	{Name: "redis-unguarded", Title: "Redis, no persistence, quarantine=off", row: "Redis, `quarantine=off`", Twin: true,
+		start: servers.Redis, redis: true, volatile: true, param: noQuarantine, expire: expireRedis},
 	{Name: "sentinel", Title: "Redis Sentinel", row: "Sentinel",
-		shape: sentinel, start: servers.Sentinel, expire: expireRedis},
+		shape: sentinel, start: servers.Sentinel, redis: true, expire: expireRedis},
 	{Name: "sentinel-replicas", Title: "Redis Sentinel, replicas=1", row: "Sentinel, `replicas=N`", Twin: true,
-		shape: sentinel, start: servers.Sentinel, param: "replicas=1", expire: expireRedis},
+		shape: sentinel, start: servers.Sentinel, redis: true, param: oneReplica, expire: expireRedis},
+	{Name: "sentinel-unguarded", Title: "Redis Sentinel, quarantine=off", row: "Sentinel, `quarantine=off`", Twin: true,
+		shape: sentinel, start: servers.Sentinel, redis: true, param: noQuarantine, expire: expireRedis},
+	{Name: "cluster", Title: "Redis Cluster, with replicas", row: "Cluster",
+		shape: cluster, start: servers.ClusterWithReplicas, redis: true, expire: expireRedis},
 	{Name: "redlock", Title: "Redlock, five nodes", row: "Redlock",
-		shape: redlock, start: servers.Redlock, volatile: true, expire: expireRedis},
+		shape: redlock, start: servers.Redlock, redis: true, volatile: true, expire: expireRedis},
 	{Name: "redlock-unguarded", Title: "Redlock, quarantine=off", row: "Redlock, `quarantine=off`", Twin: true,
-		shape: redlock, start: servers.Redlock, volatile: true, param: "quarantine=off", expire: expireRedis},
+		shape: redlock, start: servers.Redlock, redis: true, volatile: true, param: noQuarantine, expire: expireRedis},
 	{Name: "etcd", Title: "etcd, three members", row: "etcd, three members",
 		shape: consensus, start: servers.EtcdCluster},
 	{Name: "zookeeper", Title: "ZooKeeper, three servers", row: "ZooKeeper, three servers",
@@ -58,10 +75,23 @@ var Stores = []Store{
 		shape: standby, start: servers.PostgresStandby, expire: expirePostgres},
 	{Name: "mariadb", Title: "MariaDB", row: "MariaDB",
 		start: servers.MariaDB, expire: expireMariaDB},
+	{Name: "mariadb-replica", Title: "MariaDB, asynchronous replica", row: "MariaDB", Twin: true,
+		shape: replica, start: servers.MariaDBReplica, expire: expireMariaDB},
 }
 
 var volatileRedis = Store{Name: "redis-volatile", Title: "Redis, no persistence", row: "Redis, no persistence", Twin: true,
-	start: servers.Redis, volatile: true, expire: expireRedis}
+	start: servers.Redis, redis: true, volatile: true, expire: expireRedis}
+
+// quarantine is how long the store grants nothing after it may have forgotten.
+func (s Store) quarantine() time.Duration {
+	if s.shape == consensus || s.param == noQuarantine {
+		return 0
+	}
+	return backend.DefaultQuarantine
+}
+
+// replicatesFirst reports whether the store grants only what another server has confirmed.
+func (s Store) replicatesFirst() bool { return s.shape == consensus || s.param == oneReplica }
 
 // Start starts new servers. The deployment's URL has the store's parameters.
 func (s Store) Start(ctx context.Context) (*servers.Deployment, error) {

@@ -22,8 +22,9 @@ import (
 const (
 	// TTL is that of most leases.
 	TTL = 2 * time.Second
-	// longTTL is for a lease whose servers fail, so that all of it happens between
-	// two renewals. The first renewal would tell the holder, and hide the overlap.
+	// longTTL is for a lease whose servers fail. With a quarantine it is far longer than
+	// the lease may be trusted, so a holder that went by its TTL would be caught. Without
+	// one it puts the fault between two renewals, of which the first would tell the holder.
 	longTTL = time.Minute
 	// shortWait makes a rival ask again and again, so the history shows that the store answers.
 	shortWait = 250 * time.Millisecond
@@ -36,7 +37,10 @@ const (
 
 // Plan is a trial that has yet to run.
 type Plan struct {
-	Store    Store
+	Store Store
+	// Waiting, unless nil, is called when little is left but to wait for a quarantine's end.
+	Waiting func()
+
 	fault    Fault
 	flaw     control.Flaw
 	script   script
@@ -87,12 +91,19 @@ func (p Plan) Run(ctx context.Context, d *servers.Deployment, command []string) 
 	recovered := s.AwaitWrites(p.schedule.WarmUp, p.patience()+TTL)
 
 	t := p.Trial()
+	t.Kept = s.holderKept
 	h, err := s.End()
 	if err == nil && p.fault.event != "" && len(h.Faults) == 0 {
 		err = errors.New("the script did nothing")
 	}
-	if t.Record(h, p.patience(), err); !recovered && t.Stuck == 0 && t.NotExercised == "" {
+	t.Record(h, p.patience(), err)
+	switch {
+	case t.NotExercised != "":
+	case !recovered && t.Stuck == 0:
 		t.NotExercised = "the work did not resume after the fault"
+	case s.rivalGotIn && t.Overlaps == 0 && p.overlapAllowed():
+		// Nothing in the store kept the two apart, so "held" would be chance.
+		t.NotExercised = "the fault outlasted the holder's lease"
 	}
 	return t
 }
@@ -121,10 +132,7 @@ func (s *stage) configs() []worker.Config {
 		c := worker.Config{URL: s.d.URL, Control: string(s.flaw), TTL: TTL, Seed: uint64(s.schedule.Work)}
 		switch place := (i + workers - s.schedule.Holder) % workers; {
 		case place == 0 && s.fault.servers:
-			c.LongestTTL = longTTL
-			if s.Store.shape == redlock {
-				c.Far = []string{s.nodes[3].Addr, s.nodes[4].Addr}
-			}
+			c.LongestTTL, c.Far = longTTL, s.far()
 		case place == 1 || place == 2 && s.fault.servers:
 			// Against a failed holder one rival stays in the queue, as most programs would.
 			c.MaxWait = shortWait
@@ -132,4 +140,20 @@ func (s *stage) configs() []worker.Config {
 		configs[i] = c
 	}
 	return configs
+}
+
+// far returns the addresses that the holder can lose while it still reaches the rest: two
+// of Redlock's five nodes, or all but the first primary.
+func (s *stage) far() (addrs []string) {
+	var nodes []*servers.Node
+	switch s.Store.shape {
+	case redlock:
+		nodes = s.nodes[3:]
+	case sentinel, cluster:
+		nodes = slices.Concat(s.d.Nodes[1:], s.d.Sentinels)
+	}
+	for _, n := range nodes {
+		addrs = append(addrs, n.Addr)
+	}
+	return addrs
 }

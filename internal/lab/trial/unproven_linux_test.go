@@ -20,19 +20,20 @@ func TestAScriptThatGoesWrongIsNotExercised(t *testing.T) {
 	if out, err := exec.Command("go", "build", "-o", program, "github.com/anylock/anylock/cmd/anylock-lab").CombinedOutput(); err != nil {
 		t.Fatalf("build the command: %v\n%s", err, out)
 	}
-	late := Fault{event: guarantees.ClockJump, servers: true, scripts: func(Store) []script {
-		return whileHeld("The claim is removed after its first renewal is due.", func(s *stage) {
-			s.Sleep(longTTL / 3)
-			s.Inflict("claim removed", func(ctx context.Context) error { return removeHolder(ctx, s.d.URL) })
-		})
-	}}
+	late := Fault{event: guarantees.ClockJump, servers: true, scripts: everywhere("The rivals ask only once the holder has been told.", func(s *stage) {
+		s.rest()
+		held := s.ask(TTL).Await()
+		s.Inflict("claim removed", func(ctx context.Context) error { return removeHolder(ctx, s.d.URL) })
+		s.awaitTold()
+		s.challenge(held).decide()
+	})}
 	stalled := Fault{scripts: everywhere("A few grants follow the fault, and then nobody asks.", func(s *stage) {
 		s.Inflict("nothing", func(context.Context) error { return nil })
 		s.Require(s.AwaitWrites(2*workers, scene.Generous), "no grant followed")
 		s.rest()
 	})}
 
-	for reason, fault := range map[string]Fault{"the fault outlasted a renewal": late, "the work did not resume": stalled} {
+	for reason, fault := range map[string]Fault{"the fault outlasted the holder's lease": late, "the work did not resume": stalled} {
 		t.Run(reason, func(t *testing.T) {
 			t.Parallel()
 			d := &servers.Deployment{URL: "sqlite://" + filepath.Join(t.TempDir(), "locks.db"), Nodes: make([]*servers.Node, 1)}

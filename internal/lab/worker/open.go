@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"slices"
 	"time"
@@ -36,7 +37,7 @@ func (w *worker) open() (lockFunc, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := anylock.New(b)
+	client, err := anylock.New(b, anylock.WithLogger(slog.New(slog.DiscardHandler)))
 	return func(ctx context.Context, ttl time.Duration) (lease, error) {
 		opts := []anylock.Option{anylock.WithTTL(ttl)}
 		if w.MaxWait > 0 {
