@@ -50,6 +50,8 @@ type runner struct {
 	Options
 	// Starting servers is most of the work, and a trial mostly waits.
 	starting chan struct{}
+	// starts is read-locked for each of them. See trial.Plan.Starts.
+	starts sync.RWMutex
 
 	mu          sync.Mutex
 	done, total int
@@ -82,7 +84,7 @@ func Run(ctx context.Context, o Options) (result.Run, error) {
 		if ctx.Err() != nil {
 			break
 		}
-		j.Waiting = sync.OnceFunc(func() { <-active })
+		j.Waiting, j.Starts = sync.OnceFunc(func() { <-active }), &r.starts
 		all.Go(func() {
 			r.play(ctx, j)
 			j.Waiting()
@@ -134,7 +136,9 @@ func (r *runner) measure(ctx context.Context, s trial.Store) result.Store {
 
 func (r *runner) withServers(ctx context.Context, s trial.Store, f func(*servers.Deployment) error) error {
 	r.starting <- struct{}{}
+	r.starts.RLock()
 	d, err := s.Start(ctx)
+	r.starts.RUnlock()
 	<-r.starting
 	if err != nil {
 		return err

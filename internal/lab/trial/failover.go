@@ -19,7 +19,10 @@ func failover(store Store) []script {
 	if store.shape == single || store.shape == redlock {
 		return nil
 	}
-	behind := loss{"Replication is cut, a worker asks for the name, and the leader is killed.", (*stage).askUnreplicated, (*stage).killLeader}
+	behind := loss{
+		story: "Replication is cut, a worker asks for the name, and the leader is killed.",
+		grant: (*stage).askUnreplicated, inflict: (*stage).killLeader,
+	}
 	upToDate := lossOfGrant("A worker gets the name, replication is cut, and the leader is killed.", func(s *stage) {
 		s.cutReplication()
 		s.killLeader()
@@ -44,7 +47,7 @@ func plannedFailover(store Store) []script {
 	if story == "" {
 		return nil
 	}
-	l := loss{"Replication is cut, a worker gets the name, and " + story, (*stage).askUnreplicated, (*stage).switchOver}
+	l := loss{story: "Replication is cut, a worker gets the name, and " + story, grant: (*stage).askUnreplicated, inflict: (*stage).switchOver}
 	if store.replicatesFirst() {
 		l = lossOfGrant("A worker gets the name, and "+story, (*stage).switchOver)
 	}

@@ -13,11 +13,14 @@ type loss struct {
 	// grant sends the resting holder for its lease.
 	grant   func(*stage) *scene.Trap
 	inflict func(*stage)
+	// slow says that inflict sets up a database. Beside other servers that are starting,
+	// that could outlast the holder's lease.
+	slow bool
 }
 
 // lossOfGrant returns a loss that follows an ordinary grant.
 func lossOfGrant(story string, inflict func(*stage)) loss {
-	return loss{story, (*stage).askLong, inflict}
+	return loss{story: story, grant: (*stage).askLong, inflict: inflict}
 }
 
 func (l loss) both() []script { return []script{l.inReach(), l.cutOff()} }
@@ -26,8 +29,10 @@ func (l loss) both() []script { return []script{l.inReach(), l.cutOff()} }
 func (l loss) inReach() script {
 	return script{l.story, func(s *stage) {
 		s.rest()
+		done := l.makeRoom(s)
 		c := s.challenge(l.grant(s))
 		l.inflict(s)
+		done()
 		c.decideAfterQuarantine()
 	}}
 }
@@ -42,14 +47,24 @@ func (l loss) withHolder(plight string, cuts ...worker.LinkChange) script {
 	return script{l.story + " The holder " + plight + ", and its rivals are new processes.", func(s *stage) {
 		s.rest()
 		replaceOne, replaceOther := s.rivals[0].Retire(), s.rivals[1].Retire()
+		done := l.makeRoom(s)
 		c := s.contest(l.grant(s))
 		c.doomed = s.Store.quarantine() > 0
 		s.sever(plight, cuts...)
 		l.inflict(s)
+		done()
 		replaceOne()
 		replaceOther()
 		c.decideAfterQuarantine()
 	}}
+}
+
+func (l loss) makeRoom(s *stage) (done func()) {
+	if !l.slow || s.Starts == nil {
+		return func() {}
+	}
+	s.Starts.Lock()
+	return s.Starts.Unlock
 }
 
 // decideAfterQuarantine discounts the refusals that come sooner. Those of a store in

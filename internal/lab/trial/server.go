@@ -154,18 +154,21 @@ func majorityDown(store Store) []script {
 func emptyNode(store Store) []script {
 	switch store.shape {
 	case redlock:
-		return loss{"A grant reaches three of the five nodes, and one of those restarts empty.", (*stage).askBareMajority, func(s *stage) {
-			s.Inflict("a node restarted empty", bounce(s.nodes[0], true))
-		}}.both()
+		return loss{
+			story:   "A grant reaches three of the five nodes, and one of those restarts empty.",
+			grant:   (*stage).askBareMajority,
+			inflict: func(s *stage) { s.Inflict("a node restarted empty", bounce(s.nodes[0], true)) },
+		}.both()
 	case consensus:
 		return []script{{emptyMemberStory, emptyMember}}
 	case cluster:
 		return nil // an empty node has no identity and does not rejoin, so this is a failover
-	default:
-		return lossOfGrant("Just after a grant, the server that made it restarts empty.", func(s *stage) {
-			s.Inflict("server restarted empty", bounce(s.d.Nodes[0], true))
-		}).both()
 	}
+	l := lossOfGrant("Just after a grant, the server that made it restarts empty.", func(s *stage) {
+		s.Inflict("server restarted empty", bounce(s.d.Nodes[0], true))
+	})
+	l.slow = !store.redis
+	return l.both()
 }
 
 // askBareMajority is askLong for a Redlock holder that reaches only the first three nodes.

@@ -9,6 +9,7 @@ import (
 	"hash/fnv"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/anylock/anylock/internal/guarantees"
@@ -40,6 +41,8 @@ type Plan struct {
 	Store Store
 	// Waiting, unless nil, is called when little is left but to wait for a quarantine's end.
 	Waiting func()
+	// Starts, unless nil, keeps other trials from starting their servers while it is locked.
+	Starts sync.Locker
 
 	fault    Fault
 	flaw     control.Flaw
