@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"errors"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -198,6 +199,16 @@ func revoke(s scene) {
 	last := holder.does(request{Call: "Lock", TTL: 5 * time.Second}).Token
 	waiter.send(lock)
 	id := holder.lists(2)[0].ID
+
+	if s.store == "Etcd" && holder.name == "Old" {
+		if err := admin.Revoke(s.Context(), s.name, id); !errors.Is(err, anylock.ErrInvalid) {
+			s.Errorf("Revoke gives %v, want ErrInvalid", err)
+		}
+		holder.does(renew)
+		holder.does(unlock)
+		waiter.receive(nil)
+		return
+	}
 
 	revoked := make(chan error, 1)
 	go func() { revoked <- admin.Revoke(s.Context(), s.name, id) }()

@@ -2,10 +2,10 @@ package etcd_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock"
@@ -54,27 +54,28 @@ func (s server) replacedOutlastsItsClient(t *testing.T) {
 	lock(t, observer, "replaced")
 }
 
-// replacedUncheckedClaim plays a client that renews without reading its key's value.
-func (s server) replacedUncheckedClaim(t *testing.T) {
-	c := newClaim("unchecked", 4*time.Second)
-	lease, err := s.raw.Grant(t.Context(), 4)
+// uncheckedClaimIsNotRevoked plays a client that renews without reading its key's value.
+func (s server) uncheckedClaimIsNotRevoked(t *testing.T) {
+	id := claimid.New()
+	lease, err := s.raw.Grant(t.Context(), 10)
 	must(t, err)
-	put, err := s.raw.Put(t.Context(), "anylock/unchecked/"+c.ID, "anylock/1 "+c.ID+" 1 0 theirs", clientv3.WithLease(lease.ID))
-	must(t, err)
-	until := time.Now().Add(c.TTL)
-	_, err = s.raw.KeepAliveOnce(t.Context(), lease.ID)
+	_, err = s.raw.Put(t.Context(), "anylock/unchecked/"+id, "anylock/1 "+id+" 1 0 theirs", clientv3.WithLease(lease.ID))
 	must(t, err)
 
-	next, rival := s.replace(t, c), open(t, s.url)
+	admin := open(t, s.url)
+	err = admin.Revoke(t.Context(), "unchecked", id)
+	wantError(t, err, anylock.ErrInvalid)
+	if !strings.Contains(err.Error(), "--force") {
+		t.Errorf("the error names no other way: %v", err)
+	}
+	// Its client may have put another name's key on that lease by now.
 	_, err = s.raw.KeepAliveOnce(t.Context(), lease.ID)
-	wantError(t, err, rpctypes.ErrLeaseNotFound)
-	if e := inspect(t, rival, "unchecked"); len(e) != 1 || e[0].ID != next.ID || int64(e[0].Token) != put.Header.Revision {
+	must(t, err)
+	if e := inspect(t, admin, "unchecked"); len(e) != 1 || e[0].ID != id {
 		t.Fatalf("the queue is %+v", e)
 	}
-	lock(t, rival, "unchecked")
-	if early := time.Until(until); early > 0 {
-		t.Fatalf("the name was free %v early", early)
-	}
+	must(t, admin.ForceRelease(t.Context(), "unchecked", id))
+	lock(t, admin, "unchecked")
 }
 
 // manyMarks has more marks than one page of a listing takes.
