@@ -31,13 +31,19 @@ func session(t *testing.T, url string, statements ...string) *sql.DB {
 // oneHolder has the clients try for one name at once.
 func oneHolder(t *testing.T, clients ...*anylock.Client) {
 	t.Helper()
+	oneHolderElse(t, anylock.ErrBusy, clients...)
+}
+
+// oneHolderElse is oneHolder where the others get refusal.
+func oneHolderElse(t *testing.T, refusal error, clients ...*anylock.Client) {
+	t.Helper()
 	var holders atomic.Int32
 	var all sync.WaitGroup
 	for _, c := range clients {
 		all.Go(func() {
 			if _, err := c.TryLock(t.Context(), "a"); err == nil {
 				holders.Add(1)
-			} else if !errors.Is(err, anylock.ErrBusy) {
+			} else if !errors.Is(err, refusal) {
 				t.Error(err)
 			}
 		})
@@ -59,16 +65,20 @@ func sessionsDifferInSearchPath(t *testing.T, db database) {
 	pool, err := pgxpool.NewWithConfig(t.Context(), cfg)
 	must(t, err)
 	t.Cleanup(pool.Close)
-	moving := session(t, db.url, "SET search_path = one")
-	first, second := over(t, postgres.NewDB(moving)), over(t, postgres.NewDB(session(t, db.url, "SET search_path = two")))
-	oneHolder(t, first, second, over(t, postgres.New(pool)), open(t, db.url))
-
-	exec(t, moving, "SET search_path = ''")
-	handOff(t, second, first)
-	handOff(t, first, second)
+	one, two := session(t, db.url, "SET search_path = one"), session(t, db.url, "SET search_path = two")
+	oneHolderElse(t, anylock.ErrInvalid, over(t, postgres.NewDB(one)), over(t, postgres.NewDB(two)), over(t, postgres.New(pool)), open(t, db.url))
 	if n := count(t, db.admin, copiesOfTables); n != 1 {
 		t.Errorf("%d schemas have tables", n)
 	}
+}
+
+func sessionChangesItsSearchPath(t *testing.T, db database) {
+	moving := session(t, db.url)
+	first, second := over(t, postgres.NewDB(moving)), open(t, db.url)
+	take(t, first, "a")
+	exec(t, moving, "SET search_path = ''")
+	handOff(t, second, first)
+	handOff(t, first, second)
 	if count(t, moving, "SELECT cardinality(current_schemas(false))") != 0 {
 		t.Error("the session's search path was changed")
 	}
@@ -82,12 +92,14 @@ func rolesHaveASchemaEach(t *testing.T, db database) {
 	c := open(t, first)
 	take(t, c, "a")
 	warns(t, c)
-	refused(t, open(t, second), "a", anylock.ErrDenied, home)
+	named := withParams(t, second, "search_path", home)
+	refused(t, open(t, second), "a", anylock.ErrInvalid, "search_path="+home)
+	refused(t, open(t, withParams(t, second, "search_path", `"$user", public`)), "a", anylock.ErrInvalid, "search_path="+home)
+	refused(t, open(t, named), "a", anylock.ErrDenied, home)
 
 	exec(t, db.admin, "GRANT USAGE ON SCHEMA "+home+" TO PUBLIC", "GRANT ALL ON ALL TABLES IN SCHEMA "+home+" TO PUBLIC")
-	refused(t, open(t, second), "a", anylock.ErrBusy)
-	refused(t, open(t, withParams(t, second, "search_path", `"$user", public`)), "a", anylock.ErrBusy)
-	handOff(t, c, open(t, second))
+	refused(t, open(t, named), "a", anylock.ErrBusy)
+	handOff(t, c, open(t, named))
 }
 
 func searchPathChoosesTheSchema(t *testing.T, db database) {
@@ -125,6 +137,34 @@ func severalSchemasHaveTables(t *testing.T, db database) {
 
 	exec(t, db.admin, fmt.Sprintf("ALTER DATABASE %s SET search_path = other", db.name))
 	refused(t, open(t, db.url), "a", anylock.ErrBusy)
+}
+
+// A client that used tables off its path would lose them to any that are later made on it.
+func tablesOffThePath(t *testing.T, db database) {
+	exec(t, session(t, db.url, "CREATE SCHEMA locks", "SET search_path = locks"), db.schema...)
+	refused(t, open(t, db.url), "a", anylock.ErrInvalid, "search_path=", "locks")
+	if n := count(t, db.admin, copiesOfTables); n != 1 {
+		t.Errorf("%d schemas have tables", n)
+	}
+	take(t, open(t, withParams(t, db.url, "search_path", "public")), "other")
+	oneHolder(t, open(t, db.url), open(t, db.url))
+}
+
+func tablesAppearEarlierOnThePath(t *testing.T, db database) {
+	exec(t, db.admin, "CREATE SCHEMA early", fmt.Sprintf("ALTER DATABASE %s SET search_path = early, public", db.name))
+	both := withParams(t, db.url, "search_path", "early, public")
+	take(t, open(t, db.url), "a")
+	refused(t, open(t, both), "a", anylock.ErrBusy)
+	take(t, open(t, withParams(t, db.url, "search_path", "early")), "other")
+	for _, url := range []string{db.url, both} {
+		refused(t, open(t, url), "a", anylock.ErrInvalid, "search_path=", "early", "public")
+	}
+}
+
+func tablesAppearOnAnotherSessionsPath(t *testing.T, db database) {
+	take(t, over(t, postgres.NewDB(session(t, db.url, "CREATE SCHEMA one", "SET search_path = one"))), "a")
+	take(t, open(t, withParams(t, db.url, "search_path", "public")), "other")
+	refused(t, open(t, db.url), "a", anylock.ErrInvalid, "search_path=", "one", "public")
 }
 
 func sessionsDifferInDatabase(t *testing.T, db database) {

@@ -32,9 +32,13 @@ func TestPostgresCases(t *testing.T) {
 		storeCase{"UsersPool", usersPool},
 		storeCase{"OtherDriver", otherDriver},
 		storeCase{"SessionsDifferInSearchPath", sessionsDifferInSearchPath},
+		storeCase{"SessionChangesItsSearchPath", sessionChangesItsSearchPath},
 		storeCase{"RolesHaveASchemaEach", rolesHaveASchemaEach},
 		storeCase{"SearchPathChoosesTheSchema", searchPathChoosesTheSchema},
 		storeCase{"SeveralSchemasHaveTables", severalSchemasHaveTables},
+		storeCase{"TablesOffThePath", tablesOffThePath},
+		storeCase{"TablesAppearEarlierOnThePath", tablesAppearEarlierOnThePath},
+		storeCase{"TablesAppearOnAnotherSessionsPath", tablesAppearOnAnotherSessionsPath},
 		storeCase{"AdmissionIsAnnounced", admissionIsAnnounced},
 		storeCase{"SendsNoCancelRequest", sendsNoCancelRequest},
 		storeCase{"WaitersKeepNoSnapshot", func(t *testing.T, db database) {

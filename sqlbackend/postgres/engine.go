@@ -101,8 +101,8 @@ func (e *engine) Create(ctx context.Context, db *sql.DB) error {
 		e.home.Store(&site.schema)
 	}
 	script := fmt.Sprintf(statements["serialise setup"], site.copies) + "\nSELECT " + setPath(identifier(site.schema)) + ";\n" + schema
-	if site.chosen && !site.hasTables {
-		script += "COMMENT ON TABLE anylock_claim IS " + literal(chosenComment)
+	if !site.hasTables {
+		script += "COMMENT ON TABLE anylock_claim IS " + literal(site.comment)
 	}
 	conn, err := db.Conn(ctx)
 	if err != nil {

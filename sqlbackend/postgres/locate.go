@@ -18,12 +18,17 @@ import (
 
 // A session's search path can depend on its role and on what it ran before, so
 // clients that went by it would get tables each and not exclude each other. A backend
-// finds its schema once, by rules that give every session the same, and names it in
-// each query.
+// finds its schema once, and names it in each query. It refuses where another client
+// with its connection string may be using other tables.
 
-// chosenComment is on tables that were made where a connection string said. They
-// are another store to a client whose path does not lead there.
-const chosenComment = "anylock: placed by search_path"
+// Comments on anylock_claim say how its schema was picked. Tables from [Schema] or from
+// the first release have none.
+const (
+	// chosenComment marks another store, to a client whose path does not lead there.
+	chosenComment = "anylock: placed by search_path"
+	// defaultComment marks the store of every client that names no schema.
+	defaultComment = "anylock: placed by default"
+)
 
 // A pathSource returns the search path in the connection string, or "".
 type pathSource func(context.Context, *sql.DB) (string, error)
@@ -45,8 +50,8 @@ func startupPath(ctx context.Context, db *sql.DB) (path string, err error) {
 type site struct {
 	schema    string
 	hasTables bool
-	chosen    bool // by the connection string
-	copies    int  // how many schemas have tables
+	comment   string // for new tables
+	copies    int    // how many schemas have tables
 }
 
 // candidate is a row of the statement "schemas".
@@ -85,12 +90,14 @@ func (e *engine) survey(ctx context.Context, db *sql.DB) (site, error) {
 	}
 
 	var home candidate
+	comment := defaultComment
 	if len(names) > 0 {
+		comment = chosenComment
 		home, err = chosenHome(schemas, names)
 	} else {
 		home, err = defaultHome(schemas, common)
 	}
-	s := site{schema: home.name, hasTables: home.hasTables, chosen: len(names) > 0}
+	s := site{schema: home.name, hasTables: home.hasTables, comment: comment}
 	for _, c := range schemas {
 		if c.hasTables {
 			s.copies++
@@ -117,53 +124,98 @@ func candidates(ctx context.Context, db *sql.DB, names []string) (schemas []cand
 	return schemas, common, rows.Err()
 }
 
-// chosenHome returns the first of the named schemas that has tables, or else the
-// first that exists.
+// chosenHome returns the one named schema that has tables, or else the first that exists.
 func chosenHome(schemas []candidate, names []string) (candidate, error) {
 	var path []candidate
-	for _, name := range names {
-		if i := slices.IndexFunc(schemas, func(c candidate) bool { return c.name == name }); i >= 0 {
-			path = append(path, schemas[i])
+	for i, name := range names {
+		at := slices.IndexFunc(schemas, func(c candidate) bool { return c.name == name })
+		if at >= 0 && !slices.Contains(names[:i], name) {
+			path = append(path, schemas[at])
 		}
 	}
 	if len(path) == 0 {
 		return candidate{}, errNoUsableSchema
 	}
-	return path[max(slices.IndexFunc(path, func(c candidate) bool { return c.hasTables }), 0)], nil
+	switch found := withTables(path); len(found) {
+	case 0:
+		return path[0], nil
+	case 1:
+		return found[0], nil
+	default:
+		// Clients that came before the first had tables are using a later one.
+		return candidate{}, errAmbiguous(found)
+	}
 }
 
-// defaultHome returns the database's one set of tables, on the session's path or not.
-// Of several, it takes only those that cannot be this role's or session's alone.
+// defaultHome returns the one schema on the session's path that has tables, or the one
+// to make them in. It never takes tables off the path: a client that goes by the path
+// would make others there, and later ones would find those.
 func defaultHome(schemas []candidate, commonPath bool) (candidate, error) {
-	var path []candidate
-	var withTables []string
-	var found candidate
+	var path, offPath []candidate
 	for _, c := range schemas {
 		if c.position > 0 {
 			path = append(path, c)
-		}
-		if c.hasTables && (c.position > 0 || c.comment != chosenComment) {
-			withTables, found = append(withTables, c.name), c
+		} else if c.hasTables && c.comment != chosenComment {
+			offPath = append(offPath, c)
 		}
 	}
 	slices.SortFunc(path, func(a, b candidate) int { return cmp.Compare(a.position, b.position) })
+	onPath := withTables(path)
+	found := slices.Concat(onPath, offPath)
 
-	switch len(withTables) {
-	case 0:
-		if len(path) == 0 {
-			return candidate{}, errNoUsableSchema
+	if len(found) == 0 {
+		return newHome(path)
+	}
+	if len(onPath) != 1 {
+		return candidate{}, errAmbiguous(found)
+	}
+	home := onPath[0]
+	sameForAll := home.name == "public" || commonPath && !home.own
+	defaultElsewhere := slices.ContainsFunc(offPath, func(c candidate) bool { return c.comment == defaultComment })
+	if defaultElsewhere || len(offPath) > 0 && !sameForAll {
+		return candidate{}, errAmbiguous(found)
+	}
+	return home, nil
+}
+
+// newHome prefers public, which most sessions have on their path.
+func newHome(path []candidate) (candidate, error) {
+	if len(path) == 0 {
+		return candidate{}, errNoUsableSchema
+	}
+	for _, c := range path {
+		if c.name == "public" && c.mayMake {
+			return c, nil
 		}
-		return path[max(slices.IndexFunc(path, func(c candidate) bool { return c.name == "public" && c.mayMake }), 0)], nil
-	case 1:
-		return found, nil
 	}
-	first := slices.IndexFunc(path, func(c candidate) bool { return c.hasTables })
-	if first >= 0 && (path[first].name == "public" || commonPath && !path[first].own) {
-		return path[first], nil
+	return path[0], nil
+}
+
+func withTables(schemas []candidate) []candidate {
+	return slices.DeleteFunc(slices.Clone(schemas), func(c candidate) bool { return !c.hasTables })
+}
+
+// errAmbiguous is for several schemas with tables, or one that is off the path.
+func errAmbiguous(found []candidate) error {
+	if len(found) == 1 {
+		return fmt.Errorf("%w: anylock's tables are in the schema %q, which is not on this session's search path or is closed to its role: "+
+			"add search_path=%s to the URL or connection string", backend.ErrInvalid, found[0].name, pathName(found[0].name))
 	}
-	return candidate{}, fmt.Errorf("%w: the schemas %q each have anylock's tables, and locks in one do not exclude those in another: "+
-		"add search_path=SCHEMA to the URL or connection string, with the same schema for all clients that share names",
-		backend.ErrInvalid, withTables)
+	var names []string
+	for _, c := range found {
+		names = append(names, c.name)
+	}
+	return fmt.Errorf("%w: the schemas %q each have anylock's tables, and locks in one do not exclude those in another: "+
+		"add search_path=SCHEMA to the URL or connection string, with the same one schema for all clients that share names",
+		backend.ErrInvalid, names)
+}
+
+// pathName quotes a schema's name if a search path needs that.
+func pathName(name string) string {
+	if slices.Equal(parsePath(name), []string{name}) {
+		return name
+	}
+	return identifier(name)
 }
 
 var errNoUsableSchema = fmt.Errorf("%w: no schema on the search path exists: set search_path to one that this role may use", backend.ErrInvalid)
