@@ -18,21 +18,19 @@ type sighting struct {
 	node    node
 	version int32
 	lasting bool
-	datable bool // by the leader's clock, and so by any client
 	at      time.Time
 	ttl     time.Duration
 }
 
-func (seen sighting) due() time.Time { return seen.at.Add(seen.ttl) }
+func (seen sighting) expires() time.Time { return seen.at.Add(seen.ttl) }
 
-// sight records a reading, and reports whether the node has a TTL.
-func (s *store) sight(l *line, n node, r reading) (seen sighting, mortal bool) {
+// sight records a reading. It reports false for a node that has no TTL.
+func (s *store) sight(l *line, n node, r reading) (seen sighting, ok bool) {
 	data, err := decodeClaim(l.path, n, r.data)
 	if n.id == "" || err != nil {
 		return seen, false
 	}
-	seen = sighting{node: n, version: r.stat.Version, lasting: isLasting(r.stat), ttl: data.ttl}
-	seen.at, seen.datable = s.leader.writtenBy(r.stat)
+	seen = sighting{node: n, version: r.stat.Version, lasting: isLasting(r.stat), at: s.leader.writtenBy(r.stat), ttl: data.ttl}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -47,7 +45,7 @@ func (s *store) sight(l *line, n node, r reading) (seen sighting, mortal bool) {
 	return seen, true
 }
 
-// evict deletes a node that is due, unless it has been renewed, and reports whether
+// evict deletes a node that has expired, unless it has been renewed, and reports whether
 // it has gone.
 func (s *store) evict(ctx context.Context, l *line, seen sighting) bool {
 	err := s.session.delete(ctx, l.path+"/"+seen.node.name, seen.version)
@@ -57,24 +55,18 @@ func (s *store) evict(ctx context.Context, l *line, seen sighting) bool {
 	return unless(err, zk.ErrNoNode) == nil
 }
 
-// evictIfDue reads a node, evicts it if it is due, and strikes it if it has gone.
-func (s *store) evictIfDue(ctx context.Context, l *line, n node) (gone bool, err error) {
-	path := l.path + "/" + n.name
-	r, err := s.session.get(ctx, path)
+// evictIfExpired reads a node, evicts it if it has expired, and strikes it if it has gone.
+func (s *store) evictIfExpired(ctx context.Context, l *line, n node) (gone bool, err error) {
+	r, err := s.session.get(ctx, l.path+"/"+n.name)
 	if unless(err, zk.ErrNoNode) != nil {
 		return false, err
 	}
 	gone = errors.Is(err, zk.ErrNoNode)
 	if !gone {
 		s.readClock(ctx, l.path, r.stat.Mzxid)
-		seen, mortal := s.sight(l, n, r)
-		switch {
-		case mortal && time.Now().After(seen.due()):
+		seen, ok := s.sight(l, n, r)
+		if ok && time.Now().After(seen.expires()) {
 			gone = s.evict(ctx, l, seen)
-		case mortal && seen.lasting && !seen.datable:
-			// No session will take it away, and no client may stay for its whole TTL. Written
-			// again, it has a time from the present leader.
-			_, _ = call(ctx, s.session, func(conn *zk.Conn) (*zk.Stat, error) { return conn.Set(path, r.data, seen.version) })
 		}
 	}
 	if gone {
@@ -85,18 +77,13 @@ func (s *store) evictIfDue(ctx context.Context, l *line, n node) (gone bool, err
 	return gone, nil
 }
 
-// evictDue is evictIfDue for many nodes, and reports whether any has gone. It skips
-// foreign ones, and those whose last sighting has yet to come due if patient is set.
-func (s *store) evictDue(ctx context.Context, l *line, nodes []node, patient bool) (anyGone bool, err error) {
-	s.mu.Lock()
-	nodes = slices.DeleteFunc(nodes, func(n node) bool {
-		return n.id == "" || patient && time.Now().Before(l.sightings[n.name].due())
-	})
-	s.mu.Unlock()
-
+// evictExpired is evictIfExpired for many nodes, and reports whether any has gone. It
+// skips foreign ones.
+func (s *store) evictExpired(ctx context.Context, l *line, nodes []node) (anyGone bool, err error) {
+	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.id == "" })
 	var changed atomic.Bool
 	err = task.Each(len(nodes), func(i int) error {
-		gone, err := s.evictIfDue(ctx, l, nodes[i])
+		gone, err := s.evictIfExpired(ctx, l, nodes[i])
 		if gone {
 			changed.Store(true)
 		}
@@ -120,9 +107,9 @@ func (s *store) clearWay(ctx context.Context, c *claim) error {
 	s.mu.Lock()
 	blockers := c.line.blockers(c.node)
 	s.mu.Unlock()
-	anyGone, err := s.evictDue(ctx, c.line, blockers, false)
+	anyGone, err := s.evictExpired(ctx, c.line, blockers)
 	if err == nil && anyGone {
-		_, err = s.evictDue(ctx, c.line, s.ahead(c.line, c.node), false)
+		_, err = s.evictExpired(ctx, c.line, s.ahead(c.line, c.node))
 	}
 	return err
 }

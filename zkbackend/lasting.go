@@ -108,7 +108,7 @@ func (s *store) sweepIndex(ctx context.Context, x *index) error {
 	return err
 }
 
-// sweepEntry evicts an entry's claim if it is due, and otherwise returns when it will be.
+// sweepEntry evicts an entry's claim if it has expired, and otherwise returns when it will.
 func (s *store) sweepEntry(ctx context.Context, entry string) (due time.Time, err error) {
 	r, err := s.session.get(ctx, entry)
 	if err != nil {
@@ -132,8 +132,8 @@ func (s *store) sweepEntry(ctx context.Context, entry string) (due time.Time, er
 	s.mu.Lock()
 	l := s.lineAt(queue) // which also has the name's node tidied away
 	s.mu.Unlock()
-	_, err = s.evictIfDue(ctx, l, n)
+	_, err = s.evictIfExpired(ctx, l, n)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return l.sightings[n.name].due(), err
+	return l.sightings[n.name].expires(), err
 }

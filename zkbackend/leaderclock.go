@@ -13,19 +13,21 @@ const (
 	freshFor = 250 * time.Millisecond
 	// leastJump is the smallest gain of that clock on ours that is taken for a jump.
 	leastJump = 50 * time.Millisecond
+	// maxSkew is how far one server's clock may be ahead of another's.
+	maxSkew = time.Minute
 )
 
 // leaderClock tells how long ago a node was written, to a client that did not see it happen.
 //
 // The leader stamps every write with its wall clock, so the mtime of a write of our own is
-// a reading of that clock. It is compared only with an mtime from the same leader, and
-// not across a jump that this client has noticed.
+// a reading of that clock. It is not compared with an mtime from before a jump that
+// this client has noticed.
 type leaderClock struct {
 	reading chan struct{} // held during a write that serves only to read the clock
 
 	mu     sync.Mutex
 	last   stamp
-	steady int64 // the first zxid whose mtime can be compared with the last stamp
+	jumped stamp // the first after the last jump
 }
 
 // stamp is a write of our own. It was made between sent and answered.
@@ -35,8 +37,8 @@ type stamp struct {
 	sent, answered time.Time
 }
 
-// epochStart returns the first zxid of the leader that made zxid.
-func epochStart(zxid int64) int64 { return zxid &^ (1<<32 - 1) }
+// sameLeader reports whether one leader made two zxids.
+func sameLeader(a, b int64) bool { return a>>32 == b>>32 }
 
 // note takes in the Stat of a write of our own, which has just been answered.
 func (c *leaderClock) note(stat *zk.Stat, sent time.Time) {
@@ -50,29 +52,36 @@ func (c *leaderClock) record(next stamp) {
 		return
 	}
 	elapsed := next.answered.Sub(c.last.sent)
-	switch {
-	case c.last.zxid == 0 || epochStart(next.zxid) != epochStart(c.last.zxid):
-		c.steady = epochStart(next.zxid)
-	case next.mtime.Sub(c.last.mtime) > elapsed+elapsed/1000+leastJump:
-		c.steady = next.zxid
+	gain := next.mtime.Sub(c.last.mtime) - elapsed - elapsed/1000
+	tolerated := leastJump
+	if !sameLeader(next.zxid, c.last.zxid) {
+		tolerated = maxSkew
+	}
+	if c.last.zxid != 0 && gain > tolerated {
+		c.jumped = next
 	}
 	c.last = next
 }
 
-// writtenBy returns a local time by which a node, which has just been read, had been
-// written. datable is false if no later reading of the clock will tell any better.
-func (c *leaderClock) writtenBy(stat *zk.Stat) (at time.Time, datable bool) {
+// writtenBy returns a local time by which a node, which has just been read, had been written.
+func (c *leaderClock) writtenBy(stat *zk.Stat) time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if stat.Mzxid > c.last.zxid {
-		return time.Now(), true
+		return time.Now()
 	}
-	age := c.last.mtime.Sub(time.UnixMilli(stat.Mtime))
-	if stat.Mzxid < c.steady || age < 0 {
-		return time.Now(), false
+	if stat.Mzxid < c.jumped.zxid {
+		return c.jumped.answered
 	}
 	// Both mtimes are cut to the millisecond.
-	return c.last.answered.Add(-max(age-time.Millisecond, 0)), true
+	age := c.last.mtime.Sub(time.UnixMilli(stat.Mtime)) - time.Millisecond
+	if !sameLeader(stat.Mzxid, c.last.zxid) {
+		if !isLasting(stat) {
+			return c.last.answered // its session ends it, with no trust in two clocks
+		}
+		age -= maxSkew
+	}
+	return c.last.answered.Add(-max(age, 0))
 }
 
 // covers reports whether another reading would add little to what is known of zxid.

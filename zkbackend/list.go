@@ -108,7 +108,7 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 				return nil, err
 			}
 			// A claim that has run out stays until someone wants its name.
-			if written, _ := s.leader.writtenBy(stat); time.Since(written) > data.ttl {
+			if time.Since(s.leader.writtenBy(stat)) > data.ttl {
 				continue
 			}
 			e.ID, e.Owner = data.id, data.owner

@@ -54,7 +54,7 @@ func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) 
 	switch {
 	case replaced:
 		var gone bool
-		gone, err = s.evictIfDue(ctx, c.line, n)
+		gone, err = s.evictIfExpired(ctx, c.line, n)
 		replaced = !gone
 	case n.name != "":
 		removed, replaced, err = s.removeAs(ctx, c.line.path, n, c.id, c.version.Load())

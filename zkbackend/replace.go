@@ -25,7 +25,7 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 			return backend.ErrLost
 		}
 		s.readClock(ctx, queue, found.stat.Mzxid)
-		written, _ := s.leader.writtenBy(found.stat)
+		written := s.leader.writtenBy(found.stat)
 		// The write starts the TTL afresh, so it carries only what is left.
 		left := time.Until(written.Add(found.ttl))
 		if left <= 0 {

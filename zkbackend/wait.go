@@ -3,6 +3,7 @@ package zkbackend
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -107,8 +108,8 @@ func (s *store) follow(l *line, n node) {
 // dead, and others ahead with it: their TTLs are then counted at the same time.
 func (s *store) outwait(ctx context.Context, l *line, n node, r reading) (gone bool) {
 	var alarm <-chan time.Time
-	seen, mortal := s.sight(l, n, r)
-	if mortal {
+	seen, ok := s.sight(l, n, r)
+	if ok {
 		alarm = time.After(time.Until(seen.at.Add(seen.ttl / 2)))
 	}
 	for surveyed := false; ; surveyed = true {
@@ -125,14 +126,18 @@ func (s *store) outwait(ctx context.Context, l *line, n node, r reading) (gone b
 		}
 		if !surveyed {
 			s.survey(ctx, l, n)
-			alarm = time.After(time.Until(seen.due()))
+			alarm = time.After(time.Until(seen.expires()))
 		} else {
 			alarm = time.After(maxRedial)
 		}
 	}
 }
 
-// survey sights the nodes ahead of a silent one, and evicts those that are due.
+// survey sights the nodes ahead of a silent one, and evicts those that have expired.
 func (s *store) survey(ctx context.Context, l *line, silent node) {
-	_, _ = s.evictDue(ctx, l, s.ahead(l, silent), true) // A node that it misses is followed in its turn.
+	nodes := s.ahead(l, silent)
+	s.mu.Lock()
+	nodes = slices.DeleteFunc(nodes, func(n node) bool { return time.Now().Before(l.sightings[n.name].expires()) })
+	s.mu.Unlock()
+	_, _ = s.evictExpired(ctx, l, nodes) // A node that it misses is followed in its turn.
 }

@@ -106,6 +106,8 @@ func (s *store) Close() error {
 	s.sweep(ctx, 0)
 	// A command that runs for a moment may be the only client that a namespace ever has.
 	s.sweepIndexes(ctx)
+	// The first sweep put our own claims first, as time is short. This one removes the
+	// nodes of the names that sweeping the indexes has emptied.
 	s.sweep(ctx, 0)
 
 	s.mu.Lock()

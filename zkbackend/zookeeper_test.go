@@ -115,22 +115,28 @@ func TestLeaderClock(t *testing.T) {
 		zxid              int64 // of our own write, with its mtime and our time in seconds
 		mtime, now        int
 		nodeZxid          int64
-		nodeMtime, wantAt int // wantAt is zero if the node cannot be dated
+		nodeMtime, wantAt int
 	}{
 		{"an age is the difference of two mtimes", 1<<32 + 10, 5000, 100, 1<<32 + 5, 4980, 80},
 		{"a steady clock stays good", 1<<32 + 20, 5010, 110, 1<<32 + 5, 4980, 80},
 		{"a reply that was overtaken is left out", 1<<32 + 15, 5005, 120, 1<<32 + 5, 4980, 80},
-		{"a jump ahead spoils what came before", 1<<32 + 30, 9000, 130, 1<<32 + 25, 5015, 0},
+		{"a jump ahead spoils what came before", 1<<32 + 30, 9000, 130, 1<<32 + 25, 5015, 130},
 		{"and not what comes after", 1<<32 + 40, 9010, 140, 1<<32 + 35, 9005, 135},
-		{"a jump back spoils a time that is now ahead", 1<<32 + 50, 7000, 150, 1<<32 + 35, 9005, 0},
-		{"another leader has another clock", second + 10, 7010, 160, 1<<32 + 50, 7000, 0},
+		{"a jump back spoils a time that is now ahead", 1<<32 + 50, 7000, 150, 1<<32 + 35, 9005, 150},
+		{"another leader's clock may be ahead", second + 10, 7010, 160, 1<<32 + 50, 7000, 160},
 		{"its own writes compare", second + 20, 7020, 170, second + 1, 7005, 155},
+		{"the earlier leader's compare less a minute", second + 30, 7120, 270, 1<<32 + 50, 7000, 210},
+		{"a leader that is further ahead is a jump", 3<<32 + 10, 7200, 280, second + 30, 7120, 280},
 	} {
 		c.record(stamp{zxid: step.zxid, mtime: time.Unix(int64(step.mtime), 0), sent: at(step.now), answered: at(step.now)})
-		got, datable := c.writtenBy(&zk.Stat{Mzxid: step.nodeZxid, Mtime: int64(step.nodeMtime) * 1000})
-		if step.wantAt == 0 && (datable || time.Since(got) > time.Minute) || step.wantAt != 0 && got.Sub(at(step.wantAt)) != time.Millisecond {
-			t.Errorf("%s: the node is dated %v, and datable is %v", step.why, got.Sub(local), datable)
+		got := c.writtenBy(&zk.Stat{Mzxid: step.nodeZxid, Mtime: int64(step.nodeMtime) * 1000})
+		if late := got.Sub(at(step.wantAt)); late < 0 || late > time.Millisecond {
+			t.Errorf("%s: the node is dated %v", step.why, got.Sub(local))
 		}
+	}
+	c.record(stamp{zxid: 4<<32 + 10, mtime: time.Unix(7400, 0), sent: at(480), answered: at(480)})
+	if got := c.writtenBy(&zk.Stat{Mzxid: 3<<32 + 10, Mtime: 7200 * 1000, EphemeralOwner: 1}); !got.Equal(at(480)) {
+		t.Errorf("an ephemeral node is dated %v, by two leaders' clocks", got.Sub(local))
 	}
 }
 

@@ -4,6 +4,7 @@ package zookeeper_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -27,18 +28,43 @@ func TestZooKeeperEnsembleMinority(t *testing.T) {
 	locktest.Minority(t, servers.ZooKeeperEnsemble, "?ttl=1m&session_timeout=2s")
 }
 
-// TestZooKeeperEnsembleMinHoldAcrossElection has a node whose time is by an earlier leader's clock.
+// TestZooKeeperEnsembleMinHoldAcrossElection has nodes whose times are by an earlier leader's clock.
 func TestZooKeeperEnsembleMinHoldAcrossElection(t *testing.T) {
-	const hold = 6 * time.Second
+	const hold, allowance = 4 * time.Second, time.Minute
 	d := harness.Start(t, servers.ZooKeeperEnsemble, servers.Options{})
-	c := open(t, d.URL)
-	lock(t, c, "name", anylock.WithMinHold(hold))
-	must(t, c.Close())
+	// A client that has taken a lock would sweep the holds away, so each is closed.
+	leaveHold := func(namespace string) (id string) {
+		c := open(t, d.URL, anylock.WithNamespace(namespace))
+		lock(t, c, "job", anylock.WithMinHold(hold))
+		id = inspect(t, c, "job")[0].ID
+		must(t, c.Close())
+		return id
+	}
+	leaveHold("old")
+	id := leaveHold("revoked")
+	time.Sleep(hold + allowance)
+	leaveHold("recent")
+	recentEnd := time.Now().Add(hold)
 	must(t, locktest.Leader(t, d).Kill())
-	killed := time.Now()
 	locktest.Leader(t, d)
-	if freed := tryUntilFree(t, d.URL, "name"); freed.Sub(killed) < hold {
-		t.Fatalf("the hold ended %v after the election, so two servers' clocks were compared", freed.Sub(killed))
+	time.Sleep(time.Until(recentEnd))
+
+	try := func(namespace string) error {
+		c := open(t, d.URL, anylock.WithNamespace(namespace))
+		locktest.Eventually(t, "the ensemble serves", func() bool { return c.Ping(t.Context()) == nil })
+		_, err := c.TryLock(t.Context(), "job")
+		return err
+	}
+	if err := try("recent"); !errors.Is(err, anylock.ErrBusy) {
+		t.Errorf("a hold that ended within the allowance for two servers' clocks gives %v", err)
+	}
+	if err := try("old"); err != nil {
+		t.Errorf("a hold that ended long ago gives %v", err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 3*hold)
+	defer cancel()
+	if err := open(t, d.URL, anylock.WithNamespace("revoked")).Revoke(ctx, "job", id); !errors.Is(err, anylock.ErrLost) {
+		t.Errorf("revoking a hold that ended long ago gives %v", err)
 	}
 }
 
