@@ -36,7 +36,7 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 		return false, c.failed("once", name, err)
 	}
 	j := job{client: c, name: name, tick: tick.UnixMilli(), doneFrom: tick.UnixMilli()}
-	hook := oncehook.From(ctx)
+	hook := oncehook.From(ctx) // only the anylock command sets one
 	if hook.DoneFrom.UnixMilli() > 0 {
 		j.doneFrom = hook.DoneFrom.UnixMilli()
 	}
@@ -46,7 +46,7 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 		return false, err
 	}
 	err = c.run(ctx, l, func(ctx context.Context, _ Lease) error {
-		if done, err := j.doneForSure(ctx, o.maxWait); done || err != nil {
+		if done, err := j.awaitDone(ctx, o.maxWait); done || err != nil {
 			l.waiveMinHold()
 			return err
 		}
@@ -126,9 +126,9 @@ func (j job) done(ctx context.Context) (bool, error) {
 	return false, err
 }
 
-// doneForSure is done that waits, for up to maxWait, through a quarantine that began
+// awaitDone is done that waits, for up to maxWait, through a quarantine that began
 // after the grant.
-func (j job) doneForSure(ctx context.Context, maxWait time.Duration) (bool, error) {
+func (j job) awaitDone(ctx context.Context, maxWait time.Duration) (bool, error) {
 	start := time.Now()
 	for {
 		done, err := j.done(ctx)
