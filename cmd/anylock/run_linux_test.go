@@ -116,6 +116,15 @@ func TestMaxHoldSendsTermThenKill(t *testing.T) {
 	u.Sees(&polite.Exits(75).Stdout, "asked")
 }
 
+func TestMaxHoldGivesNoticeByTheTTL(t *testing.T) {
+	u := cmdtest.NewUser(t, "")
+	store := "sqlite://" + u.Dir + "/other.db?ttl=3s"
+	byFlag := u.Start("run", "--ttl", "3s", "--max-hold", "12s", "a", "--", "sleep", "10.7")
+	byURL := u.Start("run", "--url", store, "--max-hold", "12s", "a", "--", "sleep", "10.7")
+	byFlag.Exits(0)
+	byURL.Exits(0)
+}
+
 func TestWatchdogKilled(t *testing.T) {
 	u := cmdtest.NewUser(t, "")
 	holder := u.Start("run", "a", "--", "sh", "-c", "echo $PPID >watchdog; "+cmdtest.Stubborn)

@@ -265,6 +265,37 @@ func TestQuarantineIsExplained(t *testing.T) {
 	u.Sees(&waiter.Exits(0).Stdout, "ran")
 }
 
+func TestReleaseWaitsForAHolderToReclaim(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, servers.Postgres, servers.Options{})
+	store, err := url.Parse(d.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	params := store.Query()
+	params.Set("quarantine", "12s")
+	store.RawQuery = params.Encode()
+	db, err := sql.Open("pgx", d.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+
+	u := cmdtest.NewUser(t, store.String())
+	holder := u.Start("run", "a", "--", "sh", "-c", "echo $ANYLOCK_TOKEN >token; echo started; exec sleep 300")
+	u.Sees(&holder.Stdout, "started")
+	holder.Signal(syscall.SIGSTOP)
+	if _, err := db.ExecContext(t.Context(), "DELETE FROM anylock_claim"); err != nil {
+		t.Fatal(err)
+	}
+	right, wrong := u.Start("release", "a", "--token", u.Read("token")), u.Start("release", "a", "--token", "1")
+	u.Sees(&right.Stderr, "quarantine")
+	holder.Signal(syscall.SIGCONT)
+	u.Sees(&right.Exits(0).Stdout, "released")
+	holder.Exits(75)
+	u.Sees(&wrong.Exits(1).Stderr, "no such claim")
+}
+
 // The lease is never more than a quarantine ahead, whatever the TTL.
 func TestMaxHoldUnderALongTTL(t *testing.T) {
 	t.Parallel()

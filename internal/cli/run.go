@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/oncehook"
 	"github.com/anylock/anylock/internal/period"
 	"github.com/anylock/anylock/internal/supervise"
@@ -29,7 +31,8 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 	if strings.HasPrefix(strings.ToLower(url), "memory:") {
 		say("warning: memory:// excludes no other process; for one host, give --local")
 	}
-	j, tick := &job{flags: f, name: name, signals: make(chan os.Signal, 8)}, f.currentTick()
+	ttl := cmp.Or(f.ttl.Duration, urlTTL(url), backend.DefaultTTL)
+	j, tick := &job{flags: f, name: name, ttl: ttl, signals: make(chan os.Signal, 8)}, f.currentTick()
 	// As defaults, the options also tell the adapter which TTL to size a session for.
 	err := s.with(ctx, func(client *anylock.Client) error {
 		// A command that cannot run must not wait for its turn, or keep others from theirs.
@@ -38,7 +41,8 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 			return cannotRun(err)
 		}
 		j.client, j.command = client, supervise.Command{Path: path, Args: args, Signals: j.signals}
-		if f.scheduled() || f.Changed("min-hold") {
+		// A scheduled command is tried under the lock, just before its tick is taken.
+		if f.Changed("min-hold") && !f.scheduled() {
 			if err := j.tryCommand(); err != nil {
 				return err
 			}
@@ -69,6 +73,7 @@ type job struct {
 	client  *anylock.Client
 	flags   *runFlags
 	name    string
+	ttl     time.Duration
 	command supervise.Command
 	signals chan os.Signal
 	granted time.Time
@@ -122,7 +127,7 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 	var err error
 	ran := true
 	if j.flags.scheduled() {
-		hook := oncehook.Hook{Ready: j.tryCommand} // it may have changed during the wait
+		hook := oncehook.Hook{Ready: j.tryCommand}
 		if j.flags.Changed("once-per") {
 			hook.DoneFrom = period.Earliest(tick, j.flags.oncePer.Duration)
 		}
@@ -226,7 +231,7 @@ func (j *job) execute(l anylock.Lease) error {
 	maxHold := j.flags.maxHold.Duration
 	if maxHold > 0 {
 		// The lease shows its end only at its last renewal, which can be too late to tidy up.
-		j.command.StopAt = j.granted.Add(maxHold - min(maxHold/100*15, longestNotice))
+		j.command.StopAt = j.granted.Add(maxHold - min(j.ttl/10, maxHold/10, longestNotice))
 	}
 	result, err := supervise.Run(l, j.command)
 	j.interrupt = result.Interrupt

@@ -55,7 +55,7 @@ Exit codes: the command's own (128+N for a signal); 1 or -E when busy; 64 usage;
 	f.Var(&f.permits, "permits", "take one of this many permits")
 	f.Var(&f.ttl, "ttl", "how long the lock outlives a dead host (default 15s, or the URL's ttl)")
 	f.Var(&f.minHold, "min-hold", "keep the name busy for this long, even if the command ends sooner")
-	f.Var(&f.maxHold, "max-hold", "end the command within this long; TERM comes 15% earlier, or 12s at most")
+	f.Var(&f.maxHold, "max-hold", "end the command within this long; TERM comes earlier by a tenth of this or of the TTL, whichever is less, and 12s at most")
 	f.StringVar(&f.owner, "owner", "", "the `TEXT` that others see as the holder (default host:pid)")
 	f.Var(&f.oncePer, "once-per", "run on one host only in each such period of the local clock")
 	f.Var(&f.tick, "tick", "run on one host only for this scheduled time")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
@@ -29,7 +31,8 @@ func (s *store) with(ctx context.Context, f func(*anylock.Client) error, opts ..
 		return err
 	}
 	// The command says things in its own words, where the library would log them.
-	client, err := anylock.Open(ctx, url, append(opts, anylock.WithLogger(slog.New(slog.DiscardHandler)))...)
+	silent := []anylock.ClientOption{anylock.WithLogger(slog.New(slog.DiscardHandler))}
+	client, err := anylock.Open(ctx, url, append(silent, opts...)...)
 	if err != nil {
 		return err
 	}
@@ -39,7 +42,7 @@ func (s *store) with(ctx context.Context, f func(*anylock.Client) error, opts ..
 
 // withExisting is with for a command that looks at what others have stored. Were it
 // to create a misspelt file, it would report on a store that nobody uses.
-func (s *store) withExisting(ctx context.Context, f func(*anylock.Client) error) error {
+func (s *store) withExisting(ctx context.Context, f func(*anylock.Client) error, opts ...anylock.ClientOption) error {
 	url, err := s.resolve()
 	if err != nil {
 		return err
@@ -49,7 +52,7 @@ func (s *store) withExisting(ctx context.Context, f func(*anylock.Client) error)
 			return fmt.Errorf("%w URL: the file %q does not exist; if the path is right, the first anylock run creates it", anylock.ErrInvalid, file)
 		}
 	}
-	return s.with(ctx, f)
+	return s.with(ctx, f, opts...)
 }
 
 // move matches OLD -> NEW.
@@ -68,6 +71,18 @@ func sqliteFiles(url string) (files []string) {
 		return []string{drive}
 	}
 	return []string{u.Path}
+}
+
+// urlTTL returns the ttl that a URL sets, or zero. In a move, the new store's comes first.
+func urlTTL(url string) time.Duration {
+	if sides := move.FindStringSubmatch(url); sides != nil {
+		return cmp.Or(urlTTL(sides[2]), urlTTL(sides[1]))
+	}
+	u, err := backend.ParseURL(url)
+	if err != nil {
+		return 0
+	}
+	return u.TTL
 }
 
 func (s *store) resolve() (string, error) {
