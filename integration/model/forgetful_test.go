@@ -30,7 +30,7 @@ var forgetfulStores = map[string]func(*testing.T) forgetfulStore{
 	},
 	"PostgreSQL": func(t *testing.T) forgetfulStore {
 		d := harness.Start(t, servers.Postgres, servers.Options{})
-		return forgetfulSQL(t, d.URL, "pgx", d.URL, "owner || 'x'::bytea")
+		return forgetfulSQL(t, d.URL, "pgx", d.URL, "'new 1 on other'::bytea")
 	},
 	"MariaDB": func(t *testing.T) forgetfulStore {
 		d := harness.Start(t, servers.MariaDB, servers.Options{})

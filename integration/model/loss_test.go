@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ func TestLosses(t *testing.T) {
 			s := newSearch(t, store, quarantine)
 			for round := 0; round < *lossRounds || s.reclaims == 0 || s.handOffs == 0; round++ {
 				if s.round(); s.violation != nil {
-					t.Fatalf("in round %d: %v", round, s.violation)
+					t.Fatalf("in round %d: %v, after:\n%s", round, s.violation, strings.Join(s.history[max(len(s.history)-400, 0):], "\n"))
 				}
 				if round > 20**lossRounds {
 					t.Fatalf("the search showed nothing: %d reclaims, %d hand-offs", s.reclaims, s.handOffs)
@@ -71,6 +72,7 @@ type search struct {
 
 	grants, handOffs, reclaims, deliveries int
 	violation                              error
+	history                                []string
 }
 
 type attempt struct {
@@ -99,10 +101,12 @@ func newSearch(t *testing.T, store forgetfulStore, length time.Duration) *search
 func (s *search) round() {
 	s.work(10 + s.IntN(30))
 	s.store.save()
+	s.note("saved", backend.Claim{}, nil)
 	saved := time.Now()
 	s.work(s.IntN(30))
 	whole := s.IntN(3) == 0
 	s.store.lose(s.Rand, whole)
+	s.note("lost", backend.Claim{}, whole)
 	for _, a := range s.claims {
 		a.forgotten = whole || a.Until.Add(-a.TTL).After(saved)
 	}
@@ -129,12 +133,22 @@ func (s *search) work(steps int) {
 			s.giveUp(a, dice == 14)
 		case dice == 16:
 			copied := a.Ticket
-			s.late = append(s.late, func() { _, _ = a.host.Renew(s.ctx(), copied) })
+			s.late = append(s.late, func() {
+				_, err := a.host.Renew(s.ctx(), copied)
+				s.note("late renewal", a.Claim, copied.Token, err)
+			})
 		case dice == 17:
-			_ = s.host().(backend.Replacer).Replace(s.ctx(), a.Key, a.ID, claimid.Revoked(a.ID))
+			s.note("revoked", a.Claim, s.host().(backend.Replacer).Replace(s.ctx(), a.Key, a.ID, claimid.Revoked(a.ID)))
 		default:
 			s.deliver()
 		}
+	}
+}
+
+func (s *search) note(what string, c backend.Claim, outcome ...any) {
+	if s.violation == nil {
+		line := fmt.Sprintf("%s name=%s %s %.6s limit=%d ttl=%v: %v", time.Now().Format("05.000"), c.Name, what, c.ID, c.Limit, c.TTL, outcome)
+		s.history = append(s.history, line)
 	}
 }
 
@@ -163,12 +177,16 @@ func (s *search) acquire(late bool) {
 		Limit: []int{1, 1, 1, 0, 0, 2, 2}[s.IntN(7)], TTL: []time.Duration{shortTTL, longTTL, longTTL}[s.IntN(3)], Try: s.IntN(2) == 0,
 	}
 	if late {
-		s.late = append(s.late, func() { _, _ = a.host.Acquire(s.ctx(), a.Claim) })
+		s.late = append(s.late, func() {
+			got, err := a.host.Acquire(s.ctx(), a.Claim)
+			s.note("late acquire", a.Claim, got.Token, err)
+		})
 		s.giveUp(a, s.IntN(2) == 0)
 		return
 	}
 	sent := time.Now()
 	got, err := a.host.Acquire(s.ctx(), a.Claim)
+	s.note("acquire", a.Claim, got.Token, err)
 	if _, quarantined := errors.AsType[*backend.QuarantineError](err); quarantined || errors.Is(err, backend.ErrBusy) {
 		return
 	}
@@ -187,6 +205,7 @@ func (s *search) renew(a *attempt) {
 		return
 	}
 	got, err := a.host.Renew(s.ctx(), a.Ticket)
+	s.note("renewal", a.Claim, got.Token, err)
 	switch {
 	case errors.Is(err, backend.ErrLost) || a.Held && !time.Now().Before(a.validUntil):
 		s.giveUp(a, false)
@@ -206,8 +225,11 @@ func (s *search) renew(a *attempt) {
 // giveUp ends a claim on its host's side, and then releases it as the core does.
 func (s *search) giveUp(a *attempt, late bool) {
 	s.claims = slices.DeleteFunc(s.claims, func(other *attempt) bool { return other == a })
+	s.note("given up", a.Claim)
 	release := func() {
-		if wasLive, _ := a.host.Release(s.ctx(), a.Claim); !wasLive {
+		wasLive, err := a.host.Release(s.ctx(), a.Claim)
+		s.note("release", a.Claim, wasLive, err)
+		if !wasLive {
 			_, _ = a.host.Release(s.ctx(), backend.Claim{Key: a.Key, ID: claimid.Revoked(a.ID)})
 		}
 	}
