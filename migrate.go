@@ -100,7 +100,15 @@ func weight(err error) int {
 }
 
 func (p *pair) epochMarks(ctx context.Context) (m move.Marks, err error) {
-	m.Old, m.New, err = both(p.from, p.to, func(s *single) (int64, error) { return s.epochMark(ctx) })
+	var moved int64
+	m.Old, m.New, err = both(p.from, p.to, func(s *single) (epoch int64, err error) {
+		if s == p.to {
+			return s.epochMark(ctx)
+		}
+		epoch, moved, err = s.namespaceMarks(ctx, 0)
+		return epoch, err
+	})
+	m.New = max(m.New, moved) // in case the new store has forgotten
 	return m, err
 }
 

@@ -288,3 +288,14 @@ func TestRevokeDuringAMove(t *testing.T) {
 		}
 	})
 }
+
+func TestTokensRiseWhenTheNewStoreForgetsItsEpoch(t *testing.T) {
+	inMove(t, func(m *moving) {
+		m.is(m.stage3.Do(m.ctx, "a", nothing), nil)
+		before := m.take(m.both, "a")
+		m.is(before.Unlock(m.ctx), nil)
+		m.is(m.to.Unmark(m.ctx, backend.Key{Namespace: backend.DefaultNamespace}), nil)
+		after := m.take(m.join(m.store, m.to), "a")
+		m.expect(after.Token() > before.Token(), "token %d came after %d", after.Token(), before.Token())
+	})
+}

@@ -75,6 +75,7 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 }
 
 // Forget removes the mark that Once keeps for name, so that any tick runs again.
+// Another client that knew the mark puts it back if the store later loses data.
 func (c *Client) Forget(ctx context.Context, name string) error {
 	err := checkName(name)
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 // quarantinePoll is how often a call that waits asks whether a quarantine is over.
@@ -26,18 +27,10 @@ func quarantineOf(err error) (*backend.QuarantineError, bool) {
 	return errors.AsType[*backend.QuarantineError](err)
 }
 
-func isQuarantine(err error) bool {
-	_, is := quarantineOf(err)
-	return is
-}
-
-// despiteQuarantine is for a call that needs only an answer from the store.
-func despiteQuarantine(err error) error {
-	if isQuarantine(err) {
-		return nil
-	}
-	return err
-}
+var (
+	isQuarantine      = refusal.InQuarantine
+	despiteQuarantine = refusal.DespiteQuarantine
+)
 
 // quarantinePause returns how long to sleep before asking again.
 func quarantinePause(err error) time.Duration {

@@ -80,7 +80,7 @@ func (r *restorer) mark(ctx context.Context, name string, n int64) (int64, error
 	switch {
 	case lossErr != nil:
 		return 0, lossErr
-	case loss.After(known.seen):
+	case r.mayHaveLost(known.seen, loss):
 		return r.raise(ctx, name, known.value)
 	}
 
@@ -169,21 +169,25 @@ func (r *restorer) stayActive() bool {
 	return r.active
 }
 
-// restore puts back all that was last seen before the store's last loss.
+// mayHaveLost reports whether a loss can have taken what the store had at seen. A primary
+// that has been replaced may go on answering while its successor is in quarantine.
+func (r *restorer) mayHaveLost(seen, loss time.Time) bool {
+	return seen.Before(loss.Add(r.store.quarantine))
+}
+
+// restore puts back all that the store's last loss may have taken.
 func (r *restorer) restore() error {
 	var loss time.Time
-	err := r.try(func(ctx context.Context) (err error) {
+	// If a part of the store fails, the rest may still have told of a loss.
+	askErr := r.try(func(ctx context.Context) (err error) {
 		loss, err = r.ask.LastLoss(ctx, r.store.namespace)
 		return err
 	})
-	if err != nil {
-		return err
-	}
 
 	var requests []func(context.Context) error
 	r.mu.Lock()
 	for name, m := range r.marks {
-		if loss.After(m.seen) {
+		if r.mayHaveLost(m.seen, loss) {
 			requests = append(requests, func(ctx context.Context) error {
 				_, err := r.raise(ctx, name, m.value)
 				return despiteQuarantine(err)
@@ -193,11 +197,11 @@ func (r *restorer) restore() error {
 	holds := slices.Collect(maps.Values(r.holds))
 	r.mu.Unlock()
 	for _, h := range holds {
-		if loss.After(h.seen) {
+		if r.mayHaveLost(h.seen, loss) {
 			requests = append(requests, func(ctx context.Context) error { return r.reclaim(ctx, h) })
 		}
 	}
-	return task.Each(len(requests), func(i int) error { return r.try(requests[i]) })
+	return errors.Join(askErr, task.Each(len(requests), func(i int) error { return r.try(requests[i]) }))
 }
 
 func (r *restorer) try(request func(context.Context) error) error {

@@ -27,32 +27,22 @@ func (c *Client) Revoke(ctx context.Context, name, id string) error {
 // revoke goes on replacing the claim's ID until the claim is gone, since a store
 // that forgets the replacement lets the holder reclaim.
 func (c *Client) revoke(ctx context.Context, name, id string) error {
-	var found bool
+	r := revocation{store: c.store, name: name, id: id}
 	var pause backoff
 	for {
-		var entry Entry
-		var listed, replaced bool
+		var gone bool
 		err := c.call(ctx, func(ctx context.Context) (err error) {
-			// In this order, a loss that hides the claim from the listing shows below.
-			if entry, listed, err = c.findRevoked(ctx, name, id); err != nil {
-				return err
-			}
-			if listed && !entry.Held {
-				_, err = c.store.remove(ctx, name, entry.ID)
-				return err
-			}
-			replaced, err = c.store.revoke(ctx, name, id)
+			gone, err = r.step(ctx)
 			return err
 		})
-		found = found || listed || replaced
 		switch {
 		case isQuarantine(err):
 			c.logQuarantine(ctx, err)
 		case err != nil:
 			return err
-		case !found:
+		case gone && !r.found:
 			return errNoClaim(id)
-		case !listed && !replaced:
+		case gone:
 			return nil
 		}
 		if !pause.sleep(ctx, minTry) {
@@ -61,16 +51,45 @@ func (c *Client) revoke(ctx context.Context, name, id string) error {
 	}
 }
 
-// findRevoked looks for what has become of the claim id. During a move it may be
-// listed under its ID in either store.
-func (c *Client) findRevoked(ctx context.Context, name, id string) (Entry, bool, error) {
-	entries, err := collect(c.store.list(ctx, name, false))
-	revoked := claimid.Revoked(id)
-	at := slices.IndexFunc(entries, func(e Entry) bool { return e.ID == revoked || e.ID == claimid.Twin(revoked) })
-	if at < 0 {
-		return Entry{}, false, err
+// revocation is what a call of Revoke has learnt of its claim.
+type revocation struct {
+	store    store
+	name, id string
+	found    bool
+	waited   bool // it was listed as a waiter under its own ID
+}
+
+// step replaces the claim's ID, and reports whether the claim is gone under both.
+func (r *revocation) step(ctx context.Context) (gone bool, err error) {
+	// The listing comes first, so that a loss which hides the claim from it shows below.
+	entries, err := collect(r.store.list(ctx, r.name, false))
+	if err != nil {
+		return false, err
 	}
-	return entries[at], true, nil
+	if own, listed := findClaim(entries, r.id); listed && !claimid.IsRevoked(r.id) {
+		r.waited = !own.Held
+	}
+	revoked, listed := findClaim(entries, claimid.Revoked(r.id))
+	r.found = r.found || listed
+
+	// A waiter has nothing to let go of. It must show as one before and after, since a
+	// store of several nodes can list a holder so while only some have replaced its ID.
+	if listed && r.waited && !revoked.Held {
+		_, err := r.store.remove(ctx, r.name, revoked.ID)
+		return false, err
+	}
+	replaced, err := r.store.revoke(ctx, r.name, r.id)
+	r.found = r.found || replaced
+	return !listed && !replaced, err
+}
+
+// findClaim allows for a move, in which a claim may be listed under its ID in either store.
+func findClaim(entries []Entry, id string) (Entry, bool) {
+	at := slices.IndexFunc(entries, func(e Entry) bool { return e.ID == id || e.ID == claimid.Twin(id) })
+	if at < 0 {
+		return Entry{}, false
+	}
+	return entries[at], true
 }
 
 // ForceRelease removes the claim on name with the ID that Inspect showed, so it

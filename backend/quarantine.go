@@ -50,7 +50,8 @@ type Quarantiner interface {
 	// LastLoss checks the marker, and returns a local time that is no earlier than the
 	// start of the namespace's last quarantine, and later by about a round trip at
 	// most. The time is zero if there has been none. The core then puts back the
-	// marks and minimum holds that it knew before that time.
+	// marks and minimum holds that it knew. If only a part of the store answers, it
+	// returns that part's time with an error.
 	LastLoss(ctx context.Context, namespace string) (time.Time, error)
 }
 

@@ -1,4 +1,4 @@
-// Package refusal recognises the failures that trying again cannot mend.
+// Package refusal recognises the ways in which a store refuses a request.
 package refusal
 
 import (
@@ -12,6 +12,20 @@ import (
 // Permanent reports whether err matches ErrDenied or ErrInvalid.
 func Permanent(err error) bool {
 	return errors.Is(err, backend.ErrDenied) || errors.Is(err, backend.ErrInvalid)
+}
+
+// InQuarantine reports whether err is a backend.QuarantineError.
+func InQuarantine(err error) bool {
+	_, is := errors.AsType[*backend.QuarantineError](err)
+	return is
+}
+
+// DespiteQuarantine returns err unless it is a quarantine's, for a call that needs only an answer.
+func DespiteQuarantine(err error) error {
+	if InQuarantine(err) {
+		return nil
+	}
+	return err
 }
 
 // gRPC and go-redis keep only the text of a failed handshake, not its type.
