@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/task"
 )
 
 // slotSample is the distance between the slots whose primaries are asked.
@@ -100,8 +102,8 @@ func (c *cluster) includePrimaries(ctx context.Context, b *ballot[clusterView]) 
 	return err
 }
 
-// survey returns a reply of each primary.
-func (c *cluster) survey(ctx context.Context, namespace string) ([]reply, error) {
+// askEach returns a reply of each primary.
+func (c *cluster) askEach(ctx context.Context, namespace string) ([]reply, error) {
 	b := c.current()
 	if err := c.includePrimaries(ctx, b); err != nil {
 		return nil, err
@@ -113,11 +115,11 @@ func (c *cluster) survey(ctx context.Context, namespace string) ([]reply, error)
 		}
 		return false
 	})
-	var replies []reply
-	for _, slot := range view.highest {
-		name := "{" + strconv.Itoa(int(slotTags()[slot])) + "}"
-		r := c.do(ctx, &request{op: opIdentify, claim: backend.Claim{Key: backend.Key{Namespace: namespace, Name: name}}, lockKeyOnly: true})
-		replies, err = append(replies, r), cmp.Or(err, r.err)
-	}
-	return replies, err
+	highest := slices.Collect(maps.Values(view.highest))
+	replies := make([]reply, len(highest))
+	return replies, cmp.Or(err, task.Each(len(highest), func(i int) error {
+		k := backend.Key{Namespace: namespace, Name: "{" + strconv.Itoa(int(slotTags()[highest[i]])) + "}"}
+		replies[i] = c.do(ctx, &request{op: opIdentify, claim: backend.Claim{Key: k}, lockKeyOnly: true})
+		return replies[i].err
+	}))
 }

@@ -91,10 +91,3 @@ func promptly[T any](ctx context.Context, f func() (T, error)) (T, error) {
 		return none, ctx.Err()
 	}
 }
-
-func despiteQuarantine(err error) error {
-	if _, quarantined := errors.AsType[*backend.QuarantineError](err); quarantined {
-		return nil
-	}
-	return err
-}

@@ -32,8 +32,8 @@ func (r *redlock) pollInService(ctx context.Context, ask func() *poll) *poll {
 func (a answer) forgetful() bool { return a.status == statusQuarantined && a.rows[0] == "forgetful" }
 
 // found ends the long quarantine if every node answers and is empty, and reports whether
-// it did. Each node's marker still has its say. The nodes record which set they were empty in, so that any
-// client can finish what another began.
+// it did. Each node's marker still has its say. The nodes record which set they were empty
+// in, so that any client can finish what another began.
 func (r *redlock) found(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, surveyWait)
 	defer cancel()

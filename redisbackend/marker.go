@@ -24,6 +24,7 @@ type quarantine struct {
 // causes puts the words of marker.lua into a user's.
 var causes = map[string]string{
 	"started":   "the server has just started",
+	"restarted": "the server has restarted or lost keys",
 	"promoted":  "the server has restarted or taken over from another",
 	"flushed":   "the server has been flushed",
 	"unmarked":  "the server is new to anylock or has lost keys",
@@ -46,14 +47,13 @@ type markers struct {
 	perNamespace bool
 	// perSlotUntil is set if a script could not reach another slot than its own.
 	perSlotUntil time.Time
-	// seen is the marker that was last found, and when.
-	seen   string
-	seenAt time.Time
+	// seen is the marker that was last found.
+	seen string
 }
 
-// locate returns the prefix of the marker's and the ledger's keys for req, and how long
-// ago this client last saw that marker, or zero.
-func (m *markers) locate(req *request) (prefix string, silence time.Duration) {
+// locate returns the prefix of the marker's and the ledger's keys for req, and whether
+// this client has found that marker before.
+func (m *markers) locate(req *request) (prefix string, seenBefore bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	k := backend.Key{Namespace: backend.DefaultNamespace}
@@ -61,21 +61,16 @@ func (m *markers) locate(req *request) (prefix string, silence time.Duration) {
 		k.Namespace = req.claim.Namespace
 	}
 	if req.ownsNoSlot || !m.perSlotUntil.IsZero() && time.Now().Before(m.perSlotUntil) {
-		return sidePrefix(k, req.slot()) + "slot-", 0
+		return sidePrefix(k, req.slot()) + "slot-", false
 	}
 	prefix = sidePrefix(k, slots-1-req.slotsAbove)
-	if prefix == m.seen {
-		silence = max(time.Since(m.seenAt), time.Millisecond)
-	}
-	return prefix, silence
+	return prefix, prefix == m.seen
 }
 
-func (m *markers) found(prefix string, at time.Time) {
+func (m *markers) found(prefix string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if at.After(m.seenAt) {
-		m.seen, m.seenAt = prefix, at
-	}
+	m.seen = prefix
 }
 
 // unreachable reports whether err says that a request did nothing because it could not

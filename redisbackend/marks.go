@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 	"github.com/anylock/anylock/internal/task"
 )
 
@@ -42,7 +43,7 @@ func listMarks(ctx context.Context, b backend.Backend, prefix backend.Key, scan 
 			values := make([]int64, len(chunk))
 			err := task.Each(len(chunk), func(i int) (err error) {
 				values[i], err = b.Mark(ctx, backend.Key{Namespace: prefix.Namespace, Name: chunk[i]}, 0)
-				return despiteQuarantine(err)
+				return refusal.DespiteQuarantine(err)
 			})
 			if err != nil {
 				yield(backend.Mark{}, err)

@@ -129,7 +129,7 @@ func (n *node) run(ctx context.Context, client *redis.Client, calls []*call, cou
 				again = append(again, repeats...)
 				continue
 			}
-			n.learn(c, answers[0].server, sent)
+			n.learn(c, answers[0].server)
 			for i, r := range answers {
 				r.sent, r.received = sent, received
 				if unconfirmed != nil && mustLast(c.reqs[i]) && (r.status == statusHeld || r.status == statusOK) {
@@ -181,10 +181,10 @@ func (n *node) repeat(c *call, err error) []*call {
 	return nil
 }
 
-func (n *node) learn(c *call, server serverInfo, sent time.Time) {
+func (n *node) learn(c *call, server serverInfo) {
 	if server.longest > 0 {
 		n.quarantine.longest.Store(int64(server.longest))
-		n.markers.found(c.marker, sent)
+		n.markers.found(c.marker)
 		n.whole.answeredBy(server.incarnation)
 	}
 }
@@ -235,7 +235,7 @@ func (n *node) settings(req *request) settings {
 	set := settings{extra: n.nodeQuarantine.Milliseconds()}
 	if !req.aboutNode() {
 		set.length, set.longest = n.quarantine.length, time.Duration(n.quarantine.longest.Load())
-		set.marker, set.silence = n.markers.locate(req)
+		set.marker, set.seenBefore = n.markers.locate(req)
 	}
 	return set
 }

@@ -43,10 +43,12 @@ func WithReplicas(n int) Option {
 
 // New returns a backend that keeps its locks through client, and never closes it.
 //
-// The client is a [*redis.Client], which may follow Sentinel, or a
-// [*redis.ClusterClient]. For Sentinel prefer a URL: that asks a majority of the sentinels
-// who the primary is, and the driver's client asks only one. With any other kind every call fails with ErrInvalid,
-// since a Ring, for one, moves a key to another server when its own is down.
+// The client is a [*redis.Client], which may follow Sentinel, or a [*redis.ClusterClient].
+// With any other kind every call fails with ErrInvalid, since a Ring, for one, moves a key
+// to another server when its own is down.
+//
+// For Sentinel prefer a URL. That asks a majority of the sentinels who the primary is, and
+// the driver's client asks only one.
 func New(client redis.UniversalClient, opts ...Option) backend.Backend {
 	config, err := newConfig(opts...)
 	if err != nil {
@@ -62,8 +64,8 @@ func New(client redis.UniversalClient, opts ...Option) backend.Backend {
 // router takes a request to the primary that has its name.
 type router interface {
 	do(ctx context.Context, req *request) reply
-	// survey returns a reply of each primary, whatever it says.
-	survey(ctx context.Context, namespace string) ([]reply, error)
+	// askEach returns a reply of each primary, whatever it says.
+	askEach(ctx context.Context, namespace string) ([]reply, error)
 	primaries(ctx context.Context) ([]*redis.Client, error)
 	close()
 }
@@ -242,7 +244,7 @@ func (s *store) SetQuarantine(length time.Duration) {
 }
 
 func (s *store) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
-	replies, err := s.router.survey(ctx, namespace)
+	replies, err := s.router.askEach(ctx, namespace)
 	return lossOf(replies...), explain(err)
 }
 

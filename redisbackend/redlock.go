@@ -148,15 +148,15 @@ func (r *redlock) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, 
 		return backend.Ticket{}, r.tooLong(t.Claim)
 	}
 	if t.Held {
-		return r.keep(ctx, t)
+		return r.hold(ctx, t)
 	}
 	got, err := r.round(ctx, opRenew, t.Claim, 0)
 	return got.Ticket, err
 }
 
-// keep renews a holder.
-func (r *redlock) keep(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
-	req := r.request(opKeep, t.Claim)
+// hold renews a holder.
+func (r *redlock) hold(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	req := r.request(opHold, t.Claim)
 	req.number, req.permit, req.lane = t.Token, 1, holders
 	if t.Limit > backend.Exclusive {
 		stored, _ := r.permits.Load(t.ID)

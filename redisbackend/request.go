@@ -94,11 +94,7 @@ func (r *request) encode(keys int) []byte {
 	b = append(strconv.AppendInt(b, int64(keys), 10), ' ')
 	b = append(append(b, r.op...), ' ')
 	b = append(append(b, c.ID...), ' ')
-	var lasting int64
-	if c.Lasting {
-		lasting = 1
-	}
-	for _, n := range [...]int64{int64(c.Limit), c.TTL.Milliseconds(), r.stamp, r.number, r.place, r.permit, lasting} {
+	for _, n := range [...]int64{int64(c.Limit), c.TTL.Milliseconds(), r.stamp, r.number, r.place, r.permit, bit(c.Lasting)} {
 		b = append(strconv.AppendUint(b, uint64(n), 10), ' ')
 	}
 	b = append(append(b, r.client...), ' ')

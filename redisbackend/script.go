@@ -50,18 +50,25 @@ type settings struct {
 	extra int64
 	// length is the client's quarantine, and longest what a marker last said.
 	length, longest time.Duration
-	// silence is how long ago the client last saw the marker, or zero.
-	silence time.Duration
+	// seenBefore says that the client has found this marker before.
+	seenBefore bool
 	// marker is the prefix of the marker's and the ledger's keys.
 	marker string
 }
 
 func (s settings) encode() []byte {
 	b := make([]byte, 0, 32+len(s.marker))
-	for _, n := range [...]int64{s.extra, s.length.Milliseconds(), s.longest.Milliseconds(), s.silence.Milliseconds()} {
+	for _, n := range [...]int64{s.extra, s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore)} {
 		b = append(strconv.AppendInt(b, n, 10), ' ')
 	}
 	return append(b, s.marker...)
+}
+
+func bit(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
 }
 
 func newScript(source string) script {

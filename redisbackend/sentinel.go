@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -113,22 +112,24 @@ func (s *sentinels) find(ctx context.Context) (*node, *ballot[sentinelView], err
 		return n, b, nil
 	}
 
-	var addr string
+	// The first answer shows whether there are more sentinels than the URL lists.
 	var unlisted []string
-	decided := func(views map[string]sentinelView) bool {
-		for v := range maps.Values(views) {
-			if len(v.peers) >= s.listed {
+	b.include(s.meet(nil)...)
+	err := b.await(ctx, func(views map[string]sentinelView) bool {
+		for _, v := range views {
+			if 1+len(v.peers) > s.listed {
 				unlisted = v.peers
 			}
 		}
-		addr = s.majority(views)
-		return addr != ""
-	}
-	b.include(s.meet(nil)...)
-	err := b.await(ctx, func(views map[string]sentinelView) bool { return decided(views) || unlisted != nil })
+		return len(views) > 0
+	})
+	var addr string
 	if err == nil {
 		b.include(s.meet(unlisted)...)
-		err = b.await(ctx, decided)
+		err = b.await(ctx, func(views map[string]sentinelView) bool {
+			addr = s.majority(views)
+			return addr != ""
+		})
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("asking the sentinels: %w", err)
@@ -170,7 +171,7 @@ func (s *sentinels) do(ctx context.Context, req *request) reply {
 	return r
 }
 
-func (s *sentinels) survey(ctx context.Context, namespace string) ([]reply, error) {
+func (s *sentinels) askEach(ctx context.Context, namespace string) ([]reply, error) {
 	r := s.do(ctx, readEpoch(namespace))
 	return []reply{r}, r.err
 }
@@ -226,7 +227,7 @@ func (f *failoverClient) do(ctx context.Context, req *request) reply {
 	return r
 }
 
-func (f *failoverClient) survey(ctx context.Context, namespace string) ([]reply, error) {
+func (f *failoverClient) askEach(ctx context.Context, namespace string) ([]reply, error) {
 	r := f.do(ctx, readEpoch(namespace))
 	return []reply{r}, r.err
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/refusal"
 )
 
 const (
@@ -86,7 +87,7 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 		return outcome{}, backend.ErrLost
 	default:
 		err := p.failure(ctx, in...)
-		if despiteQuarantine(err) == nil && op != opRenew {
+		if refusal.InQuarantine(err) && op != opRenew {
 			r.withdraw(p, c)
 		}
 		return outcome{}, err
@@ -101,7 +102,7 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 			if c.Limit > backend.Exclusive && permit > 0 {
 				r.permits.Store(c.ID, permit)
 			}
-			holder := *r.request(opKeep, c)
+			holder := *r.request(opHold, c)
 			holder.number, holder.permit = got.Token, permit
 			r.restore(p, holder)
 			return got, nil

@@ -83,8 +83,8 @@ func (n *node) probe(ctx context.Context, namespace string) []reply {
 	return replies
 }
 
-// survey returns a reply of each server behind the node's address.
-func (n *node) survey(ctx context.Context, namespace string) ([]reply, error) {
+// askEach returns a reply of each server behind the node's address.
+func (n *node) askEach(ctx context.Context, namespace string) ([]reply, error) {
 	if n.whole.known() {
 		r := n.do(ctx, readEpoch(namespace))
 		return []reply{r}, r.err
@@ -92,7 +92,7 @@ func (n *node) survey(ctx context.Context, namespace string) ([]reply, error) {
 	replies, err := promptly(ctx, func() ([]reply, error) { return n.probe(ctx, namespace), nil })
 	for _, r := range replies {
 		if r.err != nil {
-			return nil, r.err
+			return replies, r.err
 		}
 	}
 	return replies, err

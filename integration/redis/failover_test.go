@@ -5,10 +5,12 @@ package redis_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -198,4 +200,35 @@ func TestSentinelClientStopsRenewingWithoutASentinel(t *testing.T) {
 	sentinelFailover(t, d)
 	lock(t, open(t, d.URL), "name")
 	wantErr(t, stranded.Err(), anylock.ErrLost)
+}
+
+// For up to a second, clients that have yet to ask the sentinels again write to the old primary.
+func TestMarksWrittenToTheOldPrimaryArePutBack(t *testing.T) {
+	t.Parallel()
+	d, tick := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true}), time.Now()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	ran := make([][]string, 4)
+	var runners sync.WaitGroup
+	for i := range ran {
+		c := open(t, d.URL)
+		runners.Go(func() {
+			for n := 0; ctx.Err() == nil; n++ {
+				name := fmt.Sprint(i, "-", n)
+				if did, _ := c.Once(ctx, name, tick, func(context.Context, anylock.Lease) error { return nil }); did {
+					ran[i] = append(ran[i], name)
+				}
+				time.Sleep(50 * time.Millisecond)
+			}
+		})
+		time.Sleep(250 * time.Millisecond) // so that they ask at different moments
+	}
+	sentinelFailover(t, d)
+	rival := open(t, d.URL)
+	lock(t, rival, "free")
+	stop()
+	runners.Wait()
+	if names := slices.Concat(ran...); ranAgain(t, rival, tick, names...) > 0 || len(names) == 0 {
+		t.Errorf("some of %d ticks ran again", len(names))
+	}
 }

@@ -241,3 +241,67 @@ func TestEachKeyLost(t *testing.T) {
 		}
 	})
 }
+
+// ranAgain counts the jobs that run for tick.
+func ranAgain(t *testing.T, c *anylock.Client, tick time.Time, names ...string) (runs int) {
+	t.Helper()
+	for _, name := range names {
+		_, err := c.Once(t.Context(), name, tick, func(context.Context, anylock.Lease) error { runs++; return nil })
+		check(t, err)
+	}
+	return runs
+}
+
+func TestRestartThatNobodyReachesInTime(t *testing.T) {
+	t.Parallel()
+	const length = 3 * time.Second
+	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	storeURL, tick := with(d.URL, "quarantine="+length.String()), time.Now()
+	b, link := blindTo(t, storeURL, d.Nodes...)
+	link.Heal()
+	runner, rival := wrap(t, b), open(t, storeURL)
+	check(t, lock(t, runner, "submit", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
+	ranAgain(t, runner, tick, "job")
+	check(t, rival.Ping(t.Context()))
+
+	link.Cut()
+	wipe(t, d.Nodes...)
+	time.Sleep(length + 2*time.Second)
+	link.Heal()
+	if ranAgain(t, rival, tick, "job") > 0 {
+		t.Error("the tick ran again")
+	}
+	lock(t, rival, "free")
+	wantBusy(t, rival, "submit")
+}
+
+// The marker is in constant use, so the server evicts the idle marks long before it.
+func TestEvictedMark(t *testing.T) {
+	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru"}})
+	node, tick, runner := driver(t, d.Nodes[0]), time.Now(), open(t, d.URL)
+	drop := func(name string) { check(t, node.Del(t.Context(), keyLike(t, node, "*}mark:"+name)).Err()) }
+	ranAgain(t, runner, tick, "evicted", "removed", "forgotten")
+	check(t, runner.Close())
+	c := open(t, d.URL)
+
+	drop("removed") // as the first release forgets
+	if ranAgain(t, c, tick, "removed") != 1 {
+		t.Error("on a server that has evicted nothing, a removed mark came back")
+	}
+	fill(t, node)
+	drop("evicted")
+	check(t, c.Forget(t.Context(), "forgotten"))
+	if ranAgain(t, c, tick, "evicted") != 0 || ranAgain(t, c, tick, "forgotten") != 1 {
+		t.Error("an evicted mark was lost, or a forgotten one came back")
+	}
+}
+
+// A client of the first release keeps no ledger either.
+func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
+	t.Parallel()
+	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	c := open(t, with(d.URL, "quarantine=2s"))
+	check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
+	check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))
+	lock(t, c, "name", anylock.WithMaxWait(patience))
+}

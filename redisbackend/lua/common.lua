@@ -74,14 +74,27 @@ end
 local function read_mark()
   local value = call('GET', key.mark)
   refuse_newer(value or '')
-  return value and tonumber(string.match(value, '^anylock1 (%d+)$')) or 0
+  return value and tonumber(string.match(value, '^anylock1 (%d+)$'))
+end
+
+-- Returns the ledger's copy of a mark whose key is missing, unless that was removed on purpose.
+local function evicted_mark()
+  local copy = ledger and call('ZSCORE', ledger, 'mark ' .. key.mark)
+  if copy and not may_have_evicted() then
+    call('ZREM', ledger, 'mark ' .. key.mark)
+    return nil
+  end
+  return copy and -tonumber(copy)
 end
 
 function ops.mark(r)
-  local highest = math.max(read_mark(), tonumber(r.number))
+  local highest = math.max(read_mark() or evicted_mark() or 0, tonumber(r.number))
   -- Written even if unchanged: WAIT vouches only for its own connection's writes.
   if r.number ~= '0' then
     call('SET', key.mark, FORMAT .. digits(highest))
+    if ledger then
+      call('ZADD', ledger, digits(-highest), 'mark ' .. key.mark)
+    end
   end
   return quarantine() > 0 and quarantined(highest) or { 'ok', highest }
 end
@@ -89,6 +102,9 @@ end
 function ops.unmark()
   read_mark()
   call('DEL', key.mark)
+  if ledger then
+    call('ZREM', ledger, 'mark ' .. key.mark)
+  end
   return { 'ok' }
 end
 

@@ -1,7 +1,8 @@
 -- Notices that the server may have forgotten claims, and then keeps it in quarantine.
 --
 -- Two keys without a TTL serve for that. The marker says which incarnation of the
--- server this is. The ledger lists the names that are held, to show an eviction.
+-- server this is. The ledger lists the names that are held, to show an eviction, and has
+-- a copy of each mark.
 -- Neither is declared: in a Cluster they lie in another slot of the same node.
 
 local MARKER = '^anylock1 (%S+) (%d+) (%d+) (%d+) (%a+)$'
@@ -27,70 +28,83 @@ local function may_have_evicted()
   return string.match(info('stats'), '\nevicted_keys:(%d+)') ~= '0'
 end
 
--- Returns the latest time at which the server can have lost keys, and how.
-local function last_loss(replication)
+-- Returns from when a server without a valid marker must be in quarantine, and why. One that
+-- has been in use counts from now, so that clients have time to put back what they know.
+local function last_loss(replication, in_use)
   local uptime = string.match(info('server'), 'uptime_in_seconds:(%d+)')
   if not uptime then
     return now, 'unmarked'
   end
-  local started = now - math.max(uptime - 1, 0) * 1000 -- the uptime is rounded either way
   local commands = info('commandstats')
   if string.find(commands, 'cmdstat_flush', 1, true) or string.find(commands, 'cmdstat_swapdb', 1, true) then
     return now, 'flushed'
   elseif string.find(replication, 'master_replid2:0*[1-9a-f]') then
     return now, 'promoted'
-  elseif may_have_evicted() or silence ~= '0' and now - silence > started then
+  elseif in_use then
+    return now, 'restarted'
+  elseif may_have_evicted() then
     return now, 'unmarked'
   end
-  return started, 'started'
+  return now - math.max(uptime - 1, 0) * 1000, 'started' -- the uptime is rounded either way
 end
 
--- Drops some of the ledger's entries that are over, and reports whether there is a
--- ledger. Its last entry never ends.
+-- Drops some of the ledger's entries that are over, and reports whether there is a ledger.
+-- Its last entry never ends, and those below zero are marks.
 local function sweep_ledger()
-  local first = call('ZRANGE', ledger, 0, 0, 'WITHSCORES')
+  local first = call('ZRANGEBYSCORE', ledger, 0, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
   if first[1] and first[1] ~= '' and tonumber(first[2]) < now then
-    call('ZREM', ledger, unpack(call('ZRANGEBYSCORE', ledger, '-inf', now, 'LIMIT', 0, 256)))
+    call('ZREM', ledger, unpack(call('ZRANGEBYSCORE', ledger, 0, now, 'LIMIT', 0, 256)))
   end
   return first[1] ~= nil
 end
 
-local function check_marker()
+-- A marker that is missing has no server.
+local function read_marker()
   local value = redis.pcall('GET', marker)
   if type(value) == 'table' then
     error({ err = 'NOMARKER ' .. value.err })
   end
-  local replication = info('replication')
+  local named, began, most, used, why = string.match(value or '', MARKER)
+  if value and not named then
+    refuse_newer(value)
+  end
+  return { server = named, since = tonumber(began) or 0, longest = tonumber(most) or 0, used = tonumber(used) or 0, cause = why }
+end
+
+local function write_marker(m)
+  call('DEL', marker) -- lets the next write through on a full server
+  call('SET', marker, FORMAT .. table.concat({ m.server, digits(m.since), digits(m.longest), digits(now), m.cause }, ' '))
+end
+
+-- Reports whether the marker should take this client's length as the longest in use.
+local function is_longest(m, own)
+  if own == m.longest then
+    return now > m.used + REFRESH
+  end
+  return own > m.longest or now > m.used + m.longest + 2 * REFRESH
+end
+
+local function check_marker()
+  local m, replication, own = read_marker(), info('replication'), tonumber(length)
   if string.find(replication, 'role:slave', 1, true) then
     error({ err = 'READONLY' })
   end
-  local own, current = tonumber(length), incarnation(replication)
-  local marked, began, most, used, why = string.match(value or '', MARKER)
-  if value and not marked then
-    refuse_newer(value)
-  end
-  began, most, used = tonumber(began) or 0, tonumber(most) or 0, tonumber(used) or 0
+  local current = incarnation(replication)
+  local same_server = m.server and (m.server == current or current == UNKNOWN)
 
-  local changed = true
-  if not sweep_ledger() or not marked or marked ~= current and current ~= UNKNOWN then
-    local lost
-    lost, why = last_loss(replication)
-    if marked == current then
-      lost, why = now, 'unmarked' -- the ledger alone is gone
-    end
-    marked, began, most = current, math.max(lost, began), math.max(most, own, tonumber(last_longest))
-    call('ZREM', ledger, '') -- lets the next write through on a full server
+  if not (sweep_ledger() and same_server) then
+    m.since, m.cause = last_loss(replication, m.server or seen_before == '1')
+    m.server, m.longest = current, math.max(m.longest, own, tonumber(last_longest))
+    write_marker(m)
     call('ZADD', ledger, '+inf', '')
-  elseif own > most or now > used + (own == most and 0 or most + REFRESH) + REFRESH then
-    most = own
-  else
-    changed = began > now -- the clock has been set back
+  elseif is_longest(m, own) then
+    m.longest = own
+    write_marker(m)
+  elseif m.since > now then -- the clock has been set back
+    m.since = now
+    write_marker(m)
   end
-  since, longest, cause = math.min(began, now), most, why
-  if changed then
-    call('DEL', marker) -- likewise
-    call('SET', marker, FORMAT .. table.concat({ marked, digits(since), digits(longest), digits(now), cause }, ' '))
-  end
+  since, longest, cause = math.min(m.since, now), m.longest, m.cause
   server[1], server[2], server[3] = current, longest, now - since
 end
 

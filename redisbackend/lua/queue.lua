@@ -203,7 +203,10 @@ local function check_ledger()
   entry = ledger and tonumber(call('ZSCORE', ledger, 'held ' .. key.lock)) or 0
   lost_until = entry > now and tonumber(call('ZSCORE', ledger, 'lost ' .. key.lock)) or 0
   if entry > math.max(lost_until, now) and not (sole or group) then
+    -- What was removed on purpose needs only the time for its holder to be told.
+    entry = may_have_evicted() and entry or math.min(entry, now + longest)
     bar_until(entry)
+    call('ZADD', ledger, entry, 'held ' .. key.lock)
   end
 end
 

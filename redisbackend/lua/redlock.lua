@@ -163,7 +163,7 @@ end
 
 -- Renews a holder. Where it has no vote it goes to the front of the queue, so
 -- that it gains one and can outlive the loss of another.
-function ops.keep(r)
+function ops.hold(r)
   load()
   local c = find(r.id)
   if not (c and holds(c)) then
@@ -189,7 +189,7 @@ function ops.restore(r)
   end
   save()
   update_ledger(r.lasting)
-  return r.number ~= '0' and ops.keep(r) or { 'ok' }
+  return r.number ~= '0' and ops.hold(r) or { 'ok' }
 end
 
 -- The rest concerns the founding of a new set.

@@ -30,7 +30,7 @@ local function refuse_newer(value)
 end
 
 -- ARGV[1] has the client's settings, which script.go explains.
-local extra, length, last_longest, silence, marker_prefix = string.match(ARGV[1], '^(%d+) (%d+) (%d+) (%d+) (.*)$')
+local extra, length, last_longest, seen_before, marker_prefix = string.match(ARGV[1], '^(%d+) (%d+) (%d+) (%d+) (.*)$')
 
 -- The result starts with what was looked up about the server: { incarnation, longest
 -- quarantine, ms since the last began, run ID }. Then comes a reply for each request:
