@@ -82,15 +82,21 @@ BEGIN
     DECLARE v_marker BINARY(32) DEFAULT 'marker';
     DECLARE v_id BINARY(32);
     DECLARE v_clock, v_generation, v_began, v_span, v_longest, v_started, v_was_started BIGINT;
-    DECLARE v_was VARBINARY(256);
-    DECLARE v_cause, v_loss VARBINARY(16);
+    DECLARE v_words, v_incarnation, v_was_incarnation VARBINARY(256);
+    DECLARE v_cause, v_loss, v_sync, v_was_sync VARBINARY(16);
 
     INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-    VALUES (v_marker, 'marker', -1, 0, 0, 'missing', 0, 9223372036854775807)
+    VALUES (v_marker, 'marker', -1, 0, 0, 'missing 0 on unknown', 0, 9223372036854775807)
     ON DUPLICATE KEY UPDATE turn = turn;
-    SELECT ticket, since, capacity, owner INTO v_generation, v_began, v_span, v_was FROM anylock_claim WHERE id = v_marker;
+    SELECT ticket, since, capacity, owner INTO v_generation, v_began, v_span, v_words FROM anylock_claim WHERE id = v_marker;
     SET v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
-    SET v_cause = SUBSTRING_INDEX(v_was, ' ', 1);
+    SET v_cause           = SUBSTRING_INDEX(v_words, ' ', 1),
+        v_was_started     = SUBSTRING_INDEX(SUBSTRING_INDEX(v_words, ' ', 2), ' ', -1),
+        v_was_sync        = SUBSTRING_INDEX(SUBSTRING_INDEX(v_words, ' ', 3), ' ', -1),
+        v_was_incarnation = SUBSTRING_INDEX(v_words, ' ', -1),
+        v_started         = SUBSTRING_INDEX(v_server, ' ', 1),
+        v_sync            = SUBSTRING_INDEX(SUBSTRING_INDEX(v_server, ' ', 2), ' ', -1),
+        v_incarnation     = SUBSTRING_INDEX(v_server, ' ', -1);
 
     -- A length is noted every 30 s while it is in use, and a lease is trusted for that length.
     INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
@@ -105,13 +111,11 @@ BEGIN
 
     IF v_cause = 'missing' THEN
         SET v_loss = 'emptied';
-    ELSEIF SUBSTRING_INDEX(v_was, ' ', -1) <> SUBSTRING_INDEX(v_server, ' ', -1) THEN
+    ELSEIF v_was_incarnation <> v_incarnation THEN
         SET v_loss = 'failover';
     ELSEIF v_seen > v_generation THEN
         SET v_loss = 'behind';
-    ELSEIF LOCATE(' off ', CONCAT(v_was, v_server)) > 0 THEN
-        SET v_started = SUBSTRING_INDEX(v_server, ' ', 1),
-            v_was_started = SUBSTRING_INDEX(SUBSTRING_INDEX(v_was, ' ', 2), ' ', -1);
+    ELSEIF 'off' IN (v_was_sync, v_sync) THEN
         -- The counter of UUID_SHORT carries into the start once in 16 million calls, which take over a minute.
         IF v_started <> v_was_started AND NOT (v_started = v_was_started + 1 AND v_started + 60 < v_clock DIV 1000000) THEN
             SET v_loss = 'restart';
@@ -148,8 +152,12 @@ BEGIN
     CALL anylock_server_v2(v_server);
     checking: LOOP
         -- Only the marker has a ticket and an owner.
-        SELECT MAX(ticket), MAX(owner), MAX(IF(ticket > 0, since, 0)), MAX(IF(ticket > 0, since + capacity, 0)),
-               MAX(IF(ticket = 0, capacity, 0)), MAX(IF(ticket = 0 AND capacity = v_quarantine, since, 0))
+        SELECT MAX(ticket) AS generation,
+               MAX(owner) AS words,
+               MAX(IF(ticket > 0, since, 0)) AS began,
+               MAX(IF(ticket > 0, since + capacity, 0)) AS ended,
+               MAX(IF(ticket = 0, capacity, 0)) AS longest,
+               MAX(IF(ticket = 0 AND capacity = v_quarantine, since, 0)) AS noted
         INTO v_generation, v_words, v_began, v_ends, v_longest, v_noted
         FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = 'marker';
         SET v_cause = SUBSTRING_INDEX(v_words, ' ', 1);

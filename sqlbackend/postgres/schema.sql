@@ -77,48 +77,59 @@ INSERT INTO anylock_format (version) VALUES (1) ON CONFLICT DO NOTHING;
 -- Checks the marker for a client whose quarantine has the given length, and begins
 -- one if the server may have forgotten. seen and seen_longest are the generation and
 -- the longest quarantine that the client was last told, or 0. began and ends are 0
--- if there has been no quarantine.
+-- if there has been no quarantine. slow_path says that the marker was locked and written.
 CREATE OR REPLACE FUNCTION anylock_marker_v2(
     quarantine bigint, seen bigint, seen_longest bigint,
-    OUT generation bigint, OUT cause text, OUT began bigint, OUT ends bigint, OUT longest bigint, OUT changed boolean)
+    OUT generation bigint, OUT cause text, OUT began bigint, OUT ends bigint, OUT longest bigint, OUT slow_path boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
-    clock   bigint := date_part('epoch', clock_timestamp()) * 1e6;
-    started bigint := date_part('epoch', pg_postmaster_start_time()) * 1e6;
-    words   text;
-    span    bigint;
-    noted   bigint;
-    server  text;
-    was     text[];
-    loss    text;
-    r       record;
+    clock           bigint := date_part('epoch', clock_timestamp()) * 1e6;
+    started         text := (date_part('epoch', pg_postmaster_start_time()) * 1e6)::bigint;
+    fsync           text := current_setting('fsync');
+    server          text;
+    incarnation     text;
+    words           text[];
+    was_started     text;
+    was_fsync       text;
+    was_incarnation text;
+    span            bigint;
+    noted           bigint := 0; -- when this client's length last was
+    loss            text;
+    r               record;
 BEGIN
+    -- A primary keeps its incarnation for as long as it runs, so its start is enough to
+    -- go by. Nearly every request needs only this read, without a lock or a write.
+    slow_path := true;
     FOR r IN SELECT id, capacity, ticket, owner, since FROM anylock_claim WHERE queue = 'marker' LOOP
         IF r.id = 'marker' THEN
             generation := r.ticket;
             began := r.since;
             span := r.capacity;
-            words := encode(r.owner, 'escape');
+            words := string_to_array(encode(r.owner, 'escape'), ' ');
+            cause := words[1];
+            was_started := words[2];
+            was_fsync := words[3];
         ELSE
             longest := greatest(longest, r.capacity);
             noted := CASE WHEN r.capacity = quarantine THEN r.since ELSE noted END;
         END IF;
     END LOOP;
-    cause := split_part(words, ' ', 1);
+    IF was_started = started AND was_fsync = fsync AND seen IN (0, generation) AND noted > clock - 30000000 THEN
+        slow_path := false;
+    END IF;
 
-    -- A primary keeps its incarnation for as long as it runs, so its start is enough to
-    -- go by. Nearly every request ends here, without a lock or a write.
-    changed := (starts_with(words, concat(cause, ' ', started, ' ', current_setting('fsync'), ' '))
-                AND seen IN (0, generation) AND noted > clock - 30000000) IS NOT TRUE;
-
-    IF changed THEN
+    IF slow_path THEN
         INSERT INTO anylock_claim AS m (id, queue, turn, capacity, ticket, owner, since, expires)
         VALUES ('marker', 'marker', -1, 0, 0, 'missing', 0, 9223372036854775807)
         ON CONFLICT (id) DO UPDATE SET turn = m.turn -- to lock it
-        RETURNING ticket, since, capacity, string_to_array(encode(owner, 'escape'), ' ') INTO generation, began, span, was;
+        RETURNING ticket, since, capacity, string_to_array(encode(owner, 'escape'), ' ') INTO generation, began, span, words;
+        cause := words[1];
+        was_started := words[2];
+        was_fsync := words[3];
+        was_incarnation := words[4];
         clock := date_part('epoch', clock_timestamp()) * 1e6;
         server := anylock_server_v2();
-        cause := was[1];
+        incarnation := split_part(server, ' ', 3);
 
         -- A length is noted every 30 s while it is in use, and a lease is trusted for that length.
         DELETE FROM anylock_claim WHERE queue = 'marker' AND id <> 'marker' AND since + capacity + 60000000 < clock;
@@ -129,11 +140,11 @@ BEGIN
 
         IF cause = 'missing' THEN
             loss := 'emptied';
-        ELSIF was[2] = started::text THEN
+        ELSIF was_started = started THEN
             loss := NULL;
-        ELSIF was[4] <> split_part(server, ' ', 3) OR was[4] = 'unknown' THEN
+        ELSIF was_incarnation <> incarnation OR was_incarnation = 'unknown' THEN
             loss := 'failover';
-        ELSIF 'off' IN (was[3], current_setting('fsync'))
+        ELSIF 'off' IN (was_fsync, fsync)
             OR EXISTS (SELECT FROM pg_class
                        WHERE oid IN ('anylock_claim'::regclass, 'anylock_mark'::regclass) AND relpersistence <> 'p')
         THEN
@@ -292,7 +303,7 @@ BEGIN
         marker := anylock_marker_v2(quarantine, seen, seen_longest);
         began := marker.began;
         ends := marker.ends;
-        durable := marker.changed;
+        durable := marker.slow_path;
     END IF;
 
     FOR op IN
