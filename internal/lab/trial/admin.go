@@ -31,8 +31,15 @@ func expireZooKeeper(ctx context.Context, n *servers.Node) error {
 	return removeHolder(ctx, "zk://"+n.Addr)
 }
 
+// promotePostgres does not let pg_promote wait. Its snapshot could hold up the very replay
+// that it waits for, until the server cancelled it.
 func promotePostgres(ctx context.Context, n *servers.Node) error {
-	return changeOneRow(ctx, "pgx", postgresURL(n), "SELECT WHERE pg_promote()")
+	if err := changeOneRow(ctx, "pgx", postgresURL(n), "SELECT WHERE pg_promote(wait => false)"); err != nil {
+		return err
+	}
+	return retry(ctx, func() error {
+		return changeOneRow(ctx, "pgx", postgresURL(n), "SELECT WHERE NOT pg_is_in_recovery()")
+	})
 }
 
 func postgresURL(n *servers.Node) string {
