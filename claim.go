@@ -187,7 +187,7 @@ func (cl *claim) whyExpired() error {
 	}
 }
 
-var errRemoved = fmt.Errorf("%w: the store no longer has its claim", ErrLost)
+var errRemoved = fmt.Errorf("%w: its claim was revoked, or the store no longer has it", ErrLost)
 
 // removed ends the claim if it holds under id. A waiter finds out by renewing.
 func (cl *claim) removed(id string) {

@@ -66,7 +66,7 @@ type QuarantineError struct {
 
 func (e *QuarantineError) Error() string {
 	const step = 100 * time.Millisecond
-	return fmt.Sprintf("%s, so it may have forgotten locks that are held, and is in quarantine for another %v; for a throw-away server, add quarantine=off to the URL",
+	return fmt.Sprintf("%s, so it may have forgotten locks that are held, and is in quarantine for another %v; only on a throw-away server, where two holders do no harm, add quarantine=off to the URL",
 		e.Cause, (e.Left + step - 1).Truncate(step))
 }
 

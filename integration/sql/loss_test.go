@@ -118,7 +118,7 @@ func TestPostgresFailover(t *testing.T) {
 		eventually(t, "replication has stopped", func() bool { return count(t, admin, "SELECT count(*) FROM pg_stat_replication") == 0 })
 		first := take(t, c, "a", long)
 		must(t, primary.Kill())
-		exec(t, connect(t, urlOf(standby)), "SELECT pg_promote()")
+		promote(t, standby)
 		return first
 	})
 }
@@ -254,7 +254,7 @@ func TestPostgresSynchronousFailover(t *testing.T) {
 	must(t, standby.Kill())
 	refused(t, c, "unconfirmed", anylock.ErrUnavailable)
 	must(t, errors.Join(primary.Kill(), standby.Start(t.Context())))
-	exec(t, connect(t, urlOf(standby)), "SELECT pg_promote()")
+	promote(t, standby)
 
 	rival := open(t, url)
 	refused(t, rival, "a", anylock.ErrBusy)
@@ -314,3 +314,10 @@ func urlOf(n *servers.Node) string {
 }
 
 func mariaDBURL(n *servers.Node) string { return "mysql://root@" + n.Addr + "/anylock" }
+
+// promote does not let pg_promote wait: its snapshot could hold up the replay that it waits for.
+func promote(t *testing.T, standby *servers.Node) {
+	admin := connect(t, urlOf(standby))
+	exec(t, admin, "SELECT pg_promote(wait => false)")
+	eventually(t, "the standby is promoted", func() bool { return count(t, admin, "SELECT pg_is_in_recovery()::int") == 0 })
+}
