@@ -107,12 +107,20 @@ func (c *client) ready() *client {
 	}
 	c.s.must(err)
 	if c.s.info.Quarantine > 0 {
-		c.s.eventually(pause, "the quarantine is over", func() bool {
-			_, err := c.backend.Mark(c.s.timeout(generous), c.s.key(""), 0)
-			return err == nil
-		})
+		c.awaitGrants("")
+	}
+	if c.s.quarantine > 0 {
+		c.awaitAllShards()
 	}
 	return c
+}
+
+// awaitGrants waits until the shard that has name is out of quarantine.
+func (c *client) awaitGrants(name string) {
+	c.s.eventually(pause, "the quarantine is over", func() bool {
+		_, err := c.backend.Mark(c.s.timeout(generous), c.s.key(name), 0)
+		return err == nil
+	})
 }
 
 // warm takes a lock through its life, so that the next request is the one that a

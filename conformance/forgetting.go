@@ -38,6 +38,7 @@ var forgetting = forgets([]testCase{
 		}
 		s.must(rival.Ping(s.ctx))
 		rival.lockWithin(pause, "free", anylock.WithTTL(short))
+		rival.awaitAllShards()
 		for _, l := range leases {
 			s.must(l.Renew(s.ctx))
 			listed := slices.ContainsFunc(rival.inspect(l.Name()), func(e anylock.Entry) bool { return e.Held && e.Token == l.Token() })
@@ -198,6 +199,14 @@ func (s *scene) forget() {
 		s.must(s.loss())
 	} else {
 		s.must(s.Forget(s.ctx))
+	}
+}
+
+// awaitAllShards is for a store whose shards each have a quarantine of their own. It
+// asks about enough names to reach them all.
+func (c *client) awaitAllShards() {
+	for i := range 64 {
+		c.awaitGrants(fmt.Sprint("shard", i))
 	}
 }
 
