@@ -13,7 +13,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // client stands for one host: a backend of its own, and a client over it. Its

@@ -213,7 +213,7 @@ func (s *scene) awaitNoTraces(limit time.Duration) {
 
 // serverStack matches the goroutines that look after this project's test servers,
 // which come and go as those dial each other.
-var serverStack = regexp.MustCompile(`/anylock/internal/(faultnet|servers|harness)\.`)
+var serverStack = regexp.MustCompile(`/anylock/internal/testenv[./]`)
 
 // goroutines returns each stack by its goroutine's number.
 func goroutines() map[string]string {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	_ "github.com/anylock/anylock/redisbackend"
 	_ "github.com/anylock/anylock/zkbackend"
 )
@@ -74,7 +74,7 @@ func TestPeers(t *testing.T) {
 	for _, store := range stores {
 		t.Run(store.name, func(t *testing.T) {
 			t.Parallel()
-			d := harness.Start(t, store.start, servers.Options{Volatile: true})
+			d := testenv.Start(t, store.start, servers.Options{Volatile: true})
 			for _, r := range store.rows {
 				t.Run(r.peer, func(t *testing.T) {
 					t.Parallel()

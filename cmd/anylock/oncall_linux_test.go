@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 )
 
 func TestListAndRelease(t *testing.T) {

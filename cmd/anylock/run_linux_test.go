@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(cmdtest.Main(m)) }

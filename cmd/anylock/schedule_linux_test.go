@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 )
 
 // fire runs a job on a host in a zone, at a time of its clock, and reports whether it ran.

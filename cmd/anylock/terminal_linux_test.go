@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 )
 
 // interactiveShell starts bash on a terminal of its own. answer types keys and

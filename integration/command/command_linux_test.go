@@ -14,9 +14,9 @@ import (
 
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/cmdtest"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const ttl = 2 * time.Second
@@ -35,7 +35,7 @@ func TestStores(t *testing.T) {
 		t.Run(store, func(t *testing.T) {
 			var url string
 			if start != nil {
-				url = harness.Start(t, start, servers.Options{}).URL
+				url = testenv.Start(t, start, servers.Options{}).URL
 			}
 			t.Run("Counter", func(t *testing.T) { counter(cmdtest.NewUser(t, url)) })
 			t.Run("Killed", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGKILL, -1) })
@@ -202,7 +202,7 @@ func TestStoppedHolderKnowsWhenItWakes(t *testing.T) {
 }
 
 func TestDeniedAndUnreachable(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Password: "right"})
+	d := testenv.Start(t, servers.Redis, servers.Options{Password: "right"})
 	u := cmdtest.NewUser(t, strings.Replace(d.URL, "right", "SECRET", 1))
 	denied := u.Run(77, "run", "a", "--", "true")
 	if err := d.Kill(); err != nil {
@@ -216,7 +216,7 @@ func TestDeniedAndUnreachable(t *testing.T) {
 }
 
 func TestAStoreThatStopsIsNamed(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{})
+	d := testenv.Start(t, servers.Redis, servers.Options{})
 	u := cmdtest.NewUser(t, d.URL)
 	holder := u.Start("run", "--ttl", "6s", "a", "--", "sh", "-c", "echo started; exec sleep 300")
 	u.Sees(&holder.Stdout, "started")
@@ -246,7 +246,7 @@ func released(u *cmdtest.User) {
 
 func TestQuarantineIsExplained(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	u := cmdtest.NewUser(t, d.URL)
 	if err := d.Restart(t.Context()); err != nil {
 		t.Fatal(err)
@@ -267,7 +267,7 @@ func TestQuarantineIsExplained(t *testing.T) {
 
 func TestReleaseWaitsForAHolderToReclaim(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.Postgres, servers.Options{})
+	d := testenv.Start(t, servers.Postgres, servers.Options{})
 	store, err := url.Parse(d.URL)
 	if err != nil {
 		t.Fatal(err)
@@ -299,7 +299,7 @@ func TestReleaseWaitsForAHolderToReclaim(t *testing.T) {
 // The lease is never more than a quarantine ahead, whatever the TTL.
 func TestMaxHoldUnderALongTTL(t *testing.T) {
 	t.Parallel()
-	store, err := url.Parse(harness.Start(t, servers.Postgres, servers.Options{}).URL)
+	store, err := url.Parse(testenv.Start(t, servers.Postgres, servers.Options{}).URL)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 var (
@@ -44,7 +44,7 @@ func TestLastReleaseSharesEachStore(t *testing.T) {
 				t.Parallel()
 				url := "sqlite://" + filepath.Join(t.TempDir(), "locks.db")
 				if start != nil {
-					url = harness.Start(t, start, servers.Options{}).URL
+					url = testenv.Start(t, start, servers.Options{}).URL
 				}
 				play := func(name string, f func(scene)) {
 					t.Run(name, func(t *testing.T) { f(scene{t, store, url, name + ": é/{x}", order[0], order[1]}) })

@@ -16,8 +16,8 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // server is what the cases of TestEtcdCases share. Each locks names of its own.
@@ -27,7 +27,7 @@ type server struct {
 }
 
 func TestEtcdCases(t *testing.T) {
-	d := harness.Start(t, servers.Etcd, servers.Options{})
+	d := testenv.Start(t, servers.Etcd, servers.Options{})
 	s := server{d.URL, driver(t, d, "", "")}
 	for name, run := range map[string]func(*testing.T){
 		"Format":                     s.format,

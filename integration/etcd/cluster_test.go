@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // TestEtcdCluster has TLS, client certificates and a password too.
@@ -32,7 +32,7 @@ func TestEtcdClusterDataLost(t *testing.T) { dataLost(t, servers.EtcdCluster) }
 
 // TestEtcdClusterLaggingMember moves a client to a member that has missed its writes.
 func TestEtcdClusterLaggingMember(t *testing.T) {
-	d := harness.Start(t, servers.EtcdCluster, servers.Options{})
+	d := testenv.Start(t, servers.EtcdCluster, servers.Options{})
 	lagging, link := locktest.Follower(t, d), faultnet.New()
 	defer link.Close()
 	var only atomic.Pointer[servers.Node]
@@ -58,7 +58,7 @@ func TestEtcdClusterLaggingMember(t *testing.T) {
 // 3.4.31 and 3.5.13 it then revokes every lease that it knows of.
 func TestEtcdClusterLeaderResumes(t *testing.T) {
 	const ttl = 12 * time.Second
-	d := harness.Start(t, servers.EtcdCluster, servers.Options{})
+	d := testenv.Start(t, servers.EtcdCluster, servers.Options{})
 	c := open(t, d.URL)
 	var leases []anylock.Lease
 	for i := range 200 { // enough that it is still at it when it has stepped down

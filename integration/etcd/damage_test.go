@@ -6,13 +6,13 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestEtcdAlarm(t *testing.T) {
-	d := harness.Start(t, servers.Etcd, servers.Options{})
+	d := testenv.Start(t, servers.Etcd, servers.Options{})
 	c, raw := open(t, d.URL), driver(t, d, "", "")
 	warnings, err := c.Check(t.Context())
 	if must(t, err); len(warnings) > 0 {
@@ -32,7 +32,7 @@ func TestEtcdAlarm(t *testing.T) {
 func TestEtcdDataLost(t *testing.T) { dataLost(t, servers.Etcd) }
 
 func dataLost(t *testing.T, start servers.Start) {
-	d := harness.Start(t, start, servers.Options{})
+	d := testenv.Start(t, start, servers.Options{})
 	link := faultnet.New()
 	defer link.Close()
 	c, idle := openThrough(t, d.URL+"?ttl=10m", link.Dial), open(t, d.URL)

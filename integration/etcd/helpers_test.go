@@ -7,8 +7,8 @@ import (
 	"go.uber.org/zap"
 
 	_ "github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const generous = locktest.Generous

@@ -13,8 +13,8 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const password = "p@ss/w%rd :x"
@@ -44,21 +44,21 @@ func denied(t *testing.T, d *servers.Deployment, url string, mentions ...string)
 }
 
 func TestEtcdTLS(t *testing.T) {
-	d := harness.Start(t, servers.Etcd, servers.Options{TLS: true})
+	d := testenv.Start(t, servers.Etcd, servers.Options{TLS: true})
 	works(t, open(t, d.URL))
 	denied(t, d, "etcds://"+d.Nodes[0].Addr, "certificate")
 	wantError(t, open(t, "etcd://"+d.Nodes[0].Addr).Ping(t.Context()), anylock.ErrUnavailable, "TLS")
 }
 
 func TestEtcdClientCertificates(t *testing.T) {
-	d := harness.Start(t, servers.Etcd, servers.Options{ClientCerts: true})
+	d := testenv.Start(t, servers.Etcd, servers.Options{ClientCerts: true})
 	works(t, open(t, d.URL))
 	works(t, over(t, etcdbackend.New(driver(t, d, "", ""))))
 	denied(t, d, "etcds://"+d.Nodes[0].Addr+"?ca="+d.CAFile, "certificate")
 }
 
 func TestEtcdAuthentication(t *testing.T) {
-	d := harness.Start(t, servers.Etcd, servers.Options{Password: password})
+	d := testenv.Start(t, servers.Etcd, servers.Options{Password: password})
 	root := driver(t, d, "root", password)
 	as := func(user, password string) string {
 		return "etcd://" + url.UserPassword(user, password).String() + "@" + d.Nodes[0].Addr
@@ -117,7 +117,7 @@ func TestEtcdAuthentication(t *testing.T) {
 // TestEtcdWatchOutlivesToken has a user's client, whose streams keep the token that
 // they were opened with. Turning authentication on spoils it at once, as expiry would.
 func TestEtcdWatchOutlivesToken(t *testing.T) {
-	d := harness.Start(t, servers.Etcd, servers.Options{})
+	d := testenv.Start(t, servers.Etcd, servers.Options{})
 	root := driver(t, d, "root", password)
 	holder, b := openBackend(t, "etcd://"+url.UserPassword("root", password).String()+"@"+d.Nodes[0].Addr), etcdbackend.New(root)
 	defer b.Close()

@@ -8,15 +8,15 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestEtcd(t *testing.T) { runSuite(t, servers.Etcd, servers.Options{}) }
 
 func runSuite(t *testing.T, start servers.Start, o servers.Options) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
-		d := harness.Start(t, start, o)
+		d := testenv.Start(t, start, o)
 		raw := driver(t, d, o.User, o.Password)
 		return conformance.Store{
 			URL: d.URL, Freeze: d.Freeze, Thaw: d.Thaw, Restart: d.Restart,

@@ -1,6 +1,6 @@
 //go:build !docker
 
-// An example has no testing.T with which to ask the harness for a container.
+// An example has no testing.T with which to ask testenv for a container.
 
 package examples_test
 
@@ -17,7 +17,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/redisfence"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/rowlock"
 	"github.com/anylock/anylock/rowlock/pgxrowlock"
 )

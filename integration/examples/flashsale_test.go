@@ -6,13 +6,13 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestFlashSale(t *testing.T) {
-	postgres := harness.Start(t, servers.Postgres, servers.Options{}).URL
-	redis := harness.Start(t, servers.Redis, servers.Options{}).URL
+	postgres := testenv.Start(t, servers.Postgres, servers.Options{}).URL
+	redis := testenv.Start(t, servers.Redis, servers.Options{}).URL
 	table, err := exec.CommandContext(t.Context(), "go", "run", "../../examples/flashsale",
 		"-postgres", postgres, "-redis", redis, "-lock", redis).CombinedOutput()
 	t.Logf("\n%s", table)

@@ -31,8 +31,8 @@ import (
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/redisfence"
 	"github.com/anylock/anylock/fence/sqlfence"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // generous is what a slow machine is allowed for anything that should be quick.
@@ -61,11 +61,11 @@ type places struct{ Postgres, MariaDB, SQLite, Redis, Cluster, HTTP string }
 
 func startPlaces(t *testing.T) places {
 	p := places{
-		Postgres: harness.Start(t, servers.Postgres, servers.Options{}).URL,
-		MariaDB:  harness.Start(t, servers.MariaDB, servers.Options{}).URL,
+		Postgres: testenv.Start(t, servers.Postgres, servers.Options{}).URL,
+		MariaDB:  testenv.Start(t, servers.MariaDB, servers.Options{}).URL,
 		SQLite:   filepath.Join(t.TempDir(), "data.db"),
-		Redis:    harness.Start(t, servers.Redis, servers.Options{}).URL,
-		Cluster:  harness.Start(t, servers.Cluster, servers.Options{}).Nodes[0].Addr,
+		Redis:    testenv.Start(t, servers.Redis, servers.Options{}).URL,
+		Cluster:  testenv.Start(t, servers.Cluster, servers.Options{}).Nodes[0].Addr,
 		HTTP:     serveCounters(t),
 	}
 	for guard, db := range p.databases(t) {

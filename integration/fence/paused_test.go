@@ -19,8 +19,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/fence"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const holderEnv = "ANYLOCK_TEST_HOLDER"
@@ -80,8 +80,8 @@ func testPausedHolder(t *testing.T, p places) {
 	for name, url := range map[string]string{
 		"SQLite":     "sqlite://" + filepath.Join(t.TempDir(), "locks.db"),
 		"Redis":      p.Redis,
-		"etcd":       harness.Start(t, servers.Etcd, servers.Options{}).URL,
-		"ZooKeeper":  harness.Start(t, servers.ZooKeeper, servers.Options{}).URL,
+		"etcd":       testenv.Start(t, servers.Etcd, servers.Options{}).URL,
+		"ZooKeeper":  testenv.Start(t, servers.ZooKeeper, servers.Options{}).URL,
 		"PostgreSQL": p.Postgres,
 		"MariaDB":    p.MariaDB,
 	} {

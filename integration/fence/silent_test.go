@@ -13,7 +13,7 @@ import (
 
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/sqlfence"
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // testSilentLink has the database fall silent just before a guard commits, and

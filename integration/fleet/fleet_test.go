@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/cmdtest"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestMain(m *testing.M) {
@@ -111,7 +111,7 @@ func (f *fleet) end() (faults map[string]int) {
 func TestMoveAroundFourStores(t *testing.T) {
 	var ring []string
 	for _, start := range []servers.Start{servers.Redis, servers.Etcd, servers.Postgres, servers.ZooKeeper} {
-		ring = append(ring, harness.Start(t, start, servers.Options{}).URL)
+		ring = append(ring, testenv.Start(t, start, servers.Options{}).URL)
 	}
 	url := func(t *testing.T, store, epoch int) string {
 		base, joiner := ring[store%len(ring)], "?"

@@ -19,9 +19,9 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all"
-	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/lab/result"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const login, password = "locker", "s3cret-word"
@@ -51,7 +51,7 @@ func TestBenchLeavesTheStoresAsTheyWere(t *testing.T) {
 	}
 	args := []string{"bench", "--duration=600ms", "--json=bench.json"}
 	for _, s := range stores {
-		s.d = harness.Start(t, s.start, servers.Options{User: login, Password: password, TLS: s.tls})
+		s.d = testenv.Start(t, s.start, servers.Options{User: login, Password: password, TLS: s.tls})
 		client, err := anylock.Open(t.Context(), withParams(s.d.URL, "epoch=1"))
 		must(t, err)
 		must(t, client.Do(t.Context(), "theirs", func(context.Context, anylock.Lease) error { return nil }))
@@ -85,7 +85,7 @@ func TestBenchLeavesTheStoresAsTheyWere(t *testing.T) {
 }
 
 func TestBenchGoesOnPastAStoreThatFails(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{User: login, Password: password})
+	d := testenv.Start(t, servers.Redis, servers.Options{User: login, Password: password})
 	u := newUser(t)
 	p := u.run(77, "bench", "--duration=300ms", strings.Replace(d.URL, password, "wrong-word", 1), "memory://m")
 	has(t, &p.Stderr, d.Nodes[0].Addr, "denied")
@@ -113,7 +113,7 @@ func TestBenchKeepsItsStoreFromBeingOverwritten(t *testing.T) {
 }
 
 func TestAnInterruptedBenchTidiesUp(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{User: login, Password: password})
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{User: login, Password: password})
 	inUse := func() bool {
 		return slices.ContainsFunc(zooKeeperContents(t, d), func(node string) bool { return strings.Contains(node, "bench") })
 	}

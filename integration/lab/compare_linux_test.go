@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/cmdtest"
-	"github.com/anylock/anylock/internal/harness"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
+	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/trial"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestBadInput(t *testing.T) {
@@ -96,7 +96,7 @@ func TestAnInterruptLeavesNothing(t *testing.T) {
 
 // The workers lock in another database than the one in which the claim is made to expire.
 func TestAFaultThatMissesIsNotExercised(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	d.URL = strings.TrimSuffix(d.URL, "/0") + "/1"
 	fault := trial.Faults[slices.IndexFunc(trial.Faults, func(f trial.Fault) bool { return f.Name == "early-expiry" })]
 	c := result.Cell{Trials: []result.Trial{fault.Plans(trial.Stores[0], 1, 1)[0].Run(t.Context(), d, []string{program, "worker"})}}

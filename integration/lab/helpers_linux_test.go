@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/anylock/anylock/internal/cmdtest"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/lab/result"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // forgetfulStore is a store, and the means to make it forget.
@@ -29,11 +29,11 @@ var forgetfulStores = map[string]func(*testing.T) forgetfulStore{
 		return forgetfulRedis(t, servers.Redlock, "?max_ttl="+longTTL.String())
 	},
 	"PostgreSQL": func(t *testing.T) forgetfulStore {
-		d := harness.Start(t, servers.Postgres, servers.Options{})
+		d := testenv.Start(t, servers.Postgres, servers.Options{})
 		return forgetfulSQL(t, d.URL, "pgx", d.URL, "'new 1 on other'::bytea")
 	},
 	"MariaDB": func(t *testing.T) forgetfulStore {
-		d := harness.Start(t, servers.MariaDB, servers.Options{})
+		d := testenv.Start(t, servers.MariaDB, servers.Options{})
 		return forgetfulSQL(t, d.URL, "mysql", "root@tcp("+d.Nodes[0].Addr+")/anylock", "CONCAT(owner, 'x')")
 	},
 }
@@ -60,7 +60,7 @@ func evictAll(ctx context.Context, client *redis.Client) error {
 
 // forgetfulRedis loses a part by restarting from a snapshot, or by evicting or dropping keys, on any of its nodes.
 func forgetfulRedis(t *testing.T, start servers.Start, params string) forgetfulStore {
-	d := harness.Start(t, start, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", "volatile-random"}})
+	d := testenv.Start(t, start, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", "volatile-random"}})
 	clients := map[*servers.Node]*redis.Client{}
 	for _, n := range d.Nodes {
 		clients[n] = redis.NewClient(&redis.Options{Addr: n.Addr})

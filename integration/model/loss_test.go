@@ -13,7 +13,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/locktest"
+	"github.com/anylock/anylock/internal/testenv/locktest"
 )
 
 var (

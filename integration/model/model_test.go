@@ -15,9 +15,9 @@ import (
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // TestMain makes the default run short and the same each time. To search, give
@@ -36,7 +36,7 @@ func TestHistories(t *testing.T) {
 		"Redis": servers.Redis, "Redlock": servers.Redlock, "etcd": servers.Etcd,
 		"ZooKeeper": servers.ZooKeeper, "PostgreSQL": servers.Postgres, "MariaDB": servers.MariaDB,
 	} {
-		t.Run(name, func(t *testing.T) { check(t, harness.Start(t, start, servers.Options{}).URL) })
+		t.Run(name, func(t *testing.T) { check(t, testenv.Start(t, start, servers.Options{}).URL) })
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const awkward = "p@ss/w%rd ?#&+:"
@@ -38,7 +38,7 @@ func TestClientCertificatesAndPasswords(t *testing.T) {
 		"Redis": servers.Redis, "Sentinel": servers.Sentinel, "Cluster": servers.Cluster, "Redlock": servers.Redlock,
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := harness.Start(t, start, servers.Options{ClientCerts: true, User: "app", Password: awkward, Volatile: true})
+			d := testenv.Start(t, start, servers.Options{ClientCerts: true, User: "app", Password: awkward, Volatile: true})
 			handOff(t, open(t, d.URL))
 			handOff(t, open(t, with(without(d.URL, "ca"), "skip_verify=true")))
 			wantDenied(t, as(d.URL, "app", "not-"+awkward))
@@ -50,13 +50,13 @@ func TestClientCertificatesAndPasswords(t *testing.T) {
 }
 
 func TestDefaultUserOverTLS(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{TLS: true, Password: awkward, Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{TLS: true, Password: awkward, Volatile: true})
 	handOff(t, open(t, strings.Replace(d.URL, "rediss", "valkeys", 1)))
 	wantDenied(t, as(d.URL, "", "not-"+awkward))
 }
 
 func TestSentinelsHaveTheirOwnCredentials(t *testing.T) {
-	d := harness.Start(t, servers.Sentinel, servers.Options{Password: awkward, Volatile: true})
+	d := testenv.Start(t, servers.Sentinel, servers.Options{Password: awkward, Volatile: true})
 	sentinels := drivers(t, d.Sentinels)
 	everywhere(t, sentinels, "acl", "setuser", "asker", "on", ">a&b", "&*", "+subscribe", "+ping",
 		"+sentinel|get-master-addr-by-name", "+sentinel|sentinels")
@@ -89,7 +89,7 @@ func TestLeastPrivileges(t *testing.T) {
 		{"Redlock", "redlock.md", "", servers.Redlock, nil},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			d := harness.Start(t, tc.start, servers.Options{Volatile: true})
+			d := testenv.Start(t, tc.start, servers.Options{Volatile: true})
 			nodes, locker := drivers(t, d.Nodes), with(as(d.URL, "locker", "secret"), tc.params+"&disable_identity=true")
 			setUser := []any{"acl", "setuser", "locker", "on", ">secret"}
 			everywhere(t, nodes, slices.Concat(setUser, documentedRules(t, tc.page), tc.extra)...)
@@ -115,7 +115,7 @@ func TestLeastPrivileges(t *testing.T) {
 }
 
 func TestForbiddenNameSparesItsBatch(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	everywhere(t, drivers(t, d.Nodes), "acl", "setuser", "locker", "on", ">secret", "~anylock:~*", "~anylock:*[02468]", "+@all")
 	c := open(t, as(d.URL, "locker", "secret"))
 	var grants []<-chan grant

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // replicated starts a primary and its replica, with no sentinel.
 func replicated(t *testing.T) (primary, replica *servers.Node, url string) {
-	first, second := harness.Start(t, servers.Redis, servers.Options{}), harness.Start(t, servers.Redis, servers.Options{})
+	first, second := testenv.Start(t, servers.Redis, servers.Options{}), testenv.Start(t, servers.Redis, servers.Options{})
 	primary, replica = first.Nodes[0], second.Nodes[0]
 	check(t, driver(t, primary).ConfigSet(t.Context(), "repl-diskless-sync-delay", "0").Err())
 	follow(t, replica, primary)

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // wantWarnings fails unless the store's warnings are one for each of problems, in any order.
@@ -26,7 +26,7 @@ func wantWarnings(t *testing.T, storeURL string, problems ...string) {
 }
 
 func TestCheck(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{})
+	d := testenv.Start(t, servers.Redis, servers.Options{})
 	node := drivers(t, d.Nodes)
 	wantWarnings(t, d.URL)
 	wantWarnings(t, with(d.URL, "replicas=1"), "every grant fails")
@@ -44,7 +44,7 @@ func TestCheck(t *testing.T) {
 }
 
 func TestCheckReplicas(t *testing.T) {
-	d := harness.Start(t, servers.Sentinel, servers.Options{})
+	d := testenv.Start(t, servers.Sentinel, servers.Options{})
 	wantWarnings(t, d.URL, "a failover can forget")
 	wantWarnings(t, with(d.URL, "replicas=2"))
 	wantWarnings(t, "redis://"+d.Nodes[1].Addr, "is a replica")
@@ -59,11 +59,11 @@ func TestCheckReplicas(t *testing.T) {
 }
 
 func spareNode(t *testing.T) string {
-	return harness.Start(t, servers.Redis, servers.Options{}).Nodes[0].Addr
+	return testenv.Start(t, servers.Redis, servers.Options{}).Nodes[0].Addr
 }
 
 func TestCheckRedlock(t *testing.T) {
-	d := harness.Start(t, servers.Redlock, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redlock, servers.Options{Volatile: true})
 	wantWarnings(t, d.URL)
 	check(t, open(t, d.URL).Ping(t.Context()))
 	wantWarnings(t, with(d.URL, "quarantine=off"), append(slices.Repeat([]string{"appendonly no"}, 5), "quarantine is off")...)

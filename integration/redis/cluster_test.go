@@ -11,13 +11,13 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/redisbackend"
 )
 
 func TestNewOverClusterClient(t *testing.T) {
-	d := harness.Start(t, servers.Cluster, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Cluster, servers.Options{Volatile: true})
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{d.Nodes[0].Addr}})
 	defer client.Close()
 	c := wrap(t, redisbackend.New(client))
@@ -44,7 +44,7 @@ func TestNewOverClusterClient(t *testing.T) {
 }
 
 func TestClusterSlotMigration(t *testing.T) {
-	d := harness.Start(t, servers.ClusterWithReplicas, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.ClusterWithReplicas, servers.Options{Volatile: true})
 	c, nodes := open(t, with(d.URL, "replicas=1")), drivers(t, d.Nodes[:3])
 	source, target := nodes[0], nodes[1]
 	slot := int(source.ClusterKeySlot(t.Context(), onFirst).Val())
@@ -93,7 +93,7 @@ func TestClusterSlotMigration(t *testing.T) {
 }
 
 func TestClusterFrozenShardSparesTheOthers(t *testing.T) {
-	d := harness.Start(t, servers.Cluster, servers.Options{Volatile: true, Args: []string{"--cluster-require-full-coverage", "no"}})
+	d := testenv.Start(t, servers.Cluster, servers.Options{Volatile: true, Args: []string{"--cluster-require-full-coverage", "no"}})
 	c := open(t, d.URL)
 	stuck, spared := lock(t, c, onFirst, long), lock(t, c, "{a}", long)
 	check(t, d.Nodes[0].Freeze())

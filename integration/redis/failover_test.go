@@ -17,9 +17,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/redisbackend"
 )
 
@@ -34,7 +34,7 @@ func TestClusterFailover(t *testing.T) { testFailover(t, servers.ClusterWithRepl
 // testFailover cuts replication and kills the primary, which forgets the grants since.
 func testFailover(t *testing.T, start servers.Start) {
 	t.Parallel()
-	d := harness.Start(t, start, servers.Options{})
+	d := testenv.Start(t, start, servers.Options{})
 	// The lease has to ride out the election.
 	careful, careless := open(t, with(d.URL, "quarantine=25s")), open(t, with(d.URL, "quarantine=off"))
 	check(t, d.Nodes[0].Isolate())
@@ -63,7 +63,7 @@ func TestClusterReplicasFailover(t *testing.T) {
 // What every replica has confirmed outlives the primary, with no client to put it back.
 func testConfirmedFailover(t *testing.T, start servers.Start, replicas int) {
 	t.Parallel()
-	d := harness.Start(t, start, servers.Options{})
+	d := testenv.Start(t, start, servers.Options{})
 	careful := open(t, with(d.URL, "replicas="+strconv.Itoa(replicas)))
 	check(t, lock(t, careful, onFirst+"confirmed", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
 	check(t, careful.Close())
@@ -101,7 +101,7 @@ func sentinelFailover(t *testing.T, d *servers.Deployment) {
 // No replica has the grants. One holder can reach every server, and one only the old primary.
 func testPlannedFailover(t *testing.T, start servers.Start, failOver func(*testing.T, *servers.Deployment)) {
 	t.Parallel()
-	d := harness.Start(t, start, servers.Options{})
+	d := testenv.Start(t, start, servers.Options{})
 	b, link := blindTo(t, d.URL, slices.Concat(d.Nodes[1:], d.Sentinels)...)
 	link.Heal()
 	check(t, d.Nodes[0].Isolate())
@@ -118,7 +118,7 @@ func testPlannedFailover(t *testing.T, start servers.Start, failOver func(*testi
 
 func TestOneListedSentinelLeadsToTheRest(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Sentinel, servers.Options{Volatile: true})
 	c := open(t, "redis+sentinel://"+d.Sentinels[0].Addr+"?master_name="+servers.MasterName)
 	handOff(t, c)
 	check(t, errors.Join(d.Sentinels[1].Kill(), d.Sentinels[2].Kill()))
@@ -130,7 +130,7 @@ func TestOneListedSentinelLeadsToTheRest(t *testing.T) {
 
 func TestCutOffPrimaryOfAClusterIsNotUsed(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.Cluster, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Cluster, servers.Options{Volatile: true})
 	alone, _ := blindTo(t, d.URL, d.Nodes[1:]...)
 	if _, err := alone.Acquire(t.Context(), newClaim(onFirst)); err == nil || !strings.Contains(err.Error(), "asking the Cluster") {
 		t.Errorf("with the word of one primary in three, Acquire returned %v", err)
@@ -148,7 +148,7 @@ func TestWaitersFollowAFrozenPrimary(t *testing.T) {
 	for name, start := range map[string]servers.Start{"Sentinel": servers.Sentinel, "Cluster": servers.ClusterWithReplicas} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := harness.Start(t, start, servers.Options{})
+			d := testenv.Start(t, start, servers.Options{})
 			c := open(t, with(d.URL, "quarantine=25s")) // the lease has to ride out the election
 			holder := lock(t, c, onFirst, long)
 			waiter := lockBehind(t, c, onFirst, long)
@@ -169,7 +169,7 @@ func TestWaitersFollowAFrozenPrimary(t *testing.T) {
 }
 
 func TestNewOverSentinelClient(t *testing.T) {
-	d := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Sentinel, servers.Options{Volatile: true})
 	client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: servers.MasterName, SentinelAddrs: []string{d.Sentinels[0].Addr}})
 	defer client.Close()
 	handOff(t, wrap(t, redisbackend.New(client, redisbackend.WithReplicas(2))))
@@ -184,7 +184,7 @@ func TestNewOverSentinelClient(t *testing.T) {
 // The driver's client stays with a primary for as long as no sentinel tells it of another.
 func TestSentinelClientStopsRenewingWithoutASentinel(t *testing.T) {
 	t.Parallel()
-	d, link := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true}), newLink(t)
+	d, link := testenv.Start(t, servers.Sentinel, servers.Options{Volatile: true}), newLink(t)
 	client := redis.NewFailoverClient(&redis.FailoverOptions{
 		MasterName: servers.MasterName, SentinelAddrs: []string{d.Sentinels[0].Addr},
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -205,7 +205,7 @@ func TestSentinelClientStopsRenewingWithoutASentinel(t *testing.T) {
 // For up to a second, clients that have yet to ask the sentinels again write to the old primary.
 func TestMarksWrittenToTheOldPrimaryArePutBack(t *testing.T) {
 	t.Parallel()
-	d, tick := harness.Start(t, servers.Sentinel, servers.Options{Volatile: true}), time.Now()
+	d, tick := testenv.Start(t, servers.Sentinel, servers.Options{Volatile: true}), time.Now()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	ran := make([][]string, 4)

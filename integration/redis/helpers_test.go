@@ -15,9 +15,9 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	_ "github.com/anylock/anylock/redisbackend"
 )
 

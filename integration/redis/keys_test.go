@@ -12,15 +12,15 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // onBoth runs test on one server and on Redlock, whose nodes have the same keys.
 func onBoth(t *testing.T, test func(t *testing.T, d *servers.Deployment)) {
 	o := servers.Options{Volatile: true}
-	t.Run("Redis", func(t *testing.T) { test(t, harness.Start(t, servers.Redis, o)) })
-	t.Run("Redlock", func(t *testing.T) { test(t, harness.Start(t, servers.Redlock, o)) })
+	t.Run("Redis", func(t *testing.T) { test(t, testenv.Start(t, servers.Redis, o)) })
+	t.Run("Redlock", func(t *testing.T) { test(t, testenv.Start(t, servers.Redlock, o)) })
 }
 
 // everywhere runs a command on each node.
@@ -98,7 +98,7 @@ func TestWeBlockForeignHolders(t *testing.T) {
 }
 
 func TestFormat(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	c, node := open(t, with(d.URL, "namespace=")), driver(t, d.Nodes[0])
 	l := lock(t, c, "foo", anylock.WithOwner("an owner"))
 	lockBehind(t, c, "foo")
@@ -211,7 +211,7 @@ func TestTokensRiseAheadOfTheClock(t *testing.T) {
 }
 
 func TestLockKeyLivesToItsLastReader(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	c, node := open(t, d.URL), driver(t, d.Nodes[0])
 	slow := lock(t, c, "name", anylock.Shared(), long)
 	lock(t, c, "name", anylock.Shared(), anylock.WithTTL(10*time.Second))

@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // shardingProxy sends a script to the server that its first key hashes to, as Envoy and
@@ -112,7 +112,7 @@ func manyAtOnce(t *testing.T, storeURL string) {
 }
 
 func TestProxyThatRoutesByTheFirstKey(t *testing.T) {
-	shards := harness.Start(t, servers.Redlock, servers.Options{Volatile: true}).Nodes[:2]
+	shards := testenv.Start(t, servers.Redlock, servers.Options{Volatile: true}).Nodes[:2]
 	storeURL := "redis://" + shardingProxy(t, shards)
 	manyAtOnce(t, storeURL)
 	for _, node := range drivers(t, shards) {
@@ -123,7 +123,7 @@ func TestProxyThatRoutesByTheFirstKey(t *testing.T) {
 }
 
 func TestOneEndpointInClusterMode(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true, Fresh: true, Args: []string{"--cluster-enabled", "yes", "--cluster-port", sparePort(t)}})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Fresh: true, Args: []string{"--cluster-enabled", "yes", "--cluster-port", sparePort(t)}})
 	node := driver(t, d.Nodes[0])
 	check(t, node.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
 	eventually(t, "the node serves", func() bool { return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok") })
@@ -140,7 +140,7 @@ func sparePort(t *testing.T) string {
 }
 
 func TestWholeServerServesManyNamesInAScript(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	c, node := open(t, d.URL), driver(t, d.Nodes[0])
 	lock(t, c, "warm")
 	eventually(t, "a flood takes fewer scripts than it has requests", func() bool {

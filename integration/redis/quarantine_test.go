@@ -13,8 +13,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const markerPrefix = "anylock:~anylock{39296}"
@@ -62,7 +62,7 @@ func eachLoss(t *testing.T, test func(t *testing.T, storeURL string, lose func()
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+			d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 			everywhere(t, drivers(t, d.Nodes), "save")
 			test(t, d.URL, func() { lose(t, d) })
 		})
@@ -105,7 +105,7 @@ func TestNewServer(t *testing.T) {
 	for name, start := range map[string]servers.Start{"Redis": servers.Redis, "Redlock": servers.Redlock} {
 		fresh := func(t *testing.T) *servers.Deployment {
 			t.Parallel()
-			return harness.Start(t, start, servers.Options{Volatile: true, Fresh: true})
+			return testenv.Start(t, start, servers.Options{Volatile: true, Fresh: true})
 		}
 		t.Run(name+" just started", func(t *testing.T) {
 			d := fresh(t)
@@ -133,7 +133,7 @@ func TestNewServer(t *testing.T) {
 }
 
 func TestLongestQuarantineCounts(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	lock(t, open(t, with(d.URL, "quarantine=1h")), "name", long)
 	c := open(t, with(d.URL, "quarantine=1s"))
 	warnings, err := c.Check(t.Context())
@@ -150,7 +150,7 @@ func TestLongestQuarantineCounts(t *testing.T) {
 // The first release's least privileges have no INFO, and no key outside the namespace.
 func TestMarkerAloneCatchesAFlush(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	nodes := drivers(t, d.Nodes)
 	everywhere(t, nodes, slices.Concat([]any{"acl", "setuser", "locker", "on", ">secret"}, documentedRules(t, "redis.md"),
 		[]any{"-info", "resetkeys", "~shop:*"})...)
@@ -175,7 +175,7 @@ func TestEviction(t *testing.T) {
 	for _, policy := range []string{"volatile-lru", "allkeys-lru", "volatile-ttl"} {
 		t.Run(policy, func(t *testing.T) {
 			t.Parallel()
-			d := harness.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "8mb", "--maxmemory-policy", policy}})
+			d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "8mb", "--maxmemory-policy", policy}})
 			node, holder, rival := driver(t, d.Nodes[0]), open(t, d.URL), open(t, d.URL)
 			var leases []anylock.Lease
 			for i := range 200 {
@@ -255,7 +255,7 @@ func ranAgain(t *testing.T, c *anylock.Client, tick time.Time, names ...string) 
 func TestRestartThatNobodyReachesInTime(t *testing.T) {
 	t.Parallel()
 	const length = 3 * time.Second
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	storeURL, tick := with(d.URL, "quarantine="+length.String()), time.Now()
 	b, link := blindTo(t, storeURL, d.Nodes...)
 	link.Heal()
@@ -277,7 +277,7 @@ func TestRestartThatNobodyReachesInTime(t *testing.T) {
 
 // The marker is in constant use, so the server evicts the idle marks long before it.
 func TestEvictedMark(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru"}})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru"}})
 	node, tick, runner := driver(t, d.Nodes[0]), time.Now(), open(t, d.URL)
 	drop := func(name string) { check(t, node.Del(t.Context(), keyLike(t, node, "*}mark:"+name)).Err()) }
 	ranAgain(t, runner, tick, "evicted", "removed", "forgotten")
@@ -299,7 +299,7 @@ func TestEvictedMark(t *testing.T) {
 // A client of the first release keeps no ledger either.
 func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	c := open(t, with(d.URL, "quarantine=2s"))
 	check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
 	check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))

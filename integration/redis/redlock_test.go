@@ -13,15 +13,15 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/redisbackend"
 )
 
 // startRedlock starts n nodes that keep no data, and puts them in service.
 func startRedlock(t *testing.T, n int) (d *servers.Deployment, storeURL string) {
-	d = harness.Start(t, servers.Redlock, servers.Options{Volatile: true})
+	d = testenv.Start(t, servers.Redlock, servers.Options{Volatile: true})
 	var addrs []string
 	for _, node := range d.Nodes[:n] {
 		addrs = append(addrs, node.Addr)

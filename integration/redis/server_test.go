@@ -11,9 +11,9 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/redisbackend"
 )
 
@@ -59,7 +59,7 @@ func TestNewLeavesItsClientsOpen(t *testing.T) {
 
 // The driver's defaults resend a command whose reply was lost, and ignore contexts.
 func TestNewOverDefaultClient(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	link, observer := newLink(t), open(t, d.URL)
 	client := redis.NewClient(&redis.Options{Addr: d.Nodes[0].Addr, Dialer: link.Dial})
 	defer client.Close()
@@ -103,7 +103,7 @@ func TestScriptsAreReloaded(t *testing.T) {
 }
 
 func TestFullServerRenewsAndReleases(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	c, node := open(t, d.URL), driver(t, d.Nodes[0])
 	writer, reader := lock(t, c, "written"), lock(t, c, "read", anylock.Shared())
 	next := lockBehind(t, c, "written")
@@ -179,7 +179,7 @@ func deliver(t *testing.T, link *faultnet.Link, nodes ...*redis.Client) {
 }
 
 func TestUncontendedLockIsOneScript(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	c, node := open(t, d.URL), driver(t, d.Nodes[0])
 	lock(t, c, "warm", long)
 	before := scriptCalls(t, node)
@@ -190,7 +190,7 @@ func TestUncontendedLockIsOneScript(t *testing.T) {
 }
 
 func TestWaiterLimit(t *testing.T) {
-	d := harness.Start(t, servers.Redis, servers.Options{Volatile: true})
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
 	b, node := openBackend(t, d.URL, nil), driver(t, d.Nodes[0])
 	for range 2 {
 		_, err := b.Acquire(t.Context(), newClaim("name"))

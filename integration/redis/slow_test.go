@@ -5,7 +5,7 @@ package redis_test
 import (
 	"testing"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestSentinel(t *testing.T) { runSuite(t, servers.Sentinel, "") }

@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestRedis(t *testing.T) { runSuite(t, servers.Redis, "") }
@@ -18,7 +18,7 @@ func TestRedis(t *testing.T) { runSuite(t, servers.Redis, "") }
 // runSuite runs the conformance suite on a deployment, with params added to its URL.
 func runSuite(t *testing.T, start servers.Start, params string) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
-		d := harness.Start(t, start, servers.Options{})
+		d := testenv.Start(t, start, servers.Options{})
 		nodes := drivers(t, d.Nodes)
 		return conformance.Store{
 			URL: with(d.URL, params), Freeze: d.Freeze, Thaw: d.Thaw, Traces: traces(t, d),

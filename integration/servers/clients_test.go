@@ -20,7 +20,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // A login is how a driver reaches a deployment.

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // commandOf is empty for a process that has ended.
@@ -41,7 +41,7 @@ func processesOf(dir string) []string {
 func TestServersDieWithTheTest(t *testing.T) {
 	const role = "ANYLOCK_TEST_VICTIM"
 	if os.Getenv(role) != "" {
-		d := harness.Start(t, servers.Postgres, servers.Options{TLS: true})
+		d := testenv.Start(t, servers.Postgres, servers.Options{TLS: true})
 		must(t, d.Freeze())
 		fmt.Println(filepath.Dir(d.CAFile))
 		_, _ = io.Copy(io.Discard, os.Stdin) // until killed

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const (
@@ -107,7 +107,7 @@ func testFaults(t *testing.T, k kind, d *servers.Deployment) {
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	each(t, singles, func(t *testing.T, k kind) {
-		d := harness.Start(t, k.start, servers.Options{})
+		d := testenv.Start(t, k.start, servers.Options{})
 		testFaults(t, k, d)
 
 		must(t, d.Kill())
@@ -122,7 +122,7 @@ func TestFaults(t *testing.T) {
 func TestDemands(t *testing.T) {
 	t.Parallel()
 	each(t, singles, func(t *testing.T, k kind) {
-		d := harness.Start(t, k.start, strict)
+		d := testenv.Start(t, k.start, strict)
 		k.serves(t, loginTo(d))
 		for when, spoil := range map[string]func(*login){
 			"with a wrong password": func(l *login) { l.password = "wrong" },
@@ -139,7 +139,7 @@ func TestDemands(t *testing.T) {
 func TestPasswordAndTLSAlone(t *testing.T) {
 	t.Parallel()
 	each(t, singles, func(t *testing.T, k kind) {
-		d := harness.Start(t, k.start, servers.Options{TLS: true, Password: strict.Password})
+		d := testenv.Start(t, k.start, servers.Options{TLS: true, Password: strict.Password})
 		l := loginTo(d)
 		k.serves(t, l)
 		l.password = ""
@@ -150,7 +150,7 @@ func TestPasswordAndTLSAlone(t *testing.T) {
 func TestVolatileRedisForgets(t *testing.T) {
 	t.Parallel()
 	k := singles["Redis"]
-	d := harness.Start(t, k.start, servers.Options{Volatile: true})
+	d := testenv.Start(t, k.start, servers.Options{Volatile: true})
 	k.serves(t, loginTo(d))
 	must(t, d.Restart(within(t, patience)))
 	if count := k.serves(t, loginTo(d)); count != 1 {

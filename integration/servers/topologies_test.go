@@ -8,8 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 var topologies = map[string]kind{
@@ -23,7 +23,7 @@ var topologies = map[string]kind{
 
 func TestTopologyFaults(t *testing.T) {
 	t.Parallel()
-	each(t, topologies, func(t *testing.T, k kind) { testFaults(t, k, harness.Start(t, k.start, strict)) })
+	each(t, topologies, func(t *testing.T, k kind) { testFaults(t, k, testenv.Start(t, k.start, strict)) })
 }
 
 func leader(t *testing.T, d *servers.Deployment) *servers.Node {
@@ -37,7 +37,7 @@ func TestIsolatedLeaderIsReplaced(t *testing.T) {
 	t.Parallel()
 	kinds := map[string]kind{"etcd": topologies["EtcdCluster"], "ZooKeeper": topologies["ZooKeeperEnsemble"]}
 	each(t, kinds, func(t *testing.T, k kind) {
-		d := harness.Start(t, k.start, servers.Options{})
+		d := testenv.Start(t, k.start, servers.Options{})
 		l := loginTo(d)
 		for range 2 { // the second time over links that were made again
 			old := leader(t, d)
@@ -59,7 +59,7 @@ func TestIsolatedLeaderIsReplaced(t *testing.T) {
 func TestSentinelLosesWhatAnIsolatedPrimaryTook(t *testing.T) {
 	t.Parallel()
 	k := topologies["Sentinel"]
-	d := harness.Start(t, k.start, servers.Options{})
+	d := testenv.Start(t, k.start, servers.Options{})
 	old := leader(t, d)
 	must(t, old.Isolate())
 	k.serves(t, loginTo(d))
@@ -78,7 +78,7 @@ func TestSentinelLosesWhatAnIsolatedPrimaryTook(t *testing.T) {
 
 func TestIsolatedClusterReplicaStaysCutOff(t *testing.T) {
 	t.Parallel()
-	d := harness.Start(t, servers.ClusterWithReplicas, servers.Options{})
+	d := testenv.Start(t, servers.ClusterWithReplicas, servers.Options{})
 	primary, replica := d.Nodes[0], d.Nodes[3]
 	awaitReplicas(t, primary, 1)
 	must(t, replica.Isolate())

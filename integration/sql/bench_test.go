@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func BenchmarkPostgres(b *testing.B) { benchmarkUncontended(b, servers.Postgres) }
@@ -14,7 +14,7 @@ func BenchmarkMariaDB(b *testing.B)  { benchmarkUncontended(b, servers.MariaDB) 
 
 // benchmarkUncontended locks and unlocks one name.
 func benchmarkUncontended(b *testing.B, start servers.Start) {
-	c, err := anylock.Open(b.Context(), harness.Start(b, start, servers.Options{}).URL)
+	c, err := anylock.Open(b.Context(), testenv.Start(b, start, servers.Options{}).URL)
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // commonCases run on every server, beside the conformance suite.

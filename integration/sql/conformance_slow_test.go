@@ -5,7 +5,7 @@ package sql_test
 import (
 	"testing"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestPgBouncer(t *testing.T) { suite(t, servers.PgBouncer, servers.Options{}) }

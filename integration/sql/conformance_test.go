@@ -3,7 +3,7 @@ package sql_test
 import (
 	"testing"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestPostgres(t *testing.T) { suite(t, servers.Postgres, servers.Options{}) }

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/mysql"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
@@ -104,7 +104,7 @@ type storeCase struct {
 }
 
 func runCases(t *testing.T, start servers.Start, lang dialect, own ...storeCase) {
-	d := harness.Start(t, start, servers.Options{User: "admin", Password: awkward})
+	d := testenv.Start(t, start, servers.Options{User: "admin", Password: awkward})
 	for _, c := range slices.Concat(own, commonCases, markerCases) {
 		t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) })
 	}

@@ -14,9 +14,9 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	_ "github.com/anylock/anylock/sqlbackend/mysql"
 	_ "github.com/anylock/anylock/sqlbackend/postgres"
 )
@@ -33,7 +33,7 @@ var (
 // suite runs the conformance suite on a deployment, with params added to its URL.
 func suite(t *testing.T, start servers.Start, o servers.Options, params ...string) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
-		d := harness.Start(t, start, o)
+		d := testenv.Start(t, start, o)
 		db := connect(t, withParams(t, cmp.Or(d.DirectURL, d.URL), "bytea_output", "hex")) // the only one that pgx reads
 		return conformance.Store{
 			URL: withParams(t, d.URL, params...), Freeze: d.Freeze, Thaw: d.Thaw, Restart: d.Restart,

@@ -12,8 +12,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
 
@@ -55,11 +55,11 @@ func withAndWithoutQuarantine(t *testing.T, start servers.Start, lose func(t *te
 	t.Parallel()
 	t.Run("Default", func(t *testing.T) {
 		t.Parallel()
-		d := harness.Start(t, start, servers.Options{})
+		d := testenv.Start(t, start, servers.Options{})
 		keepsItsLease(t, lose(t, d, d.URL), d.URL, "another server")
 	})
 	t.Run("QuarantineOff", func(t *testing.T) {
-		d := harness.Start(t, start, servers.Options{})
+		d := testenv.Start(t, start, servers.Options{})
 		url := withParams(t, d.URL, "quarantine", "off")
 		twoHolders(t, lose(t, d, url), url)
 	})
@@ -71,7 +71,7 @@ func TestMariaDBDataLost(t *testing.T)   { testDataLost(t, servers.MariaDB) }
 
 // A wiped server is new to a client that never saw its tables, if that client comes first.
 func testDataLost(t *testing.T, start servers.Start) {
-	d := harness.Start(t, start, servers.Options{})
+	d := testenv.Start(t, start, servers.Options{})
 	first := take(t, open(t, withParams(t, d.URL, "quarantine", "1h")), "a", long) // which is not renewed meanwhile
 	must(t, errors.Join(d.Kill(), d.Nodes[0].Wipe(), d.Start(t.Context())))
 	twoHolders(t, first, d.URL)
@@ -82,7 +82,7 @@ func testDataLost(t *testing.T, start servers.Start) {
 
 // If the new server's clock is behind the old one's, tokens fall until the epoch rises.
 func TestPostgresDataLostClockBehind(t *testing.T) {
-	d := harness.Start(t, servers.Postgres, servers.Options{})
+	d := testenv.Start(t, servers.Postgres, servers.Options{})
 	url := withParams(t, d.URL, "quarantine", "off")
 	admin, c := connect(t, d.URL), open(t, url)
 	must(t, take(t, c, "a").Unlock(t.Context()))
@@ -147,7 +147,7 @@ func awaitTables(t *testing.T, url string) {
 // The account may write to a read_only server. Back on the first server, the marker
 // shows nothing, since that one never followed the second.
 func TestMariaDBSwitchoverAndBack(t *testing.T) {
-	d := harness.Start(t, servers.MariaDBReplica, servers.Options{})
+	d := testenv.Start(t, servers.MariaDBReplica, servers.Options{})
 	first, second := d.Nodes[0], d.Nodes[1]
 	refused(t, open(t, mariaDBURL(second)), "a", anylock.ErrUnavailable, "read_only", "primary")
 	if count(t, connect(t, mariaDBURL(second)), "SELECT count(*) FROM information_schema.tables WHERE table_schema = 'anylock'") != 0 {
@@ -175,7 +175,7 @@ func TestMariaDBSwitchoverAndBack(t *testing.T) {
 
 // A copy of a server keeps its server_id.
 func TestMariaDBCopyWithEqualID(t *testing.T) {
-	d := harness.Start(t, servers.MariaDBReplica, servers.Options{})
+	d := testenv.Start(t, servers.MariaDBReplica, servers.Options{})
 	take(t, open(t, d.URL), "a")
 	awaitTables(t, mariaDBURL(d.Nodes[1]))
 	must(t, errors.Join(d.Nodes[0].Kill(), d.Nodes[1].Isolate()))
@@ -202,7 +202,7 @@ func TestRestart(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := harness.Start(t, c.start, servers.Options{Args: c.args})
+			d := testenv.Start(t, c.start, servers.Options{Args: c.args})
 			nextSecond := time.Now().Truncate(time.Second).Add(time.Second)
 			holder := open(t, d.URL)
 			take(t, holder, "before")
@@ -221,7 +221,7 @@ func TestRestart(t *testing.T) {
 
 // Where the role may not read the timeline, every restart could be a failover.
 func TestPostgresHidesItsIncarnation(t *testing.T) {
-	d := harness.Start(t, servers.Postgres, servers.Options{})
+	d := testenv.Start(t, servers.Postgres, servers.Options{})
 	db := newDatabase(t, d, postgresDialect)
 	exec(t, db.admin, "REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn FROM PUBLIC")
 	exec(t, db.admin, db.schema...)
@@ -233,7 +233,7 @@ func TestPostgresHidesItsIncarnation(t *testing.T) {
 
 // synchronous starts a primary whose commits wait for its standby.
 func synchronous(t *testing.T) (d *servers.Deployment, admin *sql.DB) {
-	d = harness.Start(t, servers.PostgresStandby, servers.Options{})
+	d = testenv.Start(t, servers.PostgresStandby, servers.Options{})
 	admin = connect(t, urlOf(d.Nodes[0]))
 	exec(t, admin, "ALTER SYSTEM SET synchronous_standby_names = '*'", "SELECT pg_reload_conf()")
 	eventually(t, "the standby is synchronous", func() bool {

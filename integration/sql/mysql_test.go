@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/mysql"
 )
 
@@ -52,7 +52,7 @@ func TestMariaDBCases(t *testing.T) {
 }
 
 func TestMariaDBCheck(t *testing.T) {
-	d := harness.Start(t, servers.MariaDB, servers.Options{Args: []string{"--log-bin=log", "--sync-binlog=1"}})
+	d := testenv.Start(t, servers.MariaDB, servers.Options{Args: []string{"--log-bin=log", "--sync-binlog=1"}})
 	admin, c := connect(t, d.URL), open(t, d.URL)
 	warns(t, c)
 	for _, s := range []struct{ name, unsafe, safe string }{

@@ -17,9 +17,9 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
 
@@ -196,7 +196,7 @@ func sendsNoCancelRequest(t *testing.T, db database) {
 }
 
 func TestPostgresCheck(t *testing.T) {
-	d := harness.Start(t, servers.Postgres, servers.Options{})
+	d := testenv.Start(t, servers.Postgres, servers.Options{})
 	admin, c := connect(t, d.URL), open(t, d.URL)
 	warns(t, c)
 	for _, setting := range []string{"fsync", "synchronous_commit", "autovacuum"} {
@@ -210,7 +210,7 @@ func TestPostgresCheck(t *testing.T) {
 
 // With these settings, a commit that did not ask for better stays in memory for ten seconds.
 func TestPostgresGrantOutlivesCrash(t *testing.T) {
-	d := harness.Start(t, servers.Postgres, servers.Options{Args: []string{"--synchronous_commit=off", "--wal_writer_delay=10s"}})
+	d := testenv.Start(t, servers.Postgres, servers.Options{Args: []string{"--synchronous_commit=off", "--wal_writer_delay=10s"}})
 	exec(t, connect(t, d.URL), postgres.Schema(), "CHECKPOINT")
 	l := take(t, open(t, d.URL), "a", long)
 	must(t, d.Restart(t.Context()))

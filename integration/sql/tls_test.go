@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestPostgresTLS(t *testing.T) {
@@ -21,7 +21,7 @@ func TestMariaDBTLS(t *testing.T) { testTLS(t, servers.MariaDB, "tls", "true", "
 
 // testTLS takes the driver's own parameter for TLS, and its values for on and off.
 func testTLS(t *testing.T, start servers.Start, param, on, off string) {
-	d := harness.Start(t, start, servers.Options{ClientCerts: true, User: "admin", Password: awkward})
+	d := testenv.Start(t, start, servers.Options{ClientCerts: true, User: "admin", Password: awkward})
 	handOff(t, open(t, d.URL), open(t, withParams(t, d.URL, param, "")))
 
 	for name, params := range map[string][]string{
@@ -35,14 +35,14 @@ func testTLS(t *testing.T, start servers.Start, param, on, off string) {
 	}
 
 	t.Run("ServerWithout", func(t *testing.T) {
-		plain := harness.Start(t, start, servers.Options{})
+		plain := testenv.Start(t, start, servers.Options{})
 		refused(t, open(t, withParams(t, plain.URL, "ca", d.CAFile, param, "")), "a", anylock.ErrInvalid, "TLS")
 	})
 }
 
 // With sslmode=prefer, the driver's error also tells of the handshake that it fell back from.
 func TestPostgresFailureBehindARefusedHandshakeIsNotFinal(t *testing.T) {
-	d := harness.Start(t, servers.Postgres, servers.Options{TLS: true})
+	d := testenv.Start(t, servers.Postgres, servers.Options{TLS: true})
 	required := withParams(t, d.URL, "ca", "", "sslmode", "require")
 	exec(t, connect(t, required),
 		"CREATE ROLE crowded LOGIN CONNECTION LIMIT 0",

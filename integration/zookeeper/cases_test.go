@@ -16,8 +16,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/zkbackend"
 )
 
@@ -31,7 +31,7 @@ type server struct {
 
 func TestZooKeeperCases(t *testing.T) {
 	// The server's own sweep of containers is out of the way, as it is by default.
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{Args: []string{"-Dznode.container.checkIntervalMs=600000"}})
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{Args: []string{"-Dznode.container.checkIntervalMs=600000"}})
 	s := server{d, driver(t, d, generous, "", "")}
 	s.create(t, "/anylock", "", zk.FlagPersistent)
 	t.Run("NothingLeft", s.nothingLeft) // It counts the server's watches.

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // TestZooKeeperDataLost shows what is lost with the data: exclusion of a holder that is out
@@ -14,7 +14,7 @@ import (
 func TestZooKeeperDataLost(t *testing.T) { dataLost(t, servers.ZooKeeper) }
 
 func dataLost(t *testing.T, start servers.Start) {
-	d := harness.Start(t, start, servers.Options{})
+	d := testenv.Start(t, start, servers.Options{})
 	link := newLink(t)
 	c, brief := openThrough(t, d.URL+"?ttl=10m&session_timeout=1m", link.Dial), openThrough(t, d.URL+"?session_timeout=2s", link.Dial)
 	for range 100 {

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/locktest"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // TestZooKeeperEnsemble has TLS, client certificates and a password too.
@@ -31,7 +31,7 @@ func TestZooKeeperEnsembleMinority(t *testing.T) {
 // TestZooKeeperEnsembleMinHoldAcrossElection has nodes whose times are by an earlier leader's clock.
 func TestZooKeeperEnsembleMinHoldAcrossElection(t *testing.T) {
 	const hold, allowance = 4 * time.Second, time.Minute
-	d := harness.Start(t, servers.ZooKeeperEnsemble, servers.Options{})
+	d := testenv.Start(t, servers.ZooKeeperEnsemble, servers.Options{})
 	// A client that has taken a lock would sweep the holds away, so each is closed.
 	leaveHold := func(namespace string) (id string) {
 		c := open(t, d.URL, anylock.WithNamespace(namespace))
@@ -71,7 +71,7 @@ func TestZooKeeperEnsembleMinHoldAcrossElection(t *testing.T) {
 // TestZooKeeperEnsembleLaggingServer moves a client to a server that turns it away for
 // being behind, and later catches up.
 func TestZooKeeperEnsembleLaggingServer(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeperEnsemble, servers.Options{Args: []string{"syncLimit=60"}})
+	d := testenv.Start(t, servers.ZooKeeperEnsemble, servers.Options{Args: []string{"syncLimit=60"}})
 	lagging, link := locktest.Follower(t, d), newLink(t)
 	var only atomic.Pointer[servers.Node]
 	var dials atomic.Int32

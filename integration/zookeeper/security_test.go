@@ -15,8 +15,8 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/zkbackend"
 )
 
@@ -47,20 +47,20 @@ func denied(t *testing.T, d *servers.Deployment, url string, mentions ...string)
 }
 
 func TestZooKeeperTLS(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{TLS: true})
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{TLS: true})
 	works(t, open(t, d.URL))
 	denied(t, d, "zks://"+d.Nodes[0].Addr, "certificate")
 	wantError(t, open(t, "zk://"+d.Nodes[0].Addr).Ping(t.Context()), anylock.ErrUnavailable, "TLS")
 }
 
 func TestZooKeeperClientCertificates(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{ClientCerts: true})
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{ClientCerts: true})
 	works(t, open(t, d.URL))
 	denied(t, d, "zks://"+d.Nodes[0].Addr+"?ca="+d.CAFile, "certificate")
 }
 
 func TestZooKeeperAuthentication(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{Password: password})
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{Password: password})
 	admin, anonymous := driver(t, d, generous, "admin", password), driver(t, d, generous, "", "")
 	as := func(user, password string) string {
 		return "zk://" + url.UserPassword(user, password).String() + "@" + d.Nodes[0].Addr
@@ -141,7 +141,7 @@ func (c *brokenAfterHandshake) Write(p []byte) (int, error) {
 }
 
 func TestZooKeeperEnforcedAuthentication(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{
 		Args: []string{"-Dzookeeper.enforce.auth.enabled=true", "-Dzookeeper.enforce.auth.schemes=digest"},
 	})
 	works(t, open(t, "zk://"+url.UserPassword("locker", password).String()+"@"+d.Nodes[0].Addr))

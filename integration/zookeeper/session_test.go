@@ -8,9 +8,9 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/faultnet"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func newLink(t *testing.T) *faultnet.Link {
@@ -76,7 +76,7 @@ func (s server) sessionExpires(t *testing.T) {
 }
 
 func TestZooKeeperClampedSession(t *testing.T) {
-	d := harness.Start(t, servers.ZooKeeper, servers.Options{Args: []string{"maxSessionTimeout=3000"}})
+	d := testenv.Start(t, servers.ZooKeeper, servers.Options{Args: []string{"maxSessionTimeout=3000"}})
 	link := newLink(t)
 	c, rival := openThrough(t, d.URL+"?ttl=1m", link.Dial), open(t, d.URL+"?session_timeout=3s")
 	warnings, err := c.Check(t.Context())

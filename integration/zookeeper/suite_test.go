@@ -9,15 +9,15 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/conformance"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func TestZooKeeper(t *testing.T) { runSuite(t, servers.ZooKeeper, servers.Options{}) }
 
 func runSuite(t *testing.T, start servers.Start, o servers.Options) {
 	conformance.Run(t, func(t *testing.T) conformance.Store {
-		d := harness.Start(t, start, o)
+		d := testenv.Start(t, start, o)
 		raw := driver(t, d, generous, o.User, o.Password)
 		traces := func(_ context.Context, namespace string) ([]string, error) { return children(raw, "/"+namespace) }
 		return conformance.Store{URL: d.URL, Freeze: d.Freeze, Thaw: d.Thaw, Restart: d.Restart, Traces: traces}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all" // the command takes any URL
-	"github.com/anylock/anylock/internal/supervise"
+	"github.com/anylock/anylock/internal/cli/supervise"
 )
 
 // Exit codes. Those from 64 to 77 are sysexits.h's.

@@ -19,8 +19,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/oncehook"
-	"github.com/anylock/anylock/internal/period"
-	"github.com/anylock/anylock/internal/supervise"
+	"github.com/anylock/anylock/internal/cli/supervise"
 )
 
 func run(ctx context.Context, s *store, f *runFlags, name string, args []string) error {
@@ -129,7 +128,7 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 	if j.flags.scheduled() {
 		hook := oncehook.Hook{Ready: j.tryCommand}
 		if j.flags.Changed("once-per") {
-			hook.DoneFrom = period.Earliest(tick, j.flags.oncePer.Duration)
+			hook.DoneFrom = earliestStart(tick, j.flags.oncePer.Duration)
 		}
 		ran, err = j.client.Once(oncehook.With(ctx, hook), j.name, tick, work)
 	} else {

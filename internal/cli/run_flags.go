@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/period"
 )
 
 type runFlags struct {
@@ -108,7 +107,7 @@ func (f *runFlags) currentTick() time.Time {
 		tick = f.tick.Local()
 	}
 	if f.Changed("once-per") {
-		tick = period.Start(tick, f.oncePer.Duration)
+		tick = periodStart(tick, f.oncePer.Duration)
 	}
 	return tick
 }

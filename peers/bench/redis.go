@@ -14,7 +14,7 @@ import (
 	"github.com/redis/rueidis/rueidislock"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // dialRedis returns a client with a connection for each goroutine of the widest load.

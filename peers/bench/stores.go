@@ -5,7 +5,7 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/etcdbackend"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 	_ "github.com/anylock/anylock/redisbackend"
 	_ "github.com/anylock/anylock/sqlbackend/postgres"
 	_ "github.com/anylock/anylock/zkbackend"

@@ -12,7 +12,7 @@ import (
 	"github.com/anylock/anylock/internal/lab/bench"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/trial"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // speedTime is how long each round measures a store's speed for.

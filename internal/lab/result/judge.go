@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/anylock/anylock/internal/guarantees"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/history"
 )
 

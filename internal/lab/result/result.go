@@ -5,7 +5,7 @@ package result
 import (
 	"time"
 
-	"github.com/anylock/anylock/internal/guarantees"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/history"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/lab/worker"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 var errNoHolder = errors.New("the server has no holder")

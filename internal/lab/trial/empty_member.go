@@ -8,7 +8,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const emptyMemberStory = "A grant reaches two of the three servers. One of those restarts empty while the other is down, " +

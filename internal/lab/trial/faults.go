@@ -1,7 +1,7 @@
 package trial
 
 import (
-	"github.com/anylock/anylock/internal/guarantees"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/control"
 	"github.com/anylock/anylock/internal/lab/history"
 	"github.com/anylock/anylock/internal/lab/worker"

@@ -6,7 +6,7 @@ import (
 
 	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // moment is how long a lease is kept for others to run into, and to be seen on a timeline.

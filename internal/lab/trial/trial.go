@@ -12,12 +12,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/anylock/anylock/internal/guarantees"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/control"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const (

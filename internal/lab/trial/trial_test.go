@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/anylock/anylock/internal/guarantees"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/result"
 )
 

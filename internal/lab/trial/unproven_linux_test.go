@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/anylock/anylock/internal/guarantees"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/scene"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // The scripts go wrong on purpose. They play on SQLite, which needs no server.

@@ -15,7 +15,7 @@ import (
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // Generous is what a slow machine is allowed for anything that should be quick.

@@ -1,4 +1,4 @@
-package period
+package cli
 
 import (
 	"testing"
@@ -24,7 +24,7 @@ func TestDayHasOneStart(t *testing.T) {
 	for _, zone := range zones {
 		starts := map[int]time.Time{}
 		year(t, zone, func(now time.Time) {
-			start := Start(now, 24*time.Hour)
+			start := periodStart(now, 24*time.Hour)
 			if first, ok := starts[now.YearDay()]; ok && !first.Equal(start) || start.YearDay() != now.YearDay() {
 				t.Fatalf("at %v the day starts at %v; earlier that day it started at %v", now, start, first)
 			}
@@ -42,7 +42,7 @@ func TestStartNeverFallsNorRunsAhead(t *testing.T) {
 		for _, d := range []time.Duration{7 * time.Minute, time.Hour, 90 * time.Minute, 2 * time.Hour, 6 * time.Hour, 168 * time.Hour} {
 			var last time.Time
 			year(t, zone, func(now time.Time) {
-				start := Start(now, d)
+				start := periodStart(now, d)
 				if start.Before(last) || start.After(now) || now.Sub(start) > d+time.Hour {
 					t.Fatalf("at %v the period of %v starts at %v, after one at %v", now, d, start, last)
 				}
@@ -54,7 +54,7 @@ func TestStartNeverFallsNorRunsAhead(t *testing.T) {
 
 func TestEveryHourIsAPeriod(t *testing.T) {
 	starts := map[int64]bool{}
-	year(t, "Europe/Berlin", func(now time.Time) { starts[Start(now, time.Hour).Unix()] = true })
+	year(t, "Europe/Berlin", func(now time.Time) { starts[periodStart(now, time.Hour).Unix()] = true })
 	if len(starts) != 365*24 {
 		t.Errorf("the year has %d hours", len(starts))
 	}
@@ -62,7 +62,7 @@ func TestEveryHourIsAPeriod(t *testing.T) {
 
 func TestWeekStartsOnMonday(t *testing.T) {
 	year(t, "Europe/Helsinki", func(now time.Time) {
-		if start := Start(now, 168*time.Hour); start.Weekday() != time.Monday || start.Hour() != 0 {
+		if start := periodStart(now, 168*time.Hour); start.Weekday() != time.Monday || start.Hour() != 0 {
 			t.Fatalf("at %v the week starts at %v", now, start)
 		}
 	})
@@ -74,8 +74,8 @@ func TestEarliestIsAfterThePreviousStart(t *testing.T) {
 		for _, d := range []time.Duration{time.Millisecond, 7 * time.Minute, time.Hour, 90 * time.Minute, 6 * time.Hour, 24 * time.Hour, 48 * time.Hour, 168 * time.Hour} {
 			var last time.Time
 			year(t, zone, func(now time.Time) {
-				start := Start(now, d)
-				if earliest := Earliest(start, d); earliest.After(start) || start.After(last) && !earliest.After(last) {
+				start := periodStart(now, d)
+				if earliest := earliestStart(start, d); earliest.After(start) || start.After(last) && !earliest.After(last) {
 					t.Fatalf("the period of %v at %v counts from %v, after one at %v", d, start, earliest, last)
 				}
 				last = start
@@ -96,7 +96,7 @@ func TestAnyTwoZonesRunOncePerPeriod(t *testing.T) {
 				var runs int
 				year(t, here, func(now time.Time) {
 					for _, now := range []time.Time{now, now.In(other)} {
-						if start := Start(now, d); mark.Before(Earliest(start, d)) {
+						if start := periodStart(now, d); mark.Before(earliestStart(start, d)) {
 							mark = start
 							runs++
 						}

@@ -14,7 +14,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // ZooKeeper starts one ZooKeeper server, which grants sessions of 1 to 60 seconds.

@@ -17,7 +17,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the tables in the manual")
 
 const (
-	root   = "../../"
+	root   = "../../../"
 	manual = root + "docs/guarantees.md"
 )
 
@@ -112,7 +112,7 @@ func TestManualHasTheTables(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if got != want {
-		t.Errorf("%s is out of date; run go test ./internal/guarantees -update", manual)
+		t.Errorf("%s is out of date; run go test ./internal/lab/guarantees -update", manual)
 	}
 }
 

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/harness"
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // ridesOut has a holder on each member, and a waiter behind each, when fault strikes.
 func ridesOut(t *testing.T, cluster servers.Start, fault func(*testing.T, *servers.Deployment)) {
 	const ttl = 15 * time.Second
-	d := harness.Start(t, cluster, servers.Options{})
+	d := testenv.Start(t, cluster, servers.Options{})
 	var leases []anylock.Lease
 	var waiters []<-chan Outcome
 	for i, n := range d.Nodes {
@@ -66,7 +66,7 @@ func Minority(t *testing.T, cluster servers.Start, params string) {
 	for role, pick := range map[string]func(*testing.T, *servers.Deployment) *servers.Node{"Leader": Leader, "Follower": Follower} {
 		t.Run(role, func(t *testing.T) {
 			t.Parallel()
-			d := harness.Start(t, cluster, servers.Options{})
+			d := testenv.Start(t, cluster, servers.Options{})
 			member := pick(t, d)
 			dial, _ := NearTo(member)
 			var leases []anylock.Lease

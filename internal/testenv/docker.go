@@ -1,6 +1,6 @@
 //go:build docker
 
-package harness
+package testenv
 
 import (
 	"cmp"
@@ -17,7 +17,7 @@ import (
 	"github.com/moby/moby/client"
 	"github.com/testcontainers/testcontainers-go"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 func init() { launcher = containers{} }

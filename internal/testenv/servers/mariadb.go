@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // MariaDB starts one MariaDB server. The URL names a user with every right and the

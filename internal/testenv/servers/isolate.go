@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // Isolate cuts the node's links to its peers. Clients still reach it.

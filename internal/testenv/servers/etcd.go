@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/anylock/anylock/internal/faultnet"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // Etcd starts one etcd member. With a Password, the user root has it too.

@@ -1,5 +1,6 @@
-// Package harness gives tests throw-away servers.
-package harness
+// Package testenv gives tests throw-away servers. The packages below it have the servers,
+// the proxy that injects faults, and what the tests share. No library package imports them.
+package testenv
 
 import (
 	"cmp"
@@ -7,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/servers"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // startTimeout is far above any real start, so that a loaded machine fails no test.
