@@ -17,3 +17,6 @@ var (
 	// limit, so that trying again will not help.
 	ErrInvalid = errors.New("invalid")
 )
+
+// IsPermanent reports whether err matches ErrDenied or ErrInvalid, which time cannot mend.
+func IsPermanent(err error) bool { return errors.Is(err, ErrDenied) || errors.Is(err, ErrInvalid) }

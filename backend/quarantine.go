@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -68,6 +69,21 @@ func (e *QuarantineError) Error() string {
 	const step = 100 * time.Millisecond
 	return fmt.Sprintf("%s, so it may have forgotten locks that are held, and is in quarantine for another %v; only on a throw-away server, where two holders do no harm, add quarantine=off to the URL",
 		e.Cause, (e.Left + step - 1).Truncate(step))
+}
+
+// IsQuarantine reports whether err is a [QuarantineError].
+func IsQuarantine(err error) bool {
+	_, is := errors.AsType[*QuarantineError](err)
+	return is
+}
+
+// DespiteQuarantine returns err unless it is a [QuarantineError]. It is for a call
+// that needs only the result which comes with one.
+func DespiteQuarantine(err error) error {
+	if IsQuarantine(err) {
+		return nil
+	}
+	return err
 }
 
 // parseQuarantine reads a URL's parameter. It returns a negative length for off.

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // is reports whether err is one of the server's errors in targets.
@@ -56,8 +56,8 @@ func explain(err error) error {
 		return fmt.Errorf("%w: the user's role needs readwrite on the namespace's prefix: %w", backend.ErrDenied, cause)
 	case is(err, rpctypes.ErrAuthFailed):
 		return fmt.Errorf("%w: %w", backend.ErrDenied, cause)
-	case refusal.OfCertificate(err):
-		return refusal.Certificate(cause)
+	case kit.IsCertificateError(err):
+		return kit.CertificateDenied(cause)
 	case says("does not look like a TLS handshake"):
 		return fmt.Errorf("%w: the server does not speak TLS; use etcd:// without ca, cert or key: %w", backend.ErrInvalid, cause)
 	case status.Code(err) == codes.Unimplemented, says("server preface") && says("frame too large"):

@@ -16,9 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/rollback"
-	"github.com/anylock/anylock/internal/wake"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // New returns a backend on the cluster of client, which it never closes.
@@ -39,12 +37,12 @@ type store struct {
 	name     string
 	route    *route
 	leases   *leases
-	rollback *rollback.Detector
-	board    wake.Board
+	rollback *kit.RollbackDetector
+	board    kit.Wakeups
 	gate     chan struct{} // has a slot for each claim that is being stored
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
-	acquires, releases, holders, waiters *batch.Lane[request, result]
+	acquires, releases, holders, waiters *kit.Lane[request, result]
 
 	mu     sync.Mutex
 	claims map[string]*claim // by ID
@@ -56,7 +54,7 @@ func newStore(c cluster) *store {
 	s := &store{
 		name:     storeName(c.endpoints()),
 		route:    newRoute(c),
-		rollback: rollback.New("revision"),
+		rollback: kit.NewRollbackDetector("revision"),
 		gate:     make(chan struct{}, 128),
 		claims:   map[string]*claim{},
 		lines:    map[string]*line{},
@@ -99,7 +97,7 @@ func (s *store) Close() error {
 		s.leases.sweep(ctx)
 	}
 	s.route.close()
-	for _, lane := range []*batch.Lane[request, result]{s.acquires, s.releases, s.holders, s.waiters} {
+	for _, lane := range []*kit.Lane[request, result]{s.acquires, s.releases, s.holders, s.waiters} {
 		lane.Close()
 	}
 	s.board.WakeAll()

@@ -9,8 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/escape"
 )
 
 // Every value starts with the family and the format's version.
@@ -34,11 +34,11 @@ func namespacePrefix(namespace string) string {
 
 // queuePrefix is what the keys of a name's claims start with. Their slots follow.
 func queuePrefix(k backend.Key) string {
-	return namespacePrefix(k.Namespace) + escape.Key(k.Name) + "/"
+	return namespacePrefix(k.Namespace) + kit.Escape(k.Name, nil) + "/"
 }
 
 func markKey(k backend.Key) string {
-	return namespacePrefix(k.Namespace) + escape.Mark + escape.Key(k.Name)
+	return namespacePrefix(k.Namespace) + kit.MarkPrefix + kit.Escape(k.Name, nil)
 }
 
 func encodeClaim(c backend.Claim, since time.Time) []byte {

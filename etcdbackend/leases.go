@@ -10,8 +10,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -53,7 +53,7 @@ type leases struct {
 func newLeases(r *route) *leases {
 	p := &leases{route: r, granting: make(chan struct{}, 256), spares: map[int64][]lease{}}
 	r.spawn(func() {
-		for task.Sleep(r.ctx, sweepEvery) {
+		for kit.Sleep(r.ctx, sweepEvery) {
 			p.discardSpares(maxSpareAge)
 			ctx, cancel := context.WithTimeout(r.ctx, searchFor)
 			p.sweep(ctx)
@@ -132,10 +132,10 @@ func (p *leases) sweep(ctx context.Context) {
 	discarded := p.discarded
 	p.discarded = nil
 	p.mu.Unlock()
-	_ = task.Each(len(discarded), func(i int) error {
+	_ = kit.Each(len(discarded), func(i int) error {
 		l := discarded[i]
 		err := p.revoke(ctx, l)
-		if err != nil && !refusal.Permanent(err) && time.Now().Before(l.until()) {
+		if err != nil && !backend.IsPermanent(err) && time.Now().Before(l.until()) {
 			p.discard(l)
 		}
 		return err

@@ -12,8 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/escape"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const pageSize = 1000
@@ -30,14 +29,14 @@ func (s *store) list(ctx context.Context, f backend.Filter, yield func(backend.E
 	namespace := namespacePrefix(f.Namespace)
 	page := rangeOf(queuePrefix(f.Key))
 	if f.Prefix {
-		page = rangeOf(namespace + escape.Key(f.Name))
+		page = rangeOf(namespace + kit.Escape(f.Name, nil))
 	}
 	page.Limit = pageSize
 
 	var segment []byte
 	var queue []*mvccpb.KeyValue
 	flush := func() (more bool, err error) {
-		entries, err := s.describe(ctx, escape.Name(string(segment)), queue)
+		entries, err := s.describe(ctx, kit.Unescape(string(segment)), queue)
 		queue = nil
 		for _, e := range entries {
 			if !yield(e) {
@@ -95,7 +94,7 @@ func (s *store) describe(ctx context.Context, name string, queue []*mvccpb.KeyVa
 	}
 
 	// Each takes a round trip, and one after another a long queue's would outlast the call.
-	err = task.Each(len(queue), func(i int) (err error) {
+	err = kit.Each(len(queue), func(i int) (err error) {
 		entries[i].Expires, err = s.expiry(ctx, queue[i].Lease)
 		return err
 	})

@@ -9,7 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/escape"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
@@ -68,7 +68,7 @@ func (s *store) marks(ctx context.Context, prefix backend.Key, yield func(backen
 			if err != nil {
 				return err
 			}
-			if !yield(backend.Mark{Name: escape.Name(string(segment)), Value: n}) {
+			if !yield(backend.Mark{Name: kit.Unescape(string(segment)), Value: n}) {
 				return nil
 			}
 		}

@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // race returns a link to the first member that passes a probe. The incumbent, if
@@ -41,7 +40,7 @@ func (r *route) race(incumbent *link) (*link, error) {
 				win(incumbent)
 			}
 		})
-		task.Sleep(ctx, patience)
+		kit.Sleep(ctx, patience)
 		defend()
 	}
 	endpoints := r.endpoints()
@@ -67,7 +66,7 @@ func (r *route) race(incumbent *link) (*link, error) {
 	}
 	err := fmt.Errorf("%w: the etcd client has no endpoints", backend.ErrInvalid)
 	for _, err = range errs {
-		if !refusal.Permanent(err) {
+		if !backend.IsPermanent(err) {
 			break
 		}
 	}
@@ -96,7 +95,7 @@ func (r *route) reach(ctx context.Context, endpoint string) (*link, error) {
 		if late {
 			limit *= 2
 		}
-		if err = explain(err); refusal.Permanent(err) {
+		if err = explain(err); backend.IsPermanent(err) {
 			return nil, err
 		}
 		if ctx.Err() == nil {
@@ -104,7 +103,7 @@ func (r *route) reach(ctx context.Context, endpoint string) (*link, error) {
 			r.failure = err
 			r.mu.Unlock()
 		}
-		task.Sleep(ctx, wait)
+		kit.Sleep(ctx, wait)
 	}
 	return nil, ctx.Err()
 }

@@ -6,7 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // linearized makes a call that goes through a majority, and notes its revision.
@@ -29,7 +29,7 @@ func linearized[Reply interface{ GetHeader() *pb.ResponseHeader }](s *store, mod
 func (s *store) watchForRollback() {
 	var tried *link
 	for s.rollback.Err() == nil {
-		if !task.Sleep(s.route.ctx, sweepEvery) {
+		if !kit.Sleep(s.route.ctx, sweepEvery) {
 			return
 		}
 		key, live := s.anyLiveKey()

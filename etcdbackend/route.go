@@ -12,9 +12,8 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -88,7 +87,7 @@ func (r *route) connected() bool {
 
 // call runs f on a link.
 func (r *route) call(ctx context.Context, mode resend, f func(context.Context, *link) error) error {
-	for signedInAgain := false; ; task.Sleep(ctx, minRedial) {
+	for signedInAgain := false; ; kit.Sleep(ctx, minRedial) {
 		l, err := r.await(ctx)
 		if err != nil {
 			return err
@@ -132,7 +131,7 @@ func (r *route) await(ctx context.Context) (*link, error) {
 
 		switch {
 		case r.ctx.Err() != nil:
-			return nil, batch.ErrClosed
+			return nil, kit.ErrClosed
 		case ctx.Err() != nil:
 			return nil, r.withFailure(ctx.Err())
 		case s == nil:
@@ -140,7 +139,7 @@ func (r *route) await(ctx context.Context) (*link, error) {
 		}
 		select {
 		case <-s.done:
-			if refusal.Permanent(s.err) {
+			if backend.IsPermanent(s.err) {
 				return nil, s.err
 			}
 		case <-ctx.Done():

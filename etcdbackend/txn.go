@@ -9,8 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // maxOps leaves room for nested operations under the server's default of 128.
@@ -40,16 +39,16 @@ type job struct {
 	*result
 }
 
-func (s *store) newLane(mode resend) *batch.Lane[request, result] {
+func (s *store) newLane(mode resend) *kit.Lane[request, result] {
 	send := func(ctx context.Context, requests []request) ([]result, error) {
 		results := make([]result, len(requests))
 		s.commitAll(ctx, mode, pack(requests, results))
 		return results, nil
 	}
-	return batch.New(batch.Config[request, result]{Max: 128, Send: send, Direct: send})
+	return kit.NewLane(kit.LaneConfig[request, result]{Max: 128, Send: send, Direct: send})
 }
 
-func (s *store) do(ctx context.Context, lane *batch.Lane[request, result], r request) (result, error) {
+func (s *store) do(ctx context.Context, lane *kit.Lane[request, result], r request) (result, error) {
 	res, err := lane.Do(ctx, r)
 	if err == nil && res.err != nil {
 		err = ctx.Err()
@@ -82,7 +81,7 @@ func pack(requests []request, results []result) (txns [][]job) {
 }
 
 func (s *store) commitAll(ctx context.Context, mode resend, txns [][]job) {
-	_ = task.Each(len(txns), func(i int) error {
+	_ = kit.Each(len(txns), func(i int) error {
 		s.commit(ctx, mode, txns[i])
 		return nil // each job has its own error
 	})

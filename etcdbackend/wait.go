@@ -7,7 +7,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // watch tells a line of deletions. A lone waiter with one blocker watches that
@@ -81,7 +81,7 @@ func (s *store) keepWatch(ctx context.Context, w *watch) {
 		if l, err := s.route.await(ctx); err == nil {
 			_ = l.run(ctx, func(ctx context.Context, l *link) error { return s.follow(ctx, l, w) })
 		}
-		task.Sleep(ctx, wait)
+		kit.Sleep(ctx, wait)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/backend"
 )
 
 // A primary that has been replaced does not know it, and would go on granting and
@@ -126,7 +126,7 @@ func (b *ballot[T]) await(ctx context.Context, decided func(answers map[string]T
 // failure is permanent only if every error is. It needs b.mu.
 func (b *ballot[T]) failure() error {
 	for _, err := range b.errs {
-		if !refusal.Permanent(err) {
+		if !backend.IsPermanent(err) {
 			return fmt.Errorf("%w (%s)", errUndecided, err.Error())
 		}
 	}

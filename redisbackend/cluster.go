@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // redirectPause is the longest pause between the tries of a request whose slot is migrating.
@@ -70,7 +70,7 @@ func (c *cluster) follow(ctx context.Context, client *redis.Client, req request)
 	for hops := 0; ; hops++ {
 		n := c.node(client)
 		if n == nil {
-			return reply{err: batch.ErrClosed}
+			return reply{err: kit.ErrClosed}
 		}
 		r := c.send(ctx, n, req)
 		addr, asking, redirected := redirection(r.err)

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // slotSample is the distance between the slots whose primaries are asked.
@@ -117,7 +117,7 @@ func (c *cluster) askEach(ctx context.Context, namespace string) ([]reply, error
 	})
 	highest := slices.Collect(maps.Values(view.highest))
 	replies := make([]reply, len(highest))
-	return replies, cmp.Or(err, task.Each(len(highest), func(i int) error {
+	return replies, cmp.Or(err, kit.Each(len(highest), func(i int) error {
 		k := backend.Key{Namespace: namespace, Name: "{" + strconv.Itoa(int(slotTags()[highest[i]])) + "}"}
 		replies[i] = c.do(ctx, &request{op: opIdentify, claim: backend.Claim{Key: k}, lockKeyOnly: true})
 		return replies[i].err

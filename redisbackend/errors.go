@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // serverError is an error that a script caught and returned as text.
@@ -46,7 +46,7 @@ var refusals = []struct {
 
 // explain makes an error of the driver's definite, where it is.
 func explain(err error) error {
-	if err == nil || refusal.Permanent(err) {
+	if err == nil || backend.IsPermanent(err) {
 		return err
 	}
 	if errors.Is(err, redis.Nil) {
@@ -65,8 +65,8 @@ func explain(err error) error {
 			}
 		}
 	}
-	if refusal.OfCertificate(err) {
-		return refusal.Certificate(err)
+	if kit.IsCertificateError(err) {
+		return kit.CertificateDenied(err)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return fmt.Errorf("%w: %w (the server does not speak TLS)", backend.ErrInvalid, err)

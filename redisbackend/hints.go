@@ -15,7 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/wake"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // hints wakes a backend's waiters when a script publishes their IDs and tokens. It
 // subscribes at the first wait, with one connection to each source.
 type hints struct {
-	wake.Board
+	kit.Wakeups
 	// client names the backend's channel.
 	client  string
 	sources []redis.UniversalClient

@@ -6,8 +6,7 @@ import (
 	"slices"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func readEpoch(namespace string) *request {
@@ -41,9 +40,9 @@ func listMarks(ctx context.Context, b backend.Backend, prefix backend.Key, scan 
 		slices.Sort(names)
 		for chunk := range slices.Chunk(slices.Compact(names), maxBatch) {
 			values := make([]int64, len(chunk))
-			err := task.Each(len(chunk), func(i int) (err error) {
+			err := kit.Each(len(chunk), func(i int) (err error) {
 				values[i], err = b.Mark(ctx, backend.Key{Namespace: prefix.Namespace, Name: chunk[i]}, 0)
-				return refusal.DespiteQuarantine(err)
+				return backend.DespiteQuarantine(err)
 			})
 			if err != nil {
 				yield(backend.Mark{}, err)

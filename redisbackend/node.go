@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -47,7 +47,7 @@ const (
 type node struct {
 	nodeConfig
 	client  *redis.Client
-	lanes   [laneCount]*batch.Lane[*request, reply]
+	lanes   [laneCount]*kit.Lane[*request, reply]
 	markers markers
 	whole   wholeness
 }
@@ -55,7 +55,7 @@ type node struct {
 func newNode(client *redis.Client, config nodeConfig) *node {
 	n := &node{nodeConfig: config, client: client}
 	for i, d := range config.direct {
-		lane := batch.Config[*request, reply]{Max: maxBatch, Send: func(ctx context.Context, reqs []*request) ([]reply, error) {
+		lane := kit.LaneConfig[*request, reply]{Max: maxBatch, Send: func(ctx context.Context, reqs []*request) ([]reply, error) {
 			return n.send(ctx, client, reqs), nil
 		}}
 		if d != nil {
@@ -66,7 +66,7 @@ func newNode(client *redis.Client, config nodeConfig) *node {
 				return replies, err
 			}
 		}
-		n.lanes[i] = batch.New(lane)
+		n.lanes[i] = kit.NewLane(lane)
 	}
 	return n
 }

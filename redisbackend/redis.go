@@ -17,8 +17,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/handle"
 )
 
 const (
@@ -127,7 +127,7 @@ func address(client *redis.Client) string {
 	opts := client.Options()
 	if opts.Addr == sentinelAddr {
 		// The driver does not tell whom it follows, and two stores must not share a name.
-		return fmt.Sprintf("%s/%d", handle.Name(client), opts.DB)
+		return fmt.Sprintf("%s/%d", kit.ClientName(client), opts.DB)
 	}
 	return fmt.Sprintf("%s/%d", opts.Addr, opts.DB)
 }

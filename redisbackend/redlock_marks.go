@@ -8,13 +8,12 @@ import (
 	"slices"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
 )
 
 // Mark returns a value only once a majority has it, so that no later call can return less.
 func (r *redlock) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	p, highest, err := r.raise(ctx, k, n)
-	if refusal.DespiteQuarantine(err) != nil || highest == 0 {
+	if backend.DespiteQuarantine(err) != nil || highest == 0 {
 		return 0, err
 	}
 	behind := func(a answer) bool { return a.err == nil && a.number < highest }

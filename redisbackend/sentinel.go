@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // sentinels routes requests to the primary that a majority of sentinels names. The
@@ -142,7 +142,7 @@ func (s *sentinels) follow(addr string, b *ballot[sentinelView]) (*node, *ballot
 	defer s.mu.Unlock()
 	switch old := s.primary; {
 	case s.closed:
-		return nil, nil, batch.ErrClosed
+		return nil, nil, kit.ErrClosed
 	case old != nil && old.client.Options().Addr == addr:
 	case b.began.Before(s.named):
 		return nil, nil, errors.New("the primary has just changed")

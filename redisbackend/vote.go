@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
 )
 
 const (
@@ -87,7 +86,7 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 		return outcome{}, backend.ErrLost
 	default:
 		err := p.failure(ctx, in...)
-		if refusal.InQuarantine(err) && op != opRenew {
+		if backend.IsQuarantine(err) && op != opRenew {
 			r.withdraw(p, c)
 		}
 		return outcome{}, err

@@ -6,7 +6,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // clock works out when the leader last restarted the session's timer.
@@ -67,7 +67,7 @@ func (s *session) beat() {
 			}
 			s.mu.Unlock()
 		}
-		if !task.Sleep(s.ctx, wait) {
+		if !kit.Sleep(s.ctx, wait) {
 			return
 		}
 	}

@@ -14,10 +14,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/rollback"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const minRedial, maxRedial = 20 * time.Millisecond, 160 * time.Millisecond
@@ -31,7 +28,7 @@ type ensemble struct {
 	tls      *tls.Config
 	digest   []byte
 	asked    time.Duration
-	rollback *rollback.Detector
+	rollback *kit.RollbackDetector
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -129,7 +126,7 @@ func (e *ensemble) serve() {
 		if answered(); err == nil {
 			break
 		}
-		task.Sleep(ctx, minRedial)
+		kit.Sleep(ctx, minRedial)
 	}
 	e.change(func() {
 		if ctx.Err() == nil {
@@ -161,7 +158,7 @@ func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
 		case <-e.rollback.Done():
 		case <-ctx.Done():
 		case <-e.ctx.Done():
-			return nil, batch.ErrClosed
+			return nil, kit.ErrClosed
 		}
 	}
 	return nil, ctx.Err()
@@ -170,7 +167,7 @@ func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
 // refusal is an error if every server has definitely refused us. It needs e.mu.
 func (e *ensemble) refusal() (err error) {
 	for _, addr := range e.addrs {
-		if err = e.failures[addr]; !refusal.Permanent(err) {
+		if err = e.failures[addr]; !backend.IsPermanent(err) {
 			return nil
 		}
 	}
@@ -181,7 +178,7 @@ func (e *ensemble) failure() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, addr := range e.addrs {
-		if err := e.failures[addr]; err != nil && !refusal.Permanent(err) {
+		if err := e.failures[addr]; err != nil && !backend.IsPermanent(err) {
 			return err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // sighting is a version of a node, and a time by which it had been written. Its client
@@ -82,7 +82,7 @@ func (s *store) evictIfExpired(ctx context.Context, l *line, n node) (gone bool,
 func (s *store) evictExpired(ctx context.Context, l *line, nodes []node) (anyGone bool, err error) {
 	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.id == "" })
 	var changed atomic.Bool
-	err = task.Each(len(nodes), func(i int) error {
+	err = kit.Each(len(nodes), func(i int) error {
 		gone, err := s.evictIfExpired(ctx, l, nodes[i])
 		if gone {
 			changed.Store(true)

@@ -11,9 +11,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/escape"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // The data of every node starts with the family and the format's version.
@@ -43,7 +44,7 @@ func (s *store) namespacePath(namespace string) string {
 }
 
 func (s *store) queuePath(k backend.Key) string {
-	queue := path.Join(s.namespacePath(k.Namespace), escape.Node(k.Name))
+	queue := path.Join(s.namespacePath(k.Namespace), escape(k.Name))
 	if queue == "/zookeeper" { // the server's own
 		return "/%7Aookeeper"
 	}
@@ -51,7 +52,7 @@ func (s *store) queuePath(k backend.Key) string {
 }
 
 func (s *store) markPath(k backend.Key) string {
-	return path.Join(s.namespacePath(k.Namespace), escape.Mark+escape.Node(k.Name))
+	return path.Join(s.namespacePath(k.Namespace), kit.MarkPrefix+escape(k.Name))
 }
 
 func indexEntry(queue, id string) string {
@@ -168,4 +169,13 @@ func decodeMark(path string, data []byte) (int64, error) {
 
 func unknownFormat(path string) error {
 	return fmt.Errorf("%w: the node %q is not in format 1; if a newer anylock wrote it, upgrade this one", backend.ErrInvalid, path)
+}
+
+// escape returns name as a node's name.
+func escape(name string) string {
+	dots := name == "." || name == ".."
+	return kit.Escape(name, func(r rune) bool {
+		// The server looks at UTF-16 and refuses surrogates, so nothing above U+FFFF passes.
+		return dots || unicode.IsControl(r) || 0xD800 <= r && r <= 0xF8FF || r >= 0xFFF0
+	})
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // A lasting claim's node is persistent, so only a client can delete it. Whoever wants
@@ -63,7 +63,7 @@ func (s *store) useIndex(queue string) {
 }
 
 func (s *store) keepSweepingIndexes() {
-	for task.Sleep(s.session.ctx, sweepEvery) {
+	for kit.Sleep(s.session.ctx, sweepEvery) {
 		s.sweepIndexes(s.session.ctx)
 	}
 }
@@ -72,7 +72,7 @@ func (s *store) sweepIndexes(ctx context.Context) {
 	s.mu.Lock()
 	indexes := slices.Collect(maps.Values(s.indexes))
 	s.mu.Unlock()
-	_ = task.Each(len(indexes), func(i int) error { return s.sweepIndex(ctx, indexes[i]) })
+	_ = kit.Each(len(indexes), func(i int) error { return s.sweepIndex(ctx, indexes[i]) })
 }
 
 func (s *store) sweepIndex(ctx context.Context, x *index) error {
@@ -97,7 +97,7 @@ func (s *store) sweepIndex(ctx context.Context, x *index) error {
 		}
 	}
 	next := make([]time.Time, len(chosen))
-	err = task.Each(len(chosen), func(i int) (err error) {
+	err = kit.Each(len(chosen), func(i int) (err error) {
 		next[i], err = s.sweepEntry(ctx, x.path+"/"+chosen[i])
 		return err
 	})

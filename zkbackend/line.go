@@ -11,7 +11,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -99,7 +99,7 @@ func (s *store) lookAhead(ctx context.Context, c *claim) error {
 	}
 
 	var changed atomic.Bool
-	err := task.Each(len(sample), func(i int) error {
+	err := kit.Each(len(sample), func(i int) error {
 		_, err := s.session.get(ctx, l.path+"/"+sample[i].name)
 		if errors.Is(err, zk.ErrNoNode) {
 			changed.Store(true)

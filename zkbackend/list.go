@@ -12,8 +12,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/escape"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
@@ -25,7 +24,7 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 		}
 		for some := range slices.Chunk(queues, 32) {
 			entries := make([][]backend.Entry, len(some))
-			err := task.Each(len(some), func(i int) (err error) {
+			err := kit.Each(len(some), func(i int) (err error) {
 				entries[i], err = s.describe(ctx, some[i])
 				return err
 			})
@@ -55,7 +54,7 @@ func (s *store) queues(ctx context.Context, f backend.Filter) (queues []string, 
 	children, err := s.session.children(ctx, namespace)
 	slices.Sort(children)
 	for _, child := range children {
-		if child != indexNode && !strings.HasPrefix(child, escape.Mark) && strings.HasPrefix(escape.Name(child), f.Name) {
+		if child != indexNode && !strings.HasPrefix(child, kit.MarkPrefix) && strings.HasPrefix(kit.Unescape(child), f.Name) {
 			queues = append(queues, path.Join(namespace, child))
 		}
 	}
@@ -69,7 +68,7 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 	}
 	nodes, _ := parseQueue(children)
 	readings := make([]reading, len(nodes))
-	err = task.Each(len(nodes), func(i int) (err error) {
+	err = kit.Each(len(nodes), func(i int) (err error) {
 		readings[i], err = s.session.get(ctx, queue+"/"+nodes[i].name)
 		switch {
 		case errors.Is(err, zk.ErrNoAuth) && nodes[i].id == "":
@@ -98,7 +97,7 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 		if stat == nil {
 			continue
 		}
-		e := backend.Entry{Name: escape.Name(path.Base(queue)), Limit: n.limit, Foreign: n.id == ""}
+		e := backend.Entry{Name: kit.Unescape(path.Base(queue)), Limit: n.limit, Foreign: n.id == ""}
 		if stat.Ctime != 0 {
 			e.Since = time.UnixMilli(stat.Ctime)
 		}

@@ -11,8 +11,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/escape"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
@@ -70,13 +69,13 @@ func (s *store) marks(ctx context.Context, prefix backend.Key, yield func(backen
 	if err != nil {
 		return err
 	}
-	nameOf := func(child string) string { return escape.Name(child[len(escape.Mark):]) }
+	nameOf := func(child string) string { return kit.Unescape(child[len(kit.MarkPrefix):]) }
 	children = slices.DeleteFunc(children, func(child string) bool {
-		return !strings.HasPrefix(child, escape.Mark) || child == escape.Mark || !strings.HasPrefix(nameOf(child), prefix.Name)
+		return !strings.HasPrefix(child, kit.MarkPrefix) || child == kit.MarkPrefix || !strings.HasPrefix(nameOf(child), prefix.Name)
 	})
 	for some := range slices.Chunk(children, 128) {
 		values := make([]int64, len(some)) // zero for a mark that has just been removed
-		err := task.Each(len(some), func(i int) error {
+		err := kit.Each(len(some), func(i int) error {
 			at := path.Join(namespace, some[i])
 			r, err := s.session.get(ctx, at)
 			if err == nil {

@@ -7,8 +7,7 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // write is one claim's share of a Multi.
@@ -45,16 +44,16 @@ func rejected(err error) bool {
 	return err != nil && unless(err, zk.ErrNoNode, zk.ErrBadVersion, zk.ErrNoAuth, zk.ErrInvalidACL, zk.ErrNoChildrenForEphemerals) == nil
 }
 
-type lane = batch.Lane[*write, struct{}]
+type lane = kit.Lane[*write, struct{}]
 
 func (s *store) newLane() *lane {
-	return batch.New(batch.Config[*write, struct{}]{
+	return kit.NewLane(kit.LaneConfig[*write, struct{}]{
 		// With the longest names and owners, this is a third of the server's largest packet.
 		Max: 64,
 		Send: func(ctx context.Context, writes []*write) ([]struct{}, error) {
 			return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
 				multis := pack(writes)
-				return make([]struct{}, len(writes)), task.Each(len(multis), func(i int) error {
+				return make([]struct{}, len(writes)), kit.Each(len(multis), func(i int) error {
 					commit(conn, multis[i])
 					return nil
 				})
@@ -99,7 +98,7 @@ func commit(conn *zk.Conn, writes []*write) {
 	}
 	replies, err := conn.Multi(ops...)
 	if rejected(err) && len(writes) > 1 {
-		_ = task.Each(len(writes), func(i int) error {
+		_ = kit.Each(len(writes), func(i int) error {
 			commit(conn, writes[i:i+1])
 			return nil
 		})

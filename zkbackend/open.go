@@ -9,8 +9,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/escape"
-	"github.com/anylock/anylock/internal/rollback"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // maxSessionTimeout keeps the driver's 32-bit count of milliseconds from overflowing.
@@ -23,7 +22,7 @@ func open(u *backend.URL) (backend.Backend, error) {
 		return nil, err
 	}
 	for _, part := range strings.Split(u.Path, "/")[1:] {
-		if part == "" || escape.Node(part) != part {
+		if part == "" || escape(part) != part {
 			return nil, fmt.Errorf("%w URL: %q is not a ZooKeeper path", backend.ErrInvalid, u.Path)
 		}
 	}
@@ -43,7 +42,7 @@ func open(u *backend.URL) (backend.Backend, error) {
 	addrs := u.Addrs("2181")
 	slices.Sort(addrs)
 	name := "zk://" + strings.Join(addrs, ",") + u.Path
-	e := &ensemble{addrs: addrs, dial: u.Dial, tls: config, asked: timeout, rollback: rollback.New("zxid")}
+	e := &ensemble{addrs: addrs, dial: u.Dial, tls: config, asked: timeout, rollback: kit.NewRollbackDetector("zxid")}
 	if u.User != "" {
 		e.digest = []byte(u.User + ":" + u.Password)
 	}

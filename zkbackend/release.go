@@ -10,8 +10,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -138,7 +137,7 @@ func (s *store) removeNode(ctx context.Context, path string, version int32) erro
 }
 
 func (s *store) tidy() {
-	for task.Sleep(s.session.ctx, tidyEvery) {
+	for kit.Sleep(s.session.ctx, tidyEvery) {
 		s.sweep(s.session.ctx, linger)
 	}
 }
@@ -148,7 +147,7 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 	s.mu.Lock()
 	orphans := slices.Collect(maps.Keys(s.orphans))
 	s.mu.Unlock()
-	_ = task.Each(len(orphans), func(i int) error {
+	_ = kit.Each(len(orphans), func(i int) error {
 		_, err := s.remove(ctx, orphans[i])
 		return err
 	})
@@ -166,12 +165,12 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		}
 	}
 	s.mu.Unlock()
-	_ = task.Each(len(lines), func(i int) error {
+	_ = kit.Each(len(lines), func(i int) error {
 		l, began := lines[i], time.Now()
 		err := s.removeParent(ctx, l.path, parents[i])
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		l.tidied = (err == nil || refusal.Permanent(err)) && len(l.claims) == 0 && l.used.Before(began)
+		l.tidied = (err == nil || backend.IsPermanent(err)) && len(l.claims) == 0 && l.used.Before(began)
 		return err
 	})
 }

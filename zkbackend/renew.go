@@ -8,7 +8,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
@@ -66,7 +66,7 @@ func (s *store) rewrite(ctx context.Context, lane *lane, c *claim, bc backend.Cl
 				return err
 			}
 			c.version.Store(current.stat.Version)
-		case errors.Is(err, zk.ErrConnectionClosed) && task.Sleep(ctx, minRedial):
+		case errors.Is(err, zk.ErrConnectionClosed) && kit.Sleep(ctx, minRedial):
 		case err != nil:
 			return err
 		case w.session != c.session && !c.lasting:

@@ -9,7 +9,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // Replace writes the new ID into the node's data, since a node cannot be renamed. Deleting
@@ -124,7 +124,7 @@ func (s *store) findByID(ctx context.Context, queue, id string) (*stored, error)
 	}
 	for some := range slices.Chunk(nodes, shortQueue) {
 		claims := make([]*stored, len(some))
-		err := task.Each(len(some), func(i int) (err error) {
+		err := kit.Each(len(some), func(i int) (err error) {
 			claims[i], err = s.readClaim(ctx, queue, some[i])
 			return err
 		})

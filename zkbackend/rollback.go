@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const probeEvery, probeFor = 500 * time.Millisecond, 3 * time.Second
@@ -13,7 +13,7 @@ const probeEvery, probeFor = 500 * time.Millisecond, 3 * time.Second
 // watchForRollback ends every claim once the store has gone back.
 func (s *store) watchForRollback() {
 	for s.rollback.Err() == nil {
-		if !task.Sleep(s.session.ctx, probeEvery) {
+		if !kit.Sleep(s.session.ctx, probeEvery) {
 			return
 		}
 		s.session.probe(s.session.ctx)

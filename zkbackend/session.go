@@ -10,8 +10,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // transport is the driver's connection: one that the backend dials, or a user's.
@@ -92,7 +91,7 @@ func call[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error)) (
 	case <-ctx.Done():
 		return none, s.explain(ctx.Err())
 	case <-s.ctx.Done():
-		return none, batch.ErrClosed
+		return none, kit.ErrClosed
 	}
 }
 
@@ -100,7 +99,7 @@ func call[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error)) (
 func repeat[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error)) (T, error) {
 	for {
 		result, err := call(ctx, s, f)
-		if !errors.Is(err, zk.ErrConnectionClosed) && !errors.Is(err, zk.ErrSessionMoved) || !task.Sleep(ctx, minRedial) {
+		if !errors.Is(err, zk.ErrConnectionClosed) && !errors.Is(err, zk.ErrSessionMoved) || !kit.Sleep(ctx, minRedial) {
 			return result, err
 		}
 	}

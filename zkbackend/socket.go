@@ -14,8 +14,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // handshake is what a server said on being greeted, which the driver keeps to itself.
@@ -72,7 +71,7 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 	e.dials++
 	patience := e.patience()
 	e.mu.Unlock()
-	task.Sleep(ctx, wait)
+	kit.Sleep(ctx, wait)
 
 	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load(), seenBefore: e.rollback.Highest()}
 	dialing, cancel := context.WithTimeout(ctx, patience)
@@ -99,8 +98,8 @@ func (e *ensemble) failed(addr string, err error, silent bool) error {
 	switch {
 	case silent:
 		err = fmt.Errorf("%s did not answer", addr)
-	case refusal.OfCertificate(err):
-		err = refusal.Certificate(err)
+	case kit.IsCertificateError(err):
+		err = kit.CertificateDenied(err)
 	case errors.As(err, &notTLS):
 		err = fmt.Errorf("%w: %s does not speak TLS; use zk:// without ca, cert or key", backend.ErrInvalid, addr)
 	case errors.Is(err, io.EOF):

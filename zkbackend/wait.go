@@ -9,7 +9,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // Wait returns only when the claim has no blocker left, or something has failed. A
@@ -84,7 +84,7 @@ func (s *store) follow(l *line, n node) {
 			}
 			gone = s.outwait(ctx, l, n, r)
 		} else if !gone {
-			task.Sleep(ctx, time.Second)
+			kit.Sleep(ctx, time.Second)
 		}
 
 		s.mu.Lock()

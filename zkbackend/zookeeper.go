@@ -16,9 +16,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/handle"
-	"github.com/anylock/anylock/internal/rollback"
-	"github.com/anylock/anylock/internal/wake"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // New returns a backend on conn, which it never closes. The nodes that it creates
@@ -30,7 +28,7 @@ import (
 // Prefer a URL. It leaves a frozen server quickly, and can lock at once,
 // whereas this backend must first watch the session for up to 2.3 s.
 func New(conn *zk.Conn, sessionTimeout time.Duration, acl ...zk.ACL) backend.Backend {
-	return newStore("zk://"+handle.Name(conn), "", borrow(conn, sessionTimeout), acl, rollback.New("zxid"))
+	return newStore("zk://"+kit.ClientName(conn), "", borrow(conn, sessionTimeout), acl, kit.NewRollbackDetector("zxid"))
 }
 
 var (
@@ -43,9 +41,9 @@ type store struct {
 	root     string // what every path starts with
 	acl      []zk.ACL
 	session  *session
-	board    wake.Board
+	board    kit.Wakeups
 	leader   leaderClock
-	rollback *rollback.Detector
+	rollback *kit.RollbackDetector
 
 	// Each kind of write has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *lane
@@ -58,7 +56,7 @@ type store struct {
 	pathBytes int               // of all claims' nodes
 }
 
-func newStore(name, root string, t transport, acl []zk.ACL, detector *rollback.Detector) *store {
+func newStore(name, root string, t transport, acl []zk.ACL, detector *kit.RollbackDetector) *store {
 	if len(acl) == 0 {
 		acl = zk.WorldACL(zk.PermAll)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/go-co-op/gocron/v2"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // forEver overrides a client's maximum wait, which would end a follower's Run.
@@ -73,7 +73,7 @@ func (e *Elector) Run(ctx context.Context) error {
 
 // lead lets jobs start from skew after now until term ends.
 func (e *Elector) lead(term context.Context) {
-	if task.Sleep(term, e.skew) {
+	if kit.Sleep(term, e.skew) {
 		e.mu.Lock()
 		e.term = term
 		e.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -44,7 +44,7 @@ var markerCases = []storeCase{
 		dropped := time.Now()
 		exec(t, db.admin, dropTables...)
 		c := open(t, db.url)
-		must(t, task.Each(4, func(i int) error { // none may find the tables half made
+		must(t, kit.Each(4, func(i int) error { // none may find the tables half made
 			_, err := c.TryLock(t.Context(), fmt.Sprint(i))
 			return err
 		}))

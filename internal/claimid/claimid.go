@@ -7,7 +7,10 @@ package claimid
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"fmt"
 	"strings"
+
+	"github.com/anylock/anylock/backend"
 )
 
 const (
@@ -31,6 +34,14 @@ func New() string {
 
 // Valid reports whether id could be a claim's.
 func Valid(id string) bool { return len(id) == digits && strings.Trim(id, hexDigits) == "" }
+
+// Check returns ErrInvalid unless id is valid, for an adapter that stores it unescaped.
+func Check(id string) error {
+	if !Valid(id) {
+		return fmt.Errorf("%w: the ID %q is not 32 lower-case hex digits", backend.ErrInvalid, id)
+	}
+	return nil
+}
 
 // Revoked returns the ID that a claim has once it is revoked. Its holder can work
 // that out too, and so let go of it.

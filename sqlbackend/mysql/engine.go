@@ -13,7 +13,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -130,8 +130,8 @@ func (*engine) Explain(err error) error {
 	switch {
 	case isReadOnly(err):
 		return fmt.Errorf("%w: locks need the primary", err)
-	case refusal.OfCertificate(err):
-		return refusal.Certificate(err)
+	case kit.IsCertificateError(err):
+		return kit.CertificateDenied(err)
 	case errors.Is(err, mysql.ErrNoTLS), errors.Is(err, mysql.ErrCleartextPassword), errors.Is(err, mysql.ErrNativePassword),
 		errors.Is(err, mysql.ErrOldPassword), errors.Is(err, mysql.ErrUnknownPlugin),
 		strings.HasPrefix(err.Error(), "unknown collation"):

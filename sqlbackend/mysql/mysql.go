@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/handle"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -29,7 +29,7 @@ func init() { backend.Register(open, "mysql", "mariadb") }
 // github.com/go-sql-driver/mysql, name a database and have autocommit on.
 // Renewals need a free connection in its pool, or leases are lost.
 func New(db *sql.DB) backend.Backend {
-	return sqlstore.NewQuarantiner(config("mysql://"+handle.Name(db), &engine{}, db, db))
+	return sqlstore.NewQuarantiner(config("mysql://"+kit.ClientName(db), &engine{}, db, db))
 }
 
 func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {

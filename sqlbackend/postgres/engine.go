@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -152,8 +152,8 @@ func (e *engine) Explain(err error) error {
 	case readOnly:
 		return fmt.Errorf("%w: locks need the primary", err)
 	}
-	if refusal.OfCertificate(err) && !gotPastTLS(err) {
-		return refusal.Certificate(err)
+	if kit.IsCertificateError(err) && !gotPastTLS(err) {
+		return kit.CertificateDenied(err)
 	}
 	// pgx gives a line for each attempt, so with one line there was no fallback to try.
 	if text := err.Error(); strings.Contains(text, "server refused TLS connection") && !strings.Contains(text, "\n") {
@@ -166,7 +166,7 @@ func (e *engine) Explain(err error) error {
 // another reason than its handshake, as the second does with sslmode=prefer.
 func gotPastTLS(err error) bool {
 	return slices.ContainsFunc(strings.Split(err.Error(), "\n\t")[1:], func(attempt string) bool {
-		return !strings.Contains(attempt, "dial error") && !refusal.OfCertificate(errors.New(attempt))
+		return !strings.Contains(attempt, "dial error") && !kit.IsCertificateError(errors.New(attempt))
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/handle"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -44,7 +44,7 @@ func New(pool *pgxpool.Pool) backend.Backend {
 // NewDB is like [New] for a database/sql handle. With a driver other than
 // pgx's own, waiters poll instead of listening.
 func NewDB(db *sql.DB) backend.Backend {
-	return sqlstore.NewQuarantiner(config("postgres://"+handle.Name(db), startupPath, db, db))
+	return sqlstore.NewQuarantiner(config("postgres://"+kit.ClientName(db), startupPath, db, db))
 }
 
 func config(name string, path pathSource, db, urgent *sql.DB) sqlstore.Config {

@@ -15,7 +15,7 @@ import (
 	codes "modernc.org/sqlite/lib"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // shareWait is how long another user is given to share a log that it has just made.
@@ -54,7 +54,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		if time.Now().After(deadline) {
 			return nil, fmt.Errorf("its -wal and -shm files cannot be made, or are another user's: %w", err)
 		}
-		if !task.Sleep(ctx, 5*time.Millisecond+rand.N(20*time.Millisecond)) {
+		if !kit.Sleep(ctx, 5*time.Millisecond+rand.N(20*time.Millisecond)) {
 			return nil, ctx.Err()
 		}
 	}

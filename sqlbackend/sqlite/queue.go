@@ -61,7 +61,7 @@ func (q *queue) acquire(op sqlstore.Op) (sqlstore.Outcome, int64) {
 	q.row("draw ticket", q.now)(&ticket)
 	q.exec("insert", op.ID, q.name, turn, op.Capacity, ticket, []byte(op.Owner), q.now, q.now+op.TTL)
 
-	outcome := q.standing(op.ID, turn)
+	outcome := q.outcome(op.ID, turn)
 	if outcome == sqlstore.Waiting && op.Kind == sqlstore.Try {
 		q.exec("remove", op.ID, q.name)
 		delete(q.blocked, string(q.name))
@@ -73,7 +73,7 @@ func (q *queue) acquire(op sqlstore.Op) (sqlstore.Outcome, int64) {
 func (q *queue) renew(op sqlstore.Op) (sqlstore.Outcome, int64) {
 	var ticket, turn int64
 	if q.row("extend", op.ID, q.name, q.now, q.now+op.TTL)(&ticket, &turn) {
-		return q.standing(op.ID, turn), ticket
+		return q.outcome(op.ID, turn), ticket
 	}
 	// Left in place, an expired claim would come back if the clock were set back.
 	q.exec("remove", op.ID, q.name)
@@ -108,8 +108,8 @@ func (q *queue) replace(oldID, newID string) sqlstore.Outcome {
 	return sqlstore.Done
 }
 
-// standing says whether a live claim holds, once those before it have had their turn.
-func (q *queue) standing(id string, turn int64) sqlstore.Outcome {
+// outcome says whether a live claim holds, once those before it have had their turn.
+func (q *queue) outcome(id string, turn int64) sqlstore.Outcome {
 	if turn > 0 && !q.blocked[string(q.name)] {
 		if q.admit(); q.admitted != 0 {
 			q.row("turn", id)(&turn)

@@ -17,7 +17,7 @@ import (
 	"modernc.org/sqlite"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/handle"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -33,7 +33,7 @@ func init() { backend.Register(open, "sqlite") }
 // New returns a backend over db, which must use the driver modernc.org/sqlite
 // on a file, and should be in WAL mode. The backend never closes db.
 func New(db *sql.DB) backend.Backend {
-	return sqlstore.New(config("sqlite://"+handle.Name(db), &engine{}, db, db))
+	return sqlstore.New(config("sqlite://"+kit.ClientName(db), &engine{}, db, db))
 }
 
 func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {

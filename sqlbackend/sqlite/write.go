@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // SQLite keeps no queue for its write lock, and its busy handler sleeps longer
@@ -84,13 +84,13 @@ func (e *engine) write(ctx context.Context, db *sql.DB, urgent bool, f func(*sql
 	insist := func(statement string) error {
 		for {
 			err := exec(statement)
-			if !isBusy(err) || !task.Sleep(ctx, retry-rand.N(retry/2)) {
+			if !isBusy(err) || !kit.Sleep(ctx, retry-rand.N(retry/2)) {
 				return err
 			}
 		}
 	}
 
-	if owed := e.pacer.owed(); owed > 0 && !task.Sleep(ctx, owed) {
+	if owed := e.pacer.owed(); owed > 0 && !kit.Sleep(ctx, owed) {
 		return ctx.Err()
 	}
 	if err := insist("BEGIN IMMEDIATE"); err != nil {

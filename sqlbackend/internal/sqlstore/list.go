@@ -4,10 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 // List reads a page of whole queues at a time, and keeps no query open while
@@ -76,20 +78,11 @@ func (s *store) listPage(ctx context.Context, from, to Bytes) (entries []backend
 // somebody notices that a holder has expired.
 func markHolders(entries []backend.Entry) {
 	for len(entries) > 0 {
-		var limits []int
-		for _, e := range entries {
-			if e.Name != entries[0].Name {
-				break
-			}
-			limits = append(limits, e.Limit)
+		end := slices.IndexFunc(entries, func(e backend.Entry) bool { return e.Name != entries[0].Name })
+		if end < 0 {
+			end = len(entries)
 		}
-		holders := backend.Admitted(limits)
-		for i := range limits {
-			entries[i].Held = entries[i].Held || i < holders
-			if !entries[i].Held {
-				entries[i].Token = 0
-			}
-		}
-		entries = entries[len(limits):]
+		queue.MarkHolders(entries[:end])
+		entries = entries[end:]
 	}
 }

@@ -12,23 +12,22 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
-// patience bounds a batch with its retries, and each query in the background.
+// batchTimeout bounds a batch with its retries, and each query in the background.
 // It is below Tombstone, so that no retry outlives the bar on a released ID.
-const patience = 5 * time.Second
+const batchTimeout = 5 * time.Second
 
-func (s *store) newLane(db *sql.DB) *batch.Lane[Op, Result] {
-	config := batch.Config[Op, Result]{
+func (s *store) newLane(db *sql.DB) *kit.Lane[Op, Result] {
+	config := kit.LaneConfig[Op, Result]{
 		Max:  maxBatch,
 		Send: func(ctx context.Context, ops []Op) ([]Result, error) { return s.send(ctx, db, ops) },
 	}
 	if s.Prompt {
 		config.Direct = config.Send
 	}
-	return batch.New(config)
+	return kit.NewLane(config)
 }
 
 func (s *store) do(ctx context.Context, op Op) (Result, error) {
@@ -41,7 +40,7 @@ func (s *store) do(ctx context.Context, op Op) (Result, error) {
 // send applies ops in the order of their stripes, so that two batches cannot
 // deadlock. Those of one queue keep their order.
 func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
 	defer cancel()
 
 	order := make([]int, len(ops))
@@ -136,7 +135,7 @@ func (s *store) retry(ctx context.Context, f func() error) error {
 		if err = s.Engine.Explain(err); !errors.Is(err, ErrConflict) {
 			return err
 		}
-		if !task.Sleep(ctx, time.Millisecond+rand.N(4*time.Millisecond)) {
+		if !kit.Sleep(ctx, time.Millisecond+rand.N(4*time.Millisecond)) {
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/batch"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/claimid"
 )
 
@@ -21,7 +21,7 @@ const maxBatch = 128
 
 type store struct {
 	Config
-	requests, urgent *batch.Lane[Op, Result]
+	requests, urgent *kit.Lane[Op, Result]
 	waiters          waiters
 	prepared         sync.Map      // of *sql.Stmt, by name
 	quarantine       time.Duration // zero for none
@@ -31,10 +31,7 @@ type store struct {
 	written   signal // there may be rows to sweep
 	contended signal // there is a reason to listen
 	listening atomic.Bool
-
-	ctx    context.Context // ends at Close
-	cancel context.CancelFunc
-	loops  sync.WaitGroup
+	tasks     *kit.Tasks
 }
 
 var (
@@ -46,13 +43,12 @@ var (
 func New(config Config) backend.Backend { return newStore(config) }
 
 func newStore(config Config) *store {
-	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal()}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal(), tasks: kit.NewTasks()}
 	s.requests, s.urgent = s.newLane(s.DB), s.newLane(s.UrgentDB)
-	s.loops.Go(s.poll)
-	s.loops.Go(s.sweep)
+	s.tasks.Go(s.poll)
+	s.tasks.Go(s.sweep)
 	if n, ok := s.Engine.(Notifier); ok {
-		s.loops.Go(func() { s.listen(n) })
+		s.tasks.Go(func() { s.listen(n) })
 	}
 	return s
 }
@@ -85,7 +81,8 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 }
 
 func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
-	if token = s.waiters.Wait(ctx, t.ID); token != 0 {
+	token = s.waiters.Wait(ctx, t.ID)
+	if token != 0 {
 		s.waiters.leave(queueOf(t.Key), t.ID)
 	}
 	return token
@@ -123,7 +120,7 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 }
 
 func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
-	if err := cmp.Or(checkID(oldID), checkID(newID)); err != nil {
+	if err := cmp.Or(claimid.Check(oldID), claimid.Check(newID)); err != nil {
 		return err
 	}
 	op := newOp(Replace, queueOf(k))
@@ -167,10 +164,10 @@ func (s *store) Info() backend.Info {
 }
 
 func (s *store) Close() error {
-	s.cancel()
+	s.tasks.Cancel()
 	s.requests.Close()
 	s.urgent.Close()
-	s.loops.Wait()
+	s.tasks.Stop()
 	for _, stmt := range s.prepared.Range {
 		_ = stmt.(*sql.Stmt).Close()
 	}
@@ -180,15 +177,8 @@ func (s *store) Close() error {
 	return s.Config.Close()
 }
 
-func checkID(id string) error {
-	if !claimid.Valid(id) {
-		return fmt.Errorf("%w: the ID %q is not 32 lower-case hex digits", backend.ErrInvalid, id)
-	}
-	return nil
-}
-
 func claimOp(kind Kind, c backend.Claim) (Op, error) {
-	if err := checkID(c.ID); err != nil {
+	if err := claimid.Check(c.ID); err != nil {
 		return Op{}, err
 	}
 	op := newOp(kind, queueOf(c.Key))

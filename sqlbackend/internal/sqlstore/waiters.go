@@ -5,17 +5,17 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/anylock/anylock/internal/wake"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // waiters knows where this backend's waiters stand. A queue admits in the order
 // of its tickets, so one number from the database tells which of them to wake.
 type waiters struct {
-	wake.Board
+	kit.Wakeups
 
 	mu       sync.Mutex
 	queues   map[Bytes][]waiter // each sorted by ticket
-	tickets  map[string]int64   // by ID; zero until the claim is in line
+	tickets  map[string]int64   // by ID; zero until the claim is in the queue
 	admitted map[string]bool    // by ID; those that have yet to confirm it
 }
 
@@ -26,7 +26,7 @@ type waiter struct {
 
 func byTicket(w waiter, ticket int64) int { return cmp.Compare(w.ticket, ticket) }
 
-// expect makes a place for a claim that is about to be sent.
+// expect registers a claim that is about to be sent.
 func (w *waiters) expect(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -44,7 +44,7 @@ func (w *waiters) has(id string) bool {
 	return known
 }
 
-// join puts a claim in line, unless it has left already.
+// join puts a claim in its queue, unless it has left already.
 func (w *waiters) join(queue Bytes, id string, ticket int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -64,18 +64,19 @@ func (w *waiters) leave(queue Bytes, id string) {
 		return
 	}
 	if ticket != 0 {
-		line := w.queues[queue]
-		at, _ := slices.BinarySearchFunc(line, ticket, byTicket)
-		skip := slices.Index(line[at:], waiter{id, ticket}) // a database that lost data can repeat a ticket
-		switch at += skip; {
+		queued := w.queues[queue]
+		at, _ := slices.BinarySearchFunc(queued, ticket, byTicket)
+		skip := slices.Index(queued[at:], waiter{id, ticket}) // a database that lost data can repeat a ticket
+		at += skip
+		switch {
 		case skip < 0:
 			return // a forced release with the wrong name
-		case len(line) == 1:
+		case len(queued) == 1:
 			delete(w.queues, queue)
 		case at == 0:
-			w.queues[queue] = line[1:]
+			w.queues[queue] = queued[1:]
 		default:
-			w.queues[queue] = slices.Delete(line, at, at+1)
+			w.queues[queue] = slices.Delete(queued, at, at+1)
 		}
 	}
 	delete(w.tickets, id)
@@ -125,8 +126,8 @@ func (w *waiters) newest() map[Bytes]int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	newest := make(map[Bytes]int64, len(w.queues))
-	for queue, line := range w.queues {
-		newest[queue] = line[len(line)-1].ticket
+	for queue, queued := range w.queues {
+		newest[queue] = queued[len(queued)-1].ticket
 	}
 	return newest
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/anylock/anylock/internal/task"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -55,7 +55,7 @@ func (s *store) poll() {
 	var due <-chan time.Time // nil while nobody waits
 	for {
 		select {
-		case <-s.ctx.Done():
+		case <-s.tasks.Context().Done():
 			return
 		case <-s.joined:
 			if moved = time.Now(); due == nil {
@@ -91,7 +91,7 @@ func (s *store) look(newest map[Bytes]int64) map[Bytes]int64 {
 	for queues := range slices.Chunk(slices.Collect(maps.Keys(newest)), page) {
 		list, _ := json.Marshal(queues) // Bytes cannot fail
 		var stale []Op
-		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+		ctx, cancel := context.WithTimeout(s.tasks.Context(), time.Second)
 		_ = s.query(ctx, "fronts", func(rows *sql.Rows) error {
 			var queue Bytes
 			var front sql.NullInt64
@@ -119,16 +119,16 @@ func (s *store) look(newest map[Bytes]int64) map[Bytes]int64 {
 
 // listen keeps a subscription from the first wait on.
 func (s *store) listen(n Notifier) {
-	if !s.contended.await(s.ctx) {
+	if !s.contended.await(s.tasks.Context()) {
 		return
 	}
 	for {
-		err := n.Listen(s.ctx, s.DB, func() {
+		err := n.Listen(s.tasks.Context(), s.DB, func() {
 			s.listening.Store(true)
 			s.look(s.waiters.newest())
 		}, s.waiters.admit)
 		s.listening.Store(false)
-		if err == nil || !task.Sleep(s.ctx, relisten) {
+		if err == nil || !kit.Sleep(s.tasks.Context(), relisten) {
 			return
 		}
 	}
@@ -138,11 +138,11 @@ func (s *store) listen(n Notifier) {
 // whoever left them. While the table is empty, it waits for this backend's next
 // write, so that an idle client sends nothing.
 func (s *store) sweep() {
-	for s.written.await(s.ctx) {
+	for s.written.await(s.tasks.Context()) {
 		for empty := false; !empty; {
 			rows, expired, err := s.sweepPage()
 			empty = err == nil && rows == 0
-			if more := err == nil && expired == page; !more && !task.Sleep(s.ctx, sweepEvery-rand.N(sweepEvery/4)) {
+			if more := err == nil && expired == page; !more && !kit.Sleep(s.tasks.Context(), sweepEvery-rand.N(sweepEvery/4)) {
 				return
 			}
 		}
@@ -151,7 +151,7 @@ func (s *store) sweep() {
 
 // sweepPage sweeps up to a page of expired rows. rows is zero if there are no claims.
 func (s *store) sweepPage() (rows, expired int, err error) {
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	ctx, cancel := context.WithTimeout(s.tasks.Context(), batchTimeout)
 	defer cancel()
 	stale := map[Bytes]Op{}
 	err = s.query(ctx, "expired", func(r *sql.Rows) error {

@@ -1,6 +1,4 @@
-// Package rollback notices a store that has gone back in time, for adapters whose
-// tokens are the store's own count of its writes.
-package rollback
+package kit
 
 import (
 	"fmt"
@@ -10,11 +8,12 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// Detector remembers how far a store has counted.
+// RollbackDetector notices a store that has gone back in time. It is for adapters whose
+// tokens are the store's own count of its writes.
 //
 // Replies overtake each other, so a reply is held only against what had been seen
 // before its request was sent: take Highest, send, and pass both to Confirm.
-type Detector struct {
+type RollbackDetector struct {
 	unit    string
 	highest atomic.Int64
 
@@ -23,14 +22,16 @@ type Detector struct {
 	done chan struct{}
 }
 
-// New returns a detector. unit is the store's word for its count, as in "revision".
-func New(unit string) *Detector { return &Detector{unit: unit, done: make(chan struct{})} }
+// NewRollbackDetector returns a detector. unit is the store's word for its count, as in "revision".
+func NewRollbackDetector(unit string) *RollbackDetector {
+	return &RollbackDetector{unit: unit, done: make(chan struct{})}
+}
 
 // Highest returns the highest count seen so far.
-func (d *Detector) Highest() int64 { return d.highest.Load() }
+func (d *RollbackDetector) Highest() int64 { return d.highest.Load() }
 
 // Observe notes the count in a reply that may be stale.
-func (d *Detector) Observe(count int64) {
+func (d *RollbackDetector) Observe(count int64) {
 	for {
 		highest := d.highest.Load()
 		if count <= highest || d.highest.CompareAndSwap(highest, count) {
@@ -40,7 +41,7 @@ func (d *Detector) Observe(count int64) {
 }
 
 // Confirm notes the count in a reply that a majority of the servers vouches for.
-func (d *Detector) Confirm(before, count int64) {
+func (d *RollbackDetector) Confirm(before, count int64) {
 	if count >= before {
 		d.Observe(count)
 		return
@@ -53,11 +54,11 @@ func (d *Detector) Confirm(before, count int64) {
 }
 
 // Done is closed once the store is known to have gone back.
-func (d *Detector) Done() <-chan struct{} { return d.done }
+func (d *RollbackDetector) Done() <-chan struct{} { return d.done }
 
 // Err is nil until Done is closed. It then stays, even when the count has caught up,
 // since other clients may have seen a higher one.
-func (d *Detector) Err() error {
+func (d *RollbackDetector) Err() error {
 	select {
 	case <-d.done:
 		return d.err

@@ -1,6 +1,7 @@
-package batch
+package kit
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -11,24 +12,24 @@ func (l *Lane[Req, Res]) dispatch() {
 	if len(l.queue) == 0 {
 		return
 	}
-	l.ahead = boarding
+	l.ahead = pickingUp
 	select {
-	case l.rouse <- struct{}{}:
+	case l.wakeSender <- struct{}{}:
 	default:
 		l.senders.Go(l.serve)
 	}
 }
 
-// boarding is what the queue waits for while a sender is on its way to it.
-var boarding = new(flight)
+// pickingUp is what the queue waits for while a sender is on its way to it.
+var pickingUp = new(batch)
 
 func (l *Lane[Req, Res]) serve() {
 	for {
 		for l.sendNext() {
 		}
 		select {
-		case <-l.rouse:
-		case <-time.After(rest):
+		case <-l.wakeSender:
+		case <-time.After(senderIdle):
 			return
 		case <-l.ctx.Done():
 			return
@@ -40,8 +41,8 @@ func (l *Lane[Req, Res]) serve() {
 func (l *Lane[Req, Res]) sendNext() (more bool) {
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
-	f := &flight{cancel: cancel}
-	calls, reqs := l.board(f)
+	b := &batch{cancel: cancel}
+	calls, reqs := l.fill(b)
 
 	var results []Res
 	var err error
@@ -53,8 +54,8 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 	}
 
 	l.mu.Lock()
-	if more = l.land(f) && len(l.queue) > 0; more {
-		l.ahead = boarding
+	if more = l.finish(b) && len(l.queue) > 0; more {
+		l.ahead = pickingUp
 	}
 	l.mu.Unlock()
 	for i, c := range calls {
@@ -63,49 +64,49 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 	return more
 }
 
-// board moves the front of the queue to f.
-func (l *Lane[Req, Res]) board(f *flight) ([]*call[Req, Res], []Req) {
+// fill moves the front of the queue to b.
+func (l *Lane[Req, Res]) fill(b *batch) ([]*call[Req, Res], []Req) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := min(len(l.queue), l.config.Max)
 	calls := slices.DeleteFunc(slices.Clone(l.queue[:n]), func(c *call[Req, Res]) bool { return c.left })
 	clear(l.queue[:n])
-	l.queue, l.ahead, f.callers = l.queue[n:], f, len(calls)
+	l.queue, l.ahead, b.callers = l.queue[n:], b, len(calls)
 	if len(l.queue) > 0 {
-		l.watch(f)
+		l.watchForStall(b)
 	}
 	reqs := make([]Req, len(calls))
 	for i, c := range calls {
-		c.flight, reqs[i] = f, c.req
+		c.batch, reqs[i] = b, c.req
 	}
 	return calls, reqs
 }
 
-// land ends f, and reports whether the queue was waiting for it. It needs l.mu.
-func (l *Lane[Req, Res]) land(f *flight) bool {
-	if f.timer != nil {
-		f.timer.Stop()
+// finish ends b, and reports whether the queue was waiting for it. It needs l.mu.
+func (l *Lane[Req, Res]) finish(b *batch) bool {
+	if b.timer != nil {
+		b.timer.Stop()
 	}
-	if l.ahead != f {
+	if l.ahead != b {
 		return false
 	}
 	l.ahead = nil
 	return true
 }
 
-// watch lets the queue overtake f if that stalls. It needs l.mu.
-func (l *Lane[Req, Res]) watch(f *flight) {
-	if l.ahead != f || f == boarding || f.timer != nil {
+// watchForStall lets the queue overtake b if that stalls. It needs l.mu.
+func (l *Lane[Req, Res]) watchForStall(b *batch) {
+	if l.ahead != b || b == pickingUp || b.timer != nil {
 		return
 	}
-	f.timer = time.AfterFunc(stall, func() {
+	b.timer = time.AfterFunc(cmp.Or(l.config.Stall, defaultStall), func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if f.stalled = l.land(f); !f.stalled {
+		if b.stalled = l.finish(b); !b.stalled {
 			return
 		}
-		if f.callers == 0 {
-			f.cancel()
+		if b.callers == 0 {
+			b.cancel()
 		}
 		l.dispatch()
 	})

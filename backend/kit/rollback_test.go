@@ -1,4 +1,4 @@
-package rollback_test
+package kit_test
 
 import (
 	"errors"
@@ -6,11 +6,11 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/rollback"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func TestLateAndStaleRepliesAreNoRollback(t *testing.T) {
-	d := rollback.New("revision")
+	d := kit.NewRollbackDetector("revision")
 	d.Observe(5)
 	slow := d.Highest()
 	d.Confirm(d.Highest(), 9)
@@ -22,7 +22,7 @@ func TestLateAndStaleRepliesAreNoRollback(t *testing.T) {
 }
 
 func TestRollbackOutlastsCatchingUp(t *testing.T) {
-	d := rollback.New("revision")
+	d := kit.NewRollbackDetector("revision")
 	d.Observe(9)
 	d.Confirm(d.Highest(), 8)
 	d.Confirm(d.Highest(), 20)

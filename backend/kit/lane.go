@@ -1,6 +1,4 @@
-// Package batch sends requests that queue up behind one in flight as one. There
-// is no timer to wait for: a lone request leaves at once.
-package batch
+package kit
 
 import (
 	"context"
@@ -11,11 +9,9 @@ import (
 )
 
 const (
-	// stall is how long a batch may hold up its lane. After that the next one leaves
-	// beside it, so that one dead connection does not starve every later request.
-	stall = 100 * time.Millisecond
-	// rest is how long a sender waits for more. A new one would have to grow its stack.
-	rest = 20 * time.Millisecond
+	defaultStall = 100 * time.Millisecond
+	// senderIdle is how long a sender waits for more. A new one would have to grow its stack.
+	senderIdle = 20 * time.Millisecond
 )
 
 // ErrClosed is returned for a request made after Close.
@@ -24,10 +20,13 @@ var ErrClosed = errors.New("the backend is closed")
 // Send carries out a batch and returns a result for each request, or an error for all.
 type Send[Req, Res any] func(ctx context.Context, reqs []Req) ([]Res, error)
 
-// Config says how a lane sends.
-type Config[Req, Res any] struct {
+// LaneConfig says how a lane sends.
+type LaneConfig[Req, Res any] struct {
 	// Max is the most requests in one batch.
 	Max int
+	// Stall is how long a batch may hold up its lane, by default 100 ms. After that the next
+	// one leaves beside it, so that one dead connection does not starve every later request.
+	Stall time.Duration
 	// Send's context ends once the batch has stalled and all its callers have left,
 	// or at Close. It may ignore that: no caller waits for it.
 	Send Send[Req, Res]
@@ -37,19 +36,20 @@ type Config[Req, Res any] struct {
 	Direct Send[Req, Res]
 }
 
-// Lane is a queue of requests. It runs no goroutine while idle.
+// Lane sends the requests that queue up behind one in flight as one batch. There is no
+// timer to wait for: a lone request leaves at once. It runs no goroutine while idle.
 type Lane[Req, Res any] struct {
-	config  Config[Req, Res]
-	ctx     context.Context
-	cancel  context.CancelFunc
-	senders sync.WaitGroup
-	rouse   chan struct{} // to a sender that rests
+	config     LaneConfig[Req, Res]
+	ctx        context.Context
+	cancel     context.CancelFunc
+	senders    sync.WaitGroup
+	wakeSender chan struct{} // to a sender that is idle
 
 	mu     sync.Mutex
 	queue  []*call[Req, Res]
-	gone   int     // callers that left the queue since it was last compacted
-	ahead  *flight // what the queue waits for, or nil if the lane is idle
-	direct bool    // a call of Direct is under way
+	gone   int    // callers that left the queue since it was last compacted
+	ahead  *batch // what the queue waits for, or nil if the lane is idle
+	direct bool   // a call of Direct is under way
 }
 
 type call[Req, Res any] struct {
@@ -57,23 +57,23 @@ type call[Req, Res any] struct {
 	finish func(Res, error)
 
 	// Guarded by Lane.mu.
-	left   bool
-	flight *flight
+	left  bool
+	batch *batch
 }
 
-// flight is a batch, from when it is called for until it lands. Its fields are
+// batch is a batch, from when it is called for until it is answered. Its fields are
 // guarded by Lane.mu.
-type flight struct {
+type batch struct {
 	cancel  context.CancelFunc
 	callers int
 	timer   *time.Timer // set once somebody cares whether it stalls
 	stalled bool
 }
 
-// New returns an idle lane.
-func New[Req, Res any](config Config[Req, Res]) *Lane[Req, Res] {
+// NewLane returns an idle lane.
+func NewLane[Req, Res any](config LaneConfig[Req, Res]) *Lane[Req, Res] {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Lane[Req, Res]{config: config, ctx: ctx, cancel: cancel, rouse: make(chan struct{})}
+	return &Lane[Req, Res]{config: config, ctx: ctx, cancel: cancel, wakeSender: make(chan struct{})}
 }
 
 // Do sends req and returns its result. It returns as soon as ctx ends; the
@@ -83,8 +83,8 @@ func (l *Lane[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	if err := ctx.Err(); err != nil {
 		return none, err
 	}
-	if f := l.beginDirect(); f != nil {
-		defer l.endDirect(f)
+	if b := l.beginDirect(); b != nil {
+		defer l.endDirect(b)
 		results, err := l.config.Direct(ctx, []Req{req})
 		if err != nil {
 			return none, err
@@ -143,7 +143,7 @@ func (l *Lane[Req, Res]) Close() {
 	l.senders.Wait()
 }
 
-func (l *Lane[Req, Res]) beginDirect() *flight {
+func (l *Lane[Req, Res]) beginDirect() *batch {
 	if l.config.Direct == nil {
 		return nil
 	}
@@ -152,14 +152,14 @@ func (l *Lane[Req, Res]) beginDirect() *flight {
 	if l.ahead != nil || l.direct || l.ctx.Err() != nil {
 		return nil
 	}
-	l.ahead, l.direct = &flight{callers: 1}, true
+	l.ahead, l.direct = &batch{callers: 1}, true
 	return l.ahead
 }
 
-func (l *Lane[Req, Res]) endDirect(f *flight) {
+func (l *Lane[Req, Res]) endDirect(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.direct = false; l.land(f) {
+	if l.direct = false; l.finish(b) {
 		l.dispatch()
 	}
 }
@@ -173,7 +173,7 @@ func (l *Lane[Req, Res]) enqueue(c *call[Req, Res]) {
 	}
 	defer l.mu.Unlock()
 	if l.queue = append(l.queue, c); l.ahead != nil {
-		l.watch(l.ahead)
+		l.watchForStall(l.ahead)
 	} else {
 		l.dispatch()
 	}
@@ -183,11 +183,11 @@ func (l *Lane[Req, Res]) leave(c *call[Req, Res]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c.left = true
-	if f := c.flight; f != nil {
-		if f.callers--; f.callers == 0 && f.stalled {
-			f.cancel()
+	if b := c.batch; b != nil {
+		if b.callers--; b.callers == 0 && b.stalled {
+			b.cancel()
 		}
-		l.watch(f)
+		l.watchForStall(b)
 		return
 	}
 	// Without this, a store that hangs would let the queue grow without bound.

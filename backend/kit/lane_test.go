@@ -1,4 +1,4 @@
-package batch
+package kit
 
 import (
 	"context"
@@ -20,7 +20,7 @@ type echo struct {
 
 func newEcho(t *testing.T) *echo {
 	e := &echo{}
-	e.Lane = New(Config[string, string]{
+	e.Lane = NewLane(LaneConfig[string, string]{
 		Max: 4,
 		Send: func(ctx context.Context, reqs []string) ([]string, error) {
 			e.mu.Lock()
@@ -86,7 +86,7 @@ func TestStalledBatchIsOvertakenAndThenCancelled(t *testing.T) {
 		ctx, leave := context.WithCancel(t.Context())
 		e.start(ctx, "hang")
 		start := time.Now()
-		if err := <-e.start(t.Context(), "next"); err != nil || time.Since(start) > 2*stall {
+		if err := <-e.start(t.Context(), "next"); err != nil || time.Since(start) > 2*defaultStall {
 			t.Errorf("the next request gave %v after %v", err, time.Since(start))
 		}
 		leave()

@@ -1,0 +1,10 @@
+// Package kit has what every adapter needs, whatever its store:
+//
+//   - A [Lane] sends the requests that queue up behind one in flight as one batch.
+//   - [Wakeups] carry a store's hints to the waiters of this process.
+//   - [Tasks] are the goroutines that sweep and watch, and end with the backend.
+//   - [Escape] makes a name one segment of a key or a path.
+//
+// Package queue has the rules that decide who holds. A store that offers
+// compare-and-swap needs neither: package casbackend makes a whole adapter of it.
+package kit
