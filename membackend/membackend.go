@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 func init() { backend.Register(open, "memory") }
@@ -34,24 +36,20 @@ func open(u *backend.URL) (backend.Backend, error) {
 // one leaves it as it is.
 type Backend struct {
 	address string
+	waiters kit.Wakeups // those that are in Wait
 
 	mu     sync.Mutex
 	down   bool
 	token  int64
-	queues map[backend.Key]*queue
+	queues map[backend.Key]queue.Queue
 	marks  map[backend.Key]int64
-	// released has the IDs whose Release found nothing, and when.
-	released map[string]time.Time
-	swept    time.Time
+	swept  time.Time
 }
 
 var (
 	_ backend.Replacer   = (*Backend)(nil)
 	_ backend.MarkLister = (*Backend)(nil)
 )
-
-// grace is how long a Release that overtook its Acquire is remembered.
-const grace = 5 * time.Second
 
 var (
 	unnamed atomic.Int64
@@ -62,24 +60,17 @@ var (
 func New() *Backend { return newBackend(fmt.Sprintf("memory://#%d", unnamed.Add(1))) }
 
 func newBackend(address string) *Backend {
-	return &Backend{
-		address:  address,
-		queues:   map[backend.Key]*queue{},
-		marks:    map[backend.Key]int64{},
-		released: map[string]time.Time{},
-	}
+	return &Backend{address: address, queues: map[backend.Key]queue.Queue{}, marks: map[backend.Key]int64{}}
 }
 
 // Lose drops the holders of name, in every namespace, as a store that lost its
 // data would. Their leases end at once, with ErrLost, and waiters move up.
 func (b *Backend) Lose(name string) {
-	var lost []backend.Claim
+	var lost []queue.Claim
 	b.mu.Lock()
 	for key, q := range b.queues {
 		if key.Name == name {
-			for _, c := range q.holders() {
-				lost = append(lost, c.Claim)
-			}
+			lost = append(lost, q.Holders()...)
 		}
 	}
 	b.mu.Unlock()
@@ -89,7 +80,7 @@ func (b *Backend) Lose(name string) {
 			c.Lost()
 		}
 		b.mu.Lock()
-		b.remove(c)
+		b.release(c.Claim)
 		b.mu.Unlock()
 	}
 }
@@ -115,16 +106,34 @@ func (b *Backend) enter(ctx context.Context) error {
 	return nil
 }
 
-// sweep drops what idle names left, since no timer may outlive a test.
+// sweep drops what idle names left. It runs in requests, since no timer may outlive a test.
 func (b *Backend) sweep() {
-	now := time.Now()
-	if now.Sub(b.swept).Abs() < grace {
+	if time.Since(b.swept).Abs() < queue.RefusalTime {
 		return
 	}
-	b.swept = now
-	maps.DeleteFunc(b.released, func(_ string, at time.Time) bool { return now.Sub(at) > grace })
+	b.swept = time.Now()
 	for key := range b.queues {
-		b.settle(key)
+		b.current(key)
+	}
+}
+
+// current returns the queue of key without what has expired.
+func (b *Backend) current(key backend.Key) queue.Queue {
+	q := b.queues[key]
+	q.Expire(time.Now())
+	b.save(key, q)
+	return q
+}
+
+// save stores the queue of key, and wakes the waiters that now hold.
+func (b *Backend) save(key backend.Key, q queue.Queue) {
+	if q.Empty() {
+		delete(b.queues, key)
+		return
+	}
+	b.queues[key] = q
+	for _, c := range q.Holders() {
+		b.waiters.Wake(c.ID)
 	}
 }
 
@@ -134,41 +143,25 @@ func (b *Backend) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 		return backend.Ticket{}, err
 	}
 	defer b.mu.Unlock()
-	if _, ok := b.released[c.ID]; ok {
-		return backend.Ticket{}, backend.ErrLost
-	}
-	q := b.settle(c.Key)
-	if q == nil {
-		q = &queue{}
-		b.queues[c.Key] = q
-	}
-	now := time.Now()
 	b.token++
-	joined := &claim{Claim: c, token: b.token, since: now, expires: now.Add(c.TTL)}
-	q.add(joined)
-	if c.Try && !joined.held {
-		q.remove(joined)
-		return backend.Ticket{}, backend.ErrBusy
-	}
-	return joined.ticket(), nil
+	q, now := b.queues[c.Key], time.Now()
+	t, err := q.Acquire(c, b.token, now)
+	b.save(c.Key, q)
+	t.Until = now.Add(c.TTL)
+	return t, err
 }
 
 // Wait implements [backend.Backend].
 func (b *Backend) Wait(ctx context.Context, t backend.Ticket) (token int64) {
+	b.waiters.Add(t.ID)
+	defer b.waiters.Remove(t.ID)
 	b.mu.Lock()
-	q := b.settle(t.Key)
-	c := q.find(t.ID)
-	if c == nil || c.held {
-		b.mu.Unlock()
-		return 0
-	}
-	expiry := time.After(time.Until(q.soonest))
+	q := b.current(t.Key)
+	waits := q.Index(t.ID) >= len(q.Holders())
+	b.waiters.Recheck(t.ID, time.Until(q.NextExpiry()))
 	b.mu.Unlock()
-
-	select {
-	case <-c.woken:
-	case <-expiry:
-	case <-ctx.Done():
+	if waits {
+		b.waiters.Wait(ctx, t.ID)
 	}
 	return 0
 }
@@ -179,13 +172,11 @@ func (b *Backend) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, 
 		return backend.Ticket{}, err
 	}
 	defer b.mu.Unlock()
-	q := b.settle(t.Key)
-	c := q.find(t.ID)
-	if c == nil {
-		return backend.Ticket{}, backend.ErrLost
-	}
-	q.expire(c, time.Now().Add(t.TTL))
-	return c.ticket(), nil
+	q, now := b.queues[t.Key], time.Now()
+	renewed, err := q.Renew(t.ID, t.TTL, now)
+	b.save(t.Key, q)
+	renewed.Until = now.Add(t.TTL)
+	return renewed, err
 }
 
 // Release implements [backend.Backend].
@@ -194,11 +185,15 @@ func (b *Backend) Release(ctx context.Context, c backend.Claim) (bool, error) {
 		return false, err
 	}
 	defer b.mu.Unlock()
-	wasLive := b.remove(c)
-	if !wasLive {
-		b.released[c.ID] = time.Now()
-	}
-	return wasLive, nil
+	return b.release(c), nil
+}
+
+func (b *Backend) release(c backend.Claim) (wasLive bool) {
+	q := b.queues[c.Key]
+	wasLive = q.Release(c.ID, time.Now())
+	b.save(c.Key, q)
+	b.waiters.Wake(c.ID)
+	return wasLive
 }
 
 // Replace implements [backend.Replacer].
@@ -207,35 +202,11 @@ func (b *Backend) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 		return err
 	}
 	defer b.mu.Unlock()
-	c := b.settle(k).find(oldID)
-	if c == nil {
-		return backend.ErrLost
-	}
-	c.ID = newID
-	return nil
-}
-
-func (b *Backend) remove(c backend.Claim) bool {
-	q := b.settle(c.Key)
-	found := q.find(c.ID)
-	if found != nil {
-		q.remove(found)
-		b.settle(c.Key)
-	}
-	return found != nil
-}
-
-// settle drops the expired claims of key and returns its queue, or nil if that is empty.
-func (b *Backend) settle(key backend.Key) *queue {
-	q := b.queues[key]
-	if q == nil {
-		return nil
-	}
-	if q.dropExpired(time.Now()); len(q.claims) == 0 {
-		delete(b.queues, key)
-		return nil
-	}
-	return q
+	q := b.queues[k]
+	err := q.Replace(oldID, newID, time.Now())
+	b.save(k, q)
+	b.waiters.Wake(oldID)
+	return err
 }
 
 // List implements [backend.Backend].
@@ -267,14 +238,8 @@ func (b *Backend) entries(ctx context.Context, f backend.Filter) ([]backend.Entr
 	}
 	var entries []backend.Entry
 	for _, key := range keys {
-		if q := b.settle(key); q != nil {
-			for _, c := range q.claims {
-				entries = append(entries, backend.Entry{
-					Name: c.Name, ID: c.ID, Owner: c.Owner, Token: c.ticket().Token, Held: c.held,
-					Limit: c.Limit, Since: c.since, Expires: c.expires,
-				})
-			}
-		}
+		q := b.current(key)
+		entries = append(entries, q.Entries()...)
 	}
 	return entries, nil
 }
@@ -329,7 +294,7 @@ func (*Backend) Check(context.Context) ([]backend.Warning, error) {
 
 // Info implements [backend.Backend].
 func (b *Backend) Info() backend.Info {
-	return backend.Info{Store: b.address, Grace: 2 * grace, Caveats: []backend.Caveat{backend.OneProcess}}
+	return backend.Info{Store: b.address, Grace: 2 * queue.RefusalTime, Caveats: []backend.Caveat{backend.OneProcess}}
 }
 
 // Close implements [backend.Backend]. It does nothing.
