@@ -25,31 +25,31 @@ type Warning struct {
 // the move is in and what comes next.
 func (c *Client) Check(ctx context.Context) (warnings []Warning, err error) {
 	if o := c.options(nil); o.err != nil {
-		return nil, c.failed("check", "", o.err)
+		return nil, c.wrapError("check", "", o.err)
 	}
 	err = c.call(ctx, func(ctx context.Context) (err error) {
 		warnings, err = c.store.check(ctx, c.defaults)
 		return err
 	})
-	if p, moving := c.store.(*pair); moving && err == nil {
-		err = p.carry(ctx, carryLimit, 0)
+	if d, moving := c.store.(*dualStore); moving && err == nil {
+		err = d.carry(ctx, carryLimit, 0)
 	}
-	return warnings, c.failed("check", "", err)
+	return warnings, c.wrapError("check", "", err)
 }
 
 // probe takes a name through its life, and calls held while it holds.
-func (s *single) probe(ctx context.Context, name string, o options, held func() error) error {
-	p := s.seat(backend.Claim{
+func (s *singleStore) probe(ctx context.Context, name string, o options, held func() error) error {
+	c := s.newUncheckedClaim(backend.Claim{
 		Key: backend.Key{Name: name}, ID: claimid.New(), Owner: o.owner, Limit: backend.Exclusive, TTL: o.ttl, Try: true,
-	}, true)
-	_, err := p.acquire(ctx)
+	})
+	_, err := c.acquire(ctx)
 	if err == nil {
-		_, err = p.renew(ctx, o.ttl)
+		_, err = c.renew(ctx, o.ttl)
 	}
 	if err == nil && held != nil {
 		err = held()
 	}
-	wasLive, releaseErr := p.release(ctx)
+	wasLive, releaseErr := c.release(ctx)
 	if err == nil && releaseErr == nil && !wasLive {
 		err = errRemoved
 	}
@@ -59,7 +59,7 @@ func (s *single) probe(ctx context.Context, name string, o options, held func() 
 func probeName() string { return "anylock-check-" + claimid.New() }
 
 // check probes the store and returns its warnings.
-func (s *single) check(ctx context.Context, o options) ([]Warning, error) {
+func (s *singleStore) check(ctx context.Context, o options) ([]Warning, error) {
 	warnings, err := s.warnings(ctx, s.probe(ctx, probeName(), o, nil))
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (s *single) check(ctx context.Context, o options) ([]Warning, error) {
 
 // warnings returns the backend's warnings. If the probe failed, they go into its
 // error, since they may be the reason.
-func (s *single) warnings(ctx context.Context, probeErr error) ([]Warning, error) {
+func (s *singleStore) warnings(ctx context.Context, probeErr error) ([]Warning, error) {
 	found, err := s.backend.Check(ctx)
 	var warnings []Warning
 	for _, w := range found {

@@ -11,194 +11,218 @@ import (
 	"time"
 )
 
-// claim is one request for a name, through its whole life: it waits (wait.go),
-// holds and is renewed (renew.go), ends (here) and leaves the store (release.go).
-// Callers see it through one lease, or more with re-entry.
+// phase is how far a claim has come. It only moves forward, and only in the four
+// become functions of this file:
+//
+//	from       to         when
+//	waiting    holding    the store's grant is confirmed (wait.go)
+//	holding    ending     it is unlocked, lost or out of time, or the client closes
+//	ending     releasing  the holder has unlocked, or has had its time to stop
+//	waiting    releasing  the wait fails
+//	releasing  gone       the release has worked, or has been given up (release.go)
+type phase int
+
+const (
+	waiting   phase = iota // the call of Lock is under way
+	holding                // the lease is live, and renewed from a timer (renew.go)
+	ending                 // the lease has ended; the holder may still be at work, so the name stays taken
+	releasing              // the claim is being taken out of the store
+	gone                   // the client is done with it
+)
+
+// claim is one request for a name, through its whole life. Callers see it through
+// one lease, or more with re-entry.
 type claim struct {
 	client *Client
 	name   string
 	opts   options
 	traces traces
-
 	// values is the context that Lock was given. Its end means nothing to the claim.
 	values context.Context
 
-	// From the grant on, these two are guarded by upkeep.turn.
-	place place
-	pace  pace
+	// A claim has one request in flight at a time. While it waits, only the caller's
+	// goroutine sends any. After that, whoever sends one first fills inFlight, which
+	// guards the two fields below it.
+	inFlight chan struct{}
+	queued   queuedClaim // nil until the first request
+	timeouts timeouts
 
-	// Fixed at the grant.
+	// Set when it becomes holding.
 	id      string
 	token   Token
 	granted time.Time
 
-	waived    atomic.Bool  // the minimum hold no longer counts
-	functions atomic.Int32 // calls of Do, Lead and Once that are running under it
+	minHoldWaived atomic.Bool
+	functions     atomic.Int32 // calls of Do, Lead and Once that are running under it
 
-	mu         sync.Mutex
-	held       bool               // it was granted
-	cause      error              // why it ended; set once
-	interrupt  context.CancelFunc // ends what the wait or the renewals are doing
-	upkeep     *upkeep            // nil until the first renewal
-	leases     []*lease
-	validUntil time.Time
-	asked      time.Time     // under ManualRenew, when the TTL that was asked for ends
-	span       time.Duration // how long the last renewal was good for
-	renewErr   error         // why the last renewal failed
-	renewAt    time.Time     // zero if no renewal is due, or one is under way
-	timer      *time.Timer   // at renewAt or validUntil; after the end, at the time to leave
-	removedID  string        // the last ID that the backend said was gone
-	leaving    bool
+	mu        sync.Mutex
+	phase     phase
+	interrupt context.CancelFunc // ends the latest request or sleep
+	timer     *time.Timer        // while holding, to renew or expire; while ending, to release
+	term      term
+	leases    []*lease
+	removedID string // the last ID that the backend said was gone
+	cause     error  // why the lease ended; nil until then
 
-	gone     chan struct{} // closed when leaving has succeeded or been given up
-	leaveErr error         // read after gone
+	done       chan struct{} // closed when it is gone
+	releaseErr error         // read after done
 }
 
-// lock is the one way to a lease.
-func (c *Client) lock(ctx context.Context, name string, o options) (*lease, error) {
-	l, err := c.grant(ctx, name, o)
-	return l, c.failed("lock", name, err)
-}
-
-func (c *Client) grant(ctx context.Context, name string, o options) (*lease, error) {
-	if err := errors.Join(checkName(name), o.err); err != nil {
-		return nil, err
-	}
-	if c.isClosed() {
+// becomeHolding returns the first lease, with the values of ctx. It fails if the client has closed.
+func (cl *claim) becomeHolding(ctx context.Context, g grant) (*lease, error) {
+	cl.mu.Lock()
+	if cl.client.closed.Load() {
+		cl.mu.Unlock()
 		return nil, ErrClosed
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	if l, err := c.reenter(ctx, name, o); l != nil || err != nil {
-		return l, err
-	}
-
-	cl := &claim{client: c, name: name, opts: o, values: ctx, gone: make(chan struct{})}
-	if err := c.admit(cl); err != nil {
-		return nil, err
-	}
-	for _, start := range c.config.traces {
-		cl.traces = append(cl.traces, start(ctx, TraceRequest{Name: name, Store: c.info.Store, Limit: o.limit}))
-	}
-
-	got, sent, err := cl.wait(ctx)
-	if err != nil {
-		cl.abandon()
-		cl.traces.refused(err)
-		return nil, err
-	}
-	return cl.hold(cl.traces.granted(ctx, got.token), got, sent)
-}
-
-// hold turns a grant into the first lease.
-func (cl *claim) hold(ctx context.Context, got standing, sent time.Time) (*lease, error) {
-	cl.mu.Lock()
-	if cause := cl.cause; cause != nil {
-		cl.mu.Unlock()
-		cl.abandon()
-		cl.traces.ended(cause)
-		return nil, cause
-	}
-	cl.held, cl.interrupt = true, nil
-	cl.extend(got, sent, true)
-	l, removed := cl.newLease(ctx), cl.removedID == cl.id
+	cl.phase = holding
+	cl.id, cl.token, cl.granted = g.id, g.token, g.at
+	cl.extend(g.status, byHolder)
+	l := cl.newLease(ctx)
+	alreadyRemoved := cl.removedID == cl.id
 	cl.mu.Unlock()
 
 	cl.debug("lock granted")
-	if removed {
-		_ = cl.end(errRemoved)
+	if alreadyRemoved {
+		cl.becomeEnding(errRemoved)
 	}
 	return l, nil
 }
 
-// err returns why the claim ended, ending it first if its time is up.
-func (cl *claim) err() error {
+// becomeEnding ends the leases of a claim that holds, and does nothing to any other.
+// A claim whose time is up was lost, whatever cause is given.
+func (cl *claim) becomeEnding(cause error) {
 	cl.mu.Lock()
-	cause := cl.cause
-	if cause == nil && !cl.expired() {
+	if cl.phase != holding {
 		cl.mu.Unlock()
-		return nil
+		return
 	}
-	cl.mu.Unlock()
-	return cl.end(cause)
-}
-
-// expired reads both clocks, since the monotonic one stops while a machine
-// sleeps. The caller holds mu.
-func (cl *claim) expired() bool {
-	now := time.Now()
-	return cl.held && (!now.Before(cl.validUntil) || !now.Round(0).Before(cl.validUntil.Round(0)))
-}
-
-// end ends the claim and its leases, and returns the cause. The first cause
-// stands, and a claim whose time is up was lost whatever ends it.
-func (cl *claim) end(cause error) error {
-	cl.mu.Lock()
-	if cl.cause != nil {
-		defer cl.mu.Unlock()
-		return cl.cause
-	}
-	return cl.endAndUnlock(cause)
-}
-
-// endAndUnlock is end for a caller that holds mu and has seen the claim live or
-// expired. Contexts and hooks run without mu, since they can call back.
-func (cl *claim) endAndUnlock(cause error) error {
-	if cause == nil || cl.expired() {
+	if cl.term.expired() {
 		cause = cl.whyExpired()
 	}
-	cl.cause = cause
-	held, leases, interrupt := cl.held, slices.Clone(cl.leases), cl.interrupt
-	lost := errors.Is(cause, ErrLost)
-	if held {
-		cl.timer.Stop()
+	cl.phase, cl.cause = ending, cause
+	cl.timer.Stop()
+	if !errors.Is(cause, ErrReleased) {
+		// Unless the holder unlocks, it has until ValidUntil and the margin to stop.
+		grace := max(time.Until(cl.term.validUntil), 0) + cl.term.margin
+		cl.timer = time.AfterFunc(grace, cl.releaseInBackground)
 	}
-	if held && !errors.Is(cause, ErrReleased) {
-		// The holder may still be at work. Unless it unlocks, the name stays taken until
-		// ValidUntil and for the margin, which is the holder's time to notice.
-		cl.timer = time.AfterFunc(max(time.Until(cl.validUntil), 0)+cl.margin(), cl.leaveBehind)
-	}
+	leases := slices.Clone(cl.leases)
 	cl.mu.Unlock()
 
+	// Contexts and hooks run without mu, since they can call back.
 	for _, l := range leases {
 		_ = l.end(cause)
 	}
-	if interrupt != nil {
-		interrupt()
-	}
-	if held {
-		cl.traces.ended(cause)
-	}
-	if lost {
+	cl.interruptRequest()
+	cl.traces.ended(cause)
+	if errors.Is(cause, ErrLost) {
 		cl.reportLost(cause)
 	}
-	return cause
 }
 
-func (cl *claim) whyExpired() error {
-	switch {
-	case cl.opts.maxHold > 0 && !cl.validUntil.Before(cl.granted.Add(cl.opts.maxHold-cl.margin())):
-		return fmt.Errorf("%w: its maximum hold of %v is over", ErrLost, cl.opts.maxHold)
-	case cl.renewErr != nil:
-		return fmt.Errorf("%w: it could not be renewed in time: %s", ErrLost, cl.renewErr.Error())
-	default:
-		return fmt.Errorf("%w: it was not renewed within its TTL of %v", ErrLost, cl.opts.ttl)
+// becomeReleasing reports whether the claim was in the phase from. If so, the caller
+// is the one to release it, and must see to it that becomeGone is called.
+func (cl *claim) becomeReleasing(from phase) bool {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.phase != from {
+		return false
 	}
+	cl.phase = releasing
+	if cl.timer != nil {
+		cl.timer.Stop()
+	}
+	return true
 }
+
+// becomeGone records how the release went, and takes the claim off the client's books.
+func (cl *claim) becomeGone(releaseErr error) {
+	switch {
+	case releaseErr != nil && !errors.Is(releaseErr, ErrLost):
+		cl.warn("release failed; the claim will expire", releaseErr)
+	case !cl.granted.IsZero():
+		cl.debug("lock released")
+	}
+	if releaseErr == nil && cl.mayBeStored() {
+		cl.releaseAfterMinHold()
+	}
+	cl.mu.Lock()
+	cl.phase, cl.releaseErr = gone, releaseErr
+	cl.mu.Unlock()
+	close(cl.done)
+	cl.client.unregister(cl)
+}
+
+// err returns why the lease ended, or nil. It reads the clock, and ends a lease whose
+// time is up without waiting for the timer.
+func (cl *claim) err() error {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.phase == holding && cl.term.expired() {
+		cause := cl.whyExpired()
+		cl.mu.Unlock()
+		cl.becomeEnding(cause)
+		cl.mu.Lock()
+	}
+	return cl.cause
+}
+
+// isLive reports whether the claim holds and has time left. The caller holds mu.
+func (cl *claim) isLive() bool { return cl.phase == holding && !cl.term.expired() }
 
 var errRemoved = fmt.Errorf("%w: its claim was revoked, or the store no longer has it", ErrLost)
 
-// removed ends the claim if it holds under id. A waiter finds out by renewing.
+// removed takes the backend's word that the store no longer has id. A waiter finds
+// that out by renewing.
 func (cl *claim) removed(id string) {
 	cl.mu.Lock()
-	holds := cl.held && cl.id == id
 	cl.removedID = id
+	holds := cl.phase == holding && cl.id == id
 	cl.mu.Unlock()
 	if holds {
-		_ = cl.end(errRemoved)
+		cl.becomeEnding(errRemoved)
 	}
 }
+
+// interruptible returns the context for one request or sleep of a claim that waits or
+// holds. It ends with ctx, after d, when the lease ends, or when the client closes.
+func (cl *claim) interruptible(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	cl.mu.Lock()
+	cl.interrupt = cancel
+	tooLate := cl.phase > holding || cl.client.closed.Load()
+	cl.mu.Unlock()
+	if tooLate {
+		cancel()
+	}
+	return ctx, cancel
+}
+
+func (cl *claim) interruptRequest() {
+	cl.mu.Lock()
+	interrupt := cl.interrupt
+	cl.mu.Unlock()
+	if interrupt != nil {
+		interrupt()
+	}
+}
+
+// beginRequest waits until the claim has no request in flight. Unless it fails,
+// endRequest must follow.
+func (cl *claim) beginRequest(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case cl.inFlight <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (cl *claim) endRequest() { <-cl.inFlight }
 
 func (cl *claim) reportLost(err error) {
 	cl.warn("lease lost", err)

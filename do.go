@@ -26,7 +26,8 @@ func (c *Client) Do(ctx context.Context, name string, fn func(ctx context.Contex
 // that time cannot mend, such as ErrDenied or ErrClosed.
 func (c *Client) Lead(ctx context.Context, name string, fn func(ctx context.Context, l Lease) error, opts ...Option) error {
 	o := c.options(opts)
-	for pause := (backoff{}); ; pause.sleep(ctx, minTry) {
+	var pause backoff
+	for {
 		l, err := c.lock(ctx, name, o)
 		if err == nil {
 			result := c.run(ctx, l, fn)
@@ -36,6 +37,7 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(ctx context.Cont
 		} else if ctx.Err() != nil || !errors.Is(err, ErrUnavailable) {
 			return err
 		}
+		pause.sleep(ctx, minTimeout)
 	}
 }
 
@@ -58,14 +60,14 @@ func (o outcome) join() error {
 
 // run calls fn under l, and unlocks.
 func (c *Client) run(ctx context.Context, l *lease, fn func(context.Context, Lease) error) (result outcome) {
-	if !c.begin(l.claim) {
-		return outcome{ended: c.failed("lock", l.Name(), ErrClosed)}
+	if !c.beginFunction(l.claim) {
+		return outcome{ended: c.wrapError("lock", l.Name(), ErrClosed)}
 	}
 	defer func() {
-		defer c.done(l.claim)
+		defer c.endFunction(l.claim)
 		switch err := l.Unlock(ctx); {
 		case errors.Is(err, ErrLost) || errors.Is(err, ErrClosed):
-			result.ended = c.failed("hold", l.Name(), errors.Unwrap(err))
+			result.ended = c.wrapError("hold", l.Name(), errors.Unwrap(err))
 		case err != nil:
 			l.claim.warn("release failed after the function returned", err)
 		}

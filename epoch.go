@@ -18,21 +18,21 @@ const (
 
 func isJob(name string) bool { return name != epochName && name != movedName }
 
-// announce raises the namespace's epoch mark to the client's epoch, unless that
+// checkEpoch raises the namespace's epoch mark to the client's epoch, unless that
 // was done within ttl. It fails if the namespace has moved on: resources that have
 // seen a higher epoch would refuse every token of this client, and clients of another
 // store would not be excluded.
-func (s *single) announce(ctx context.Context, ttl time.Duration) error {
+func (s *singleStore) checkEpoch(ctx context.Context, ttl time.Duration) error {
 	fresh := func() bool {
-		at := s.announced.Load()
+		at := s.epochCheckedAt.Load()
 		return at != nil && time.Since(*at) < min(ttl, backend.DefaultTTL)
 	}
 	if fresh() {
 		return nil
 	}
 	select {
-	case s.asking <- struct{}{}:
-		defer func() { <-s.asking }()
+	case s.checkingEpoch <- struct{}{}:
+		defer func() { <-s.checkingEpoch }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -41,20 +41,20 @@ func (s *single) announce(ctx context.Context, ttl time.Duration) error {
 	}
 	epoch, moved, err := s.namespaceMarks(ctx, s.epoch)
 	switch {
-	case despiteQuarantine(err) != nil:
+	case backend.DespiteQuarantine(err) != nil:
 		return err
 	case epoch > s.epoch:
 		return fmt.Errorf("%w epoch %d: namespace %q has moved on to epoch=%d", ErrInvalid, s.epoch, s.namespace, epoch)
 	case s.leftBehind(moved):
 		return fmt.Errorf("%w store: namespace %q has moved to another store, with epoch=%d; use that store's URL", ErrInvalid, s.namespace, moved)
 	case err == nil: // in a quarantine, the marks may yet be put back
-		s.announced.Store(new(time.Now()))
+		s.epochCheckedAt.Store(new(time.Now()))
 	}
 	return nil
 }
 
 // namespaceMarks raises the epoch mark to n, and returns it and the mark of movedName.
-func (s *single) namespaceMarks(ctx context.Context, n int64) (epoch, moved int64, err error) {
+func (s *singleStore) namespaceMarks(ctx context.Context, n int64) (epoch, moved int64, err error) {
 	return both(backend.Mark{Name: epochName, Value: n}, backend.Mark{Name: movedName}, func(m backend.Mark) (int64, error) {
 		return s.mark(ctx, m.Name, m.Value)
 	})
@@ -62,7 +62,7 @@ func (s *single) namespaceMarks(ctx context.Context, n int64) (epoch, moved int6
 
 // leftBehind reports whether the namespace has moved away. Moving back takes an
 // epoch above the other store's.
-func (s *single) leftBehind(moved int64) bool { return moved > 0 && s.epoch <= moved }
+func (s *singleStore) leftBehind(moved int64) bool { return moved > 0 && s.epoch <= moved }
 
 // epochMark reads the epoch that the namespace's holders use.
-func (s *single) epochMark(ctx context.Context) (int64, error) { return s.mark(ctx, epochName, 0) }
+func (s *singleStore) epochMark(ctx context.Context) (int64, error) { return s.mark(ctx, epochName, 0) }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
 )
 
 // The kinds of error, for [errors.Is].
@@ -36,7 +35,7 @@ var (
 // classify makes every error from a store one of the kinds above.
 func classify(err error) error {
 	switch {
-	case err == nil || refusal.Permanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost) || errors.Is(err, ErrUnavailable):
+	case err == nil || backend.IsPermanent(err) || errors.Is(err, ErrBusy) || errors.Is(err, ErrLost) || errors.Is(err, ErrUnavailable):
 		return err
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
 		// The deadline was the client's own. Callers must not take it for theirs.
@@ -46,17 +45,17 @@ func classify(err error) error {
 	}
 }
 
-// interrupted is the error of a call that ctx ended, after it last saw seen.
-func interrupted(ctx context.Context, seen error) error {
-	if seen == nil {
+// interrupted is the error of a call that ctx ended. lastErr is what the call last met, if anything.
+func interrupted(ctx context.Context, lastErr error) error {
+	if lastErr == nil {
 		return ctx.Err()
 	}
-	return fmt.Errorf("%w: %w", ctx.Err(), seen)
+	return fmt.Errorf("%w: %w", ctx.Err(), lastErr)
 }
 
-// failed says what went wrong where. A name is quoted, so that its control
+// wrapError says what went wrong where. A name is quoted, so that its control
 // characters reach no terminal, and cut short.
-func (c *Client) failed(op, name string, err error) error {
+func (c *Client) wrapError(op, name string, err error) error {
 	switch {
 	case err == nil:
 		return nil

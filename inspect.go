@@ -31,7 +31,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (entries []Entry, err
 			return err
 		})
 	}
-	return entries, c.failed("inspect", name, err)
+	return entries, c.wrapError("inspect", name, err)
 }
 
 func collect(list iter.Seq2[Entry, error]) ([]Entry, error) {
@@ -85,7 +85,7 @@ func listing[T any](ctx context.Context, c *Client, prefix string, list func(con
 		}
 		if err != nil {
 			var none T
-			yield(none, c.failed("list", prefix, err))
+			yield(none, c.wrapError("list", prefix, err))
 		}
 	}
 }
@@ -102,7 +102,7 @@ func yieldUnlessStalled[T any](caller context.Context, list func(context.Context
 	for e, err := range list(ctx) {
 		stalled.Stop()
 		switch {
-		case err != nil && over(caller):
+		case err != nil && hasEnded(caller):
 			return caller.Err()
 		case err != nil:
 			return classify(err)

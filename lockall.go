@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -28,11 +27,11 @@ func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*
 	o := c.options(opts)
 	o.require(0 < len(names) && len(names) <= maxNames, "number of names %d: it must be between 1 and %d", len(names), maxNames)
 	if o.err != nil {
-		return nil, c.failed("lock", "", o.err)
+		return nil, c.wrapError("lock", "", o.err)
 	}
 	for _, name := range names {
 		if err := checkName(name); err != nil {
-			return nil, c.failed("lock", name, err)
+			return nil, c.wrapError("lock", name, err)
 		}
 	}
 
@@ -64,14 +63,14 @@ func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*
 func (s *Leases) undo(ctx context.Context, err error) error {
 	for _, l := range s.leases {
 		if ended := l.Err(); ended != nil {
-			err = l.claim.client.failed("hold", l.Name(), ended)
+			err = l.claim.client.wrapError("hold", l.Name(), ended)
 		}
 		l.waiveMinHold()
 	}
 	if errors.Is(err, ErrUnavailable) {
 		// Waiting for the store again would double the time to say that it is away.
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, minTry)
+		ctx, cancel = context.WithTimeout(ctx, minTimeout)
 		defer cancel()
 	}
 	_ = s.Unlock(ctx) // it goes on behind the call
@@ -98,11 +97,6 @@ func (s *Leases) Unlock(ctx context.Context) error {
 	if s.Err() == nil {
 		s.cancel(ErrReleased)
 	}
-	errs := make([]error, len(s.leases))
-	var unlocks sync.WaitGroup
-	for i, l := range s.leases {
-		unlocks.Go(func() { errs[i] = l.Unlock(ctx) })
-	}
-	unlocks.Wait()
-	return errors.Join(errs...)
+	n := len(s.leases)
+	return errors.Join(inParallel(n, n, func(i int) error { return s.leases[i].Unlock(ctx) })...)
 }

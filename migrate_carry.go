@@ -1,6 +1,7 @@
 package anylock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/task"
 )
 
 // A client of one store writes marks and minimum holds to that store alone. A client
@@ -22,45 +22,45 @@ const (
 	carryAtClose = 5 * time.Second
 	// carryRest is how many times as long as a pass took a client rests after it.
 	carryRest = 100
-	// brief is the age below which a pass that another will follow leaves a claim alone.
+	// carryMinAge is the age below which a pass that another will follow leaves a claim alone.
 	// Most leases have ended by then.
-	brief = time.Second
+	carryMinAge = time.Second
 	// copySlack covers a store's coarse report of when a claim expires.
 	copySlack = time.Second
 )
 
-func (p *pair) keepCarrying(ctx context.Context) {
+func (d *dualStore) keepCarrying(ctx context.Context) {
 	for {
 		start := time.Now()
-		_ = p.carry(ctx, carryLimit, brief) // Check and Close report a failure
+		_ = d.carry(ctx, carryLimit, carryMinAge) // Check and Close report a failure
 		rest := min(max(carryRest*time.Since(start), time.Second), carryLimit)
-		if !task.Sleep(ctx, rest) {
+		if !sleep(ctx, rest) {
 			return
 		}
 	}
 }
 
 // carry makes one pass, within limit. It leaves out claims that are younger than minAge.
-func (p *pair) carry(ctx context.Context, limit, minAge time.Duration) error {
+func (d *dualStore) carry(ctx context.Context, limit, minAge time.Duration) error {
 	forward := func(e Entry) bool { return minAge == 0 || time.Since(e.Since) >= minAge }
 	// Going back is rare, and a copy in the old store holds up clients of both. So what
 	// an ordinary lease could account for is left out.
-	back := func(e Entry) bool { return forward(e) && time.Until(e.Expires) > p.ttl+2*copySlack }
+	back := func(e Entry) bool { return forward(e) && time.Until(e.Expires) > d.ttl+2*copySlack }
 
-	return try(ctx, limit, func(ctx context.Context) error {
+	return withTimeout(ctx, limit, func(ctx context.Context) error {
 		// In a quarantine this fails, as it must: what a store lacks then may only be forgotten.
-		if _, err := p.lead(ctx); err != nil {
+		if _, err := d.checkEpochs(ctx); err != nil {
 			return err
 		}
-		return errors.Join(p.carryMarks(ctx), carryHolds(ctx, p.from, p.to, forward), carryHolds(ctx, p.to, p.from, back))
+		return errors.Join(d.carryMarks(ctx), carryHolds(ctx, d.from, d.to, forward), carryHolds(ctx, d.to, d.from, back))
 	})
 }
 
-func (p *pair) carryMarks(ctx context.Context) error {
-	if !p.listsMarks() {
+func (d *dualStore) carryMarks(ctx context.Context) error {
+	if !d.listsMarks() {
 		return nil
 	}
-	old, next, err := p.bothMarks(ctx, "")
+	old, next, err := d.bothMarks(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -73,22 +73,22 @@ func (p *pair) carryMarks(ctx context.Context) error {
 		}
 	}
 	names := slices.Collect(maps.Keys(differ))
-	return task.Each(len(names), func(i int) error {
-		_, err := p.mark(ctx, names[i], 0)
+	return cmp.Or(inParallel(len(names), maxParallel, func(i int) error {
+		_, err := d.mark(ctx, names[i], 0)
 		return err
-	})
+	})...)
 }
 
-func (p *pair) listsMarks() bool {
-	_, from := p.from.backend.(backend.MarkLister)
-	_, to := p.to.backend.(backend.MarkLister)
+func (d *dualStore) listsMarks() bool {
+	_, from := d.from.backend.(backend.MarkLister)
+	_, to := d.to.backend.(backend.MarkLister)
 	return from && to
 }
 
 // carryHolds copies the wanted holders that source has and target lacks.
 // A listing cannot tell a minimum hold from a lease, so leases are copied too, and
 // their copies removed when they end.
-func carryHolds(ctx context.Context, source, target *single, wanted func(Entry) bool) error {
+func carryHolds(ctx context.Context, source, target *singleStore, wanted func(Entry) bool) error {
 	originals, present, err := listForCopies(ctx, source, target, "", true)
 	if err != nil {
 		return err
@@ -107,13 +107,14 @@ func carryHolds(ctx context.Context, source, target *single, wanted func(Entry) 
 	missing := slices.DeleteFunc(originals, func(e Entry) bool {
 		return !e.Held || claimid.IsCopy(e.ID) || carried[claimid.Origin(e.ID)] || !wanted(e)
 	})
-	return task.Each(len(missing), func(i int) error { return target.copyClaim(ctx, missing[i]) })
+	return cmp.Or(inParallel(len(missing), maxParallel, func(i int) error { return target.copyClaim(ctx, missing[i]) })...)
 }
 
 // listForCopies returns anylock's own claims in two stores. It lists target first, so
 // a copy there whose original is not listed has outlived it.
-func listForCopies(ctx context.Context, source, target *single, name string, prefix bool) (originals, present []Entry, err error) {
-	if present, err = collect(target.list(ctx, name, prefix)); err != nil {
+func listForCopies(ctx context.Context, source, target *singleStore, name string, prefix bool) (originals, present []Entry, err error) {
+	present, err = collect(target.list(ctx, name, prefix))
+	if err != nil {
 		return nil, nil, err
 	}
 	originals, err = collect(source.list(ctx, name, prefix))
@@ -123,7 +124,7 @@ func listForCopies(ctx context.Context, source, target *single, name string, pre
 
 // removeStaleCopies removes from target each copy whose original is gone or has an
 // earlier copy, and reports whether there was any.
-func removeStaleCopies(ctx context.Context, target *single, originals, present []Entry) (removed bool, err error) {
+func removeStaleCopies(ctx context.Context, target *singleStore, originals, present []Entry) (removed bool, err error) {
 	wanted := map[string]bool{}
 	for _, e := range originals {
 		wanted[claimid.Origin(e.ID)] = true
@@ -139,26 +140,27 @@ func removeStaleCopies(ctx context.Context, target *single, originals, present [
 			stale = append(stale, e)
 		}
 	}
-	return len(stale) > 0, task.Each(len(stale), func(i int) error {
+	errs := inParallel(len(stale), maxParallel, func(i int) error {
 		_, err := target.remove(ctx, stale[i].Name, stale[i].ID)
 		return err
 	})
+	return len(stale) > 0, cmp.Or(errs...)
 }
 
-// clearWay removes the stale copies that keep the claim id, which holds in the old
+// removeCopiesAhead removes the stale copies that keep the claim id, which holds in the old
 // store, out of the new one. A copy of that claim itself is one of them.
-func (p *pair) clearWay(ctx context.Context, name, id string) (cleared bool, err error) {
-	originals, present, err := listForCopies(ctx, p.from, p.to, name, false)
+func (d *dualStore) removeCopiesAhead(ctx context.Context, name, id string) (removed bool, err error) {
+	originals, present, err := listForCopies(ctx, d.from, d.to, name, false)
 	if err != nil {
 		return false, err
 	}
 	originals = slices.DeleteFunc(originals, func(e Entry) bool { return e.ID == id })
-	return removeStaleCopies(ctx, p.to, originals, present)
+	return removeStaleCopies(ctx, d.to, originals, present)
 }
 
 // copyClaim makes a claim that keeps e's name busy for as long as e does, or as long
 // as the store allows. Nobody renews it.
-func (s *single) copyClaim(ctx context.Context, e Entry) error {
+func (s *singleStore) copyClaim(ctx context.Context, e Entry) error {
 	ttl := wholeMilliseconds(time.Until(e.Expires)) + copySlack
 	if most := s.info().MaxTTL; most > 0 {
 		ttl = min(ttl, most)
@@ -166,13 +168,13 @@ func (s *single) copyClaim(ctx context.Context, e Entry) error {
 	if ttl < minTTL {
 		return nil
 	}
-	p := s.seat(backend.Claim{
+	c := s.newUncheckedClaim(backend.Claim{
 		Key: backend.Key{Name: e.Name}, ID: claimid.Copy(e.ID), Owner: e.Owner, Limit: e.Limit, TTL: ttl, Try: true, Lasting: true,
-	}, true)
-	_, err := p.acquire(ctx)
+	})
+	_, err := c.acquire(ctx)
 	if err == nil || errors.Is(err, ErrBusy) {
 		return nil
 	}
-	_, _ = p.release(ctx) // if this fails, a later pass finds the copy
+	_, _ = c.release(ctx) // if this fails, a later pass finds the copy
 	return err
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/oncehook"
-	"github.com/anylock/anylock/internal/task"
 )
 
 // maxAhead is how far ahead of this host's clock a tick or a mark may be. One
@@ -33,7 +32,7 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 	o.require(tick.UnixMilli() > 0, "tick %v: it must be after 1970", tick)
 	o.require(time.Until(tick) <= maxAhead, "tick %v: it is over an hour ahead of this host's clock", tick)
 	if err := errors.Join(checkName(name), o.err); err != nil {
-		return false, c.failed("once", name, err)
+		return false, c.wrapError("once", name, err)
 	}
 	j := job{client: c, name: name, tick: tick.UnixMilli(), doneFrom: tick.UnixMilli()}
 	hook := oncehook.From(ctx) // only the anylock command sets one
@@ -81,7 +80,7 @@ func (c *Client) Forget(ctx context.Context, name string) error {
 	if err == nil {
 		err = c.call(ctx, func(ctx context.Context) error { return c.store.unmark(ctx, name) })
 	}
-	return c.failed("forget", name, err)
+	return c.wrapError("forget", name, err)
 }
 
 // job is one tick of one name.
@@ -100,7 +99,8 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 	var done bool
 	watcher.Go(func() {
 		// Errors are left to the read that is made under the lock.
-		for pause := (backoff{}); !done && pause.sleep(wait, time.Second); {
+		var pause backoff
+		for !done && pause.sleep(wait, time.Second) {
 			done, _ = j.done(wait)
 		}
 		stop()
@@ -109,7 +109,7 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 	stop()
 	watcher.Wait()
 
-	if !done && (errors.Is(err, ErrBusy) || isQuarantine(err) && ctx.Err() == nil) {
+	if !done && (errors.Is(err, ErrBusy) || backend.IsQuarantine(err) && ctx.Err() == nil) {
 		done, _ = j.done(ctx)
 	}
 	if l == nil && done {
@@ -121,7 +121,7 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 // done reports whether the mark has reached the tick. In a quarantine only a yes is sure.
 func (j job) done(ctx context.Context) (bool, error) {
 	mark, err := j.mark(ctx, 0)
-	if despiteQuarantine(err) == nil && mark >= j.doneFrom {
+	if backend.DespiteQuarantine(err) == nil && mark >= j.doneFrom {
 		return true, nil
 	}
 	return false, err
@@ -133,11 +133,11 @@ func (j job) awaitDone(ctx context.Context, maxWait time.Duration) (bool, error)
 	start := time.Now()
 	for {
 		done, err := j.done(ctx)
-		if !isQuarantine(err) || maxWait >= 0 && time.Since(start) >= maxWait {
+		if !backend.IsQuarantine(err) || maxWait >= 0 && time.Since(start) >= maxWait {
 			return done, err
 		}
 		j.client.logQuarantine(ctx, err)
-		if !task.Sleep(ctx, quarantinePause(err)) {
+		if !sleep(ctx, quarantinePause(err)) {
 			return false, interrupted(ctx, err)
 		}
 	}
@@ -145,7 +145,7 @@ func (j job) awaitDone(ctx context.Context, maxWait time.Duration) (bool, error)
 
 func (j job) raise(ctx context.Context) error {
 	_, err := j.mark(ctx, j.tick)
-	return despiteQuarantine(err)
+	return backend.DespiteQuarantine(err)
 }
 
 func (j job) mark(ctx context.Context, n int64) (mark int64, err error) {
@@ -153,10 +153,10 @@ func (j job) mark(ctx context.Context, n int64) (mark int64, err error) {
 		mark, err = j.client.store.mark(ctx, j.name, n)
 		return err
 	})
-	if despiteQuarantine(err) == nil && isWild(mark) {
+	if backend.DespiteQuarantine(err) == nil && isWild(mark) {
 		err = fmt.Errorf("%w mark %v: it is over an hour ahead of this host's clock; mend the clock that is wrong, then forget the mark", ErrInvalid, time.UnixMilli(mark))
 	}
-	return mark, j.client.failed("once", j.name, err)
+	return mark, j.client.wrapError("once", j.name, err)
 }
 
 func isWild(mark int64) bool { return time.Until(time.UnixMilli(mark)) > maxAhead }

@@ -98,7 +98,7 @@ func open(url string, opts []ClientOption) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("anylock: %w", err)
 	}
-	return newClient(newSingle(b, cfg), cfg), nil
+	return newClient(newSingleStore(b, cfg), cfg), nil
 }
 
 // New returns a client of b, and does not wait for the store. Closing the client
@@ -111,7 +111,7 @@ func New(b backend.Backend, opts ...ClientOption) (*Client, error) {
 	if err := cfg.apply(opts); err != nil {
 		return nil, err
 	}
-	return newClient(newSingle(b, cfg), cfg), nil
+	return newClient(newSingleStore(b, cfg), cfg), nil
 }
 
 var (

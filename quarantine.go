@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/refusal"
 )
 
 // quarantinePoll is how often a call that waits asks whether a quarantine is over.
@@ -26,11 +25,6 @@ func WithQuarantine(d time.Duration) ClientOption { return func(c *config) { c.q
 func quarantineOf(err error) (*backend.QuarantineError, bool) {
 	return errors.AsType[*backend.QuarantineError](err)
 }
-
-var (
-	isQuarantine      = refusal.InQuarantine
-	despiteQuarantine = refusal.DespiteQuarantine
-)
 
 // quarantinePause returns how long to sleep before asking again.
 func quarantinePause(err error) time.Duration {

@@ -7,57 +7,47 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/anylock/anylock/internal/refusal"
+	"github.com/anylock/anylock/backend"
 )
 
 // minCleanUp is the least time for which a release is retried. A request that
 // was stuck on its way can start a TTL long after it was sent.
 const minCleanUp = time.Minute
 
-// abandon removes a claim that no lease came of, behind the call.
+// abandon releases, in the background, a claim whose wait has failed.
 func (cl *claim) abandon() {
-	if cl.place == nil || cl.place.vacant() {
-		cl.finish(nil)
-		return
-	}
-	go func() { cl.finish(cl.persist(cl.releaseQuietly)) }()
-}
-
-// startLeaving reports whether the caller is the one to take a claim that was
-// held, and has ended, out of the store.
-func (cl *claim) startLeaving() bool {
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	if !cl.held || cl.leaving {
-		return false
-	}
-	cl.leaving = true
-	cl.timer.Stop()
-	return true
-}
-
-// leaveBehind leaves the store with no caller waiting.
-func (cl *claim) leaveBehind() {
-	if cl.startLeaving() {
-		go func() { _ = cl.leaveFirst(cl.client.background, callTimeout) }()
+	cl.becomeReleasing(waiting)
+	if cl.mayBeStored() {
+		go func() { cl.becomeGone(cl.retryRelease()) }()
+	} else {
+		cl.becomeGone(nil)
 	}
 }
 
-// leave leaves the store and waits for that, while ctx lives and for at most limit.
-func (cl *claim) leave(ctx context.Context, limit time.Duration) error {
+// releaseInBackground releases a claim whose lease has ended, unless that has begun.
+func (cl *claim) releaseInBackground() {
+	if cl.becomeReleasing(ending) {
+		go func() { _ = cl.release(cl.client.background, requestTimeout) }()
+	}
+}
+
+// releaseAndWait releases a claim whose lease has ended, unless that has begun. It waits
+// for the outcome while ctx lives, and for at most limit.
+func (cl *claim) releaseAndWait(ctx context.Context, limit time.Duration) error {
 	start := time.Now()
 	var failure error
 	if ctx.Err() != nil {
-		cl.leaveBehind()
-	} else if cl.startLeaving() {
+		cl.releaseInBackground()
+	} else if cl.becomeReleasing(ending) {
 		// The first try runs here, which spares the usual case a goroutine.
-		if failure = cl.leaveFirst(ctx, limit); failure == nil || errors.Is(failure, ErrLost) {
+		failure = cl.release(ctx, limit)
+		if failure == nil || errors.Is(failure, ErrLost) {
 			return failure
 		}
 	}
 	select {
-	case <-cl.gone:
-		return cl.leaveErr
+	case <-cl.done:
+		return cl.releaseErr
 	case <-ctx.Done():
 		return nil
 	case <-time.After(limit - time.Since(start)):
@@ -65,108 +55,87 @@ func (cl *claim) leave(ctx context.Context, limit time.Duration) error {
 	}
 }
 
-// leaveFirst makes the first try at leaving, and hands a failure to a goroutine.
+// release makes the first try, and returns its error. If that is the store's failure,
+// a goroutine goes on trying.
 //
-// Only this try's answer can show a loss. A later one may find the claim gone
-// through an earlier try's doing, and a slow one through expiry after the lease.
-func (cl *claim) leaveFirst(ctx context.Context, limit time.Duration) error {
-	var wasLive bool
-	err := try(ctx, min(limit, cl.releaseTimeout()), func(ctx context.Context) (err error) {
-		wasLive, err = cl.leaveOnce(ctx)
-		return err
-	})
+// Only this try can show that the lease had been lost unnoticed. A later one may find
+// the claim gone through an earlier try's doing, and a slow one through its expiry.
+func (cl *claim) release(ctx context.Context, limit time.Duration) error {
+	wasLive, err := cl.sendRelease(ctx, min(limit, cl.releaseTimeout()))
 	if err != nil {
-		go func() { cl.finish(cl.persist(cl.leaveQuietly)) }()
+		go func() { cl.becomeGone(cl.retryRelease()) }()
 		return err
 	}
 
 	cl.mu.Lock()
-	if !wasLive && !cl.expired() && !errors.Is(cl.cause, ErrLost) {
-		err = errRemoved
-	}
+	lostUnnoticed := !wasLive && !cl.term.expired() && !errors.Is(cl.cause, ErrLost)
 	cl.mu.Unlock()
-	if err != nil {
+	if lostUnnoticed {
+		err = errRemoved
 		cl.reportLost(err)
 	}
-	cl.finish(err)
+	cl.becomeGone(err)
 	return err
+}
+
+// retryRelease tries until the release works, cannot work, or the claim must have
+// expired by itself.
+func (cl *claim) retryRelease() error {
+	ctx, cancel := context.WithTimeout(cl.client.background, max(cl.opts.ttl, minCleanUp))
+	defer cancel()
+	var pause backoff
+	var tries timeouts
+	for {
+		start, timeout := time.Now(), min(tries.doubled(cl.releaseTimeout()), minCleanUp/4)
+		_, err := cl.sendRelease(ctx, timeout)
+		tries.record(time.Since(start), timeout, err)
+		if err == nil || backend.IsPermanent(err) {
+			return err
+		}
+		if !pause.sleep(ctx, max(cl.opts.ttl/10, minTimeout)) {
+			return err
+		}
+	}
+}
+
+// sendRelease makes one try. Within a minimum hold it does not remove the claim, but
+// has the store drop it when the hold is over.
+func (cl *claim) sendRelease(ctx context.Context, timeout time.Duration) (wasLive bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := cl.beginRequest(ctx); err != nil {
+		return false, classify(err)
+	}
+	defer cl.endRequest()
+
+	left := cl.minHoldLeft()
+	if left > 0 {
+		if _, err := cl.queued.renew(ctx, left); !errors.Is(err, ErrLost) {
+			return true, classify(err)
+		}
+	}
+	wasLive, err = cl.queued.release(ctx)
+	// With a hold left, the renewal has just said that the claim was lost.
+	return wasLive && left <= 0, classify(err)
 }
 
 func (cl *claim) releaseTimeout() time.Duration {
 	return min(max(cl.opts.ttl/5, time.Second), 3*time.Second)
 }
 
-// leaveOnce releases the claim or, within a minimum hold, has the store drop it
-// when that ends.
-func (cl *claim) leaveOnce(ctx context.Context) (wasLive bool, err error) {
-	if u := cl.upkeep; u != nil { // fixed, now that the claim has ended
-		select {
-		case u.turn <- struct{}{}:
-			defer func() { <-u.turn }()
-		case <-ctx.Done():
-		}
-	}
-	if err := ctx.Err(); err != nil {
-		return false, err
-	}
-	if left := cl.minHoldLeft(); left > 0 {
-		if _, err := cl.place.renew(ctx, left); !errors.Is(err, ErrLost) {
-			return true, err
-		}
-		return false, cl.releaseQuietly(ctx)
-	}
-	return cl.place.release(ctx)
-}
-
-func (cl *claim) leaveQuietly(ctx context.Context) error {
-	_, err := cl.leaveOnce(ctx)
-	return err
-}
-
-func (cl *claim) releaseQuietly(ctx context.Context) error {
-	_, err := cl.place.release(ctx)
-	return err
-}
-
-// persist repeats a request until it works, cannot work, or the claim must have
-// expired by itself.
-func (cl *claim) persist(request func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(cl.client.background, max(cl.opts.ttl, minCleanUp))
-	defer cancel()
-	var pause backoff
-	var tries pace
-	for {
-		err := tries.try(ctx, min(tries.grow(cl.releaseTimeout()), minCleanUp/4), request)
-		if err == nil || refusal.Permanent(err) || !pause.sleep(ctx, max(cl.opts.ttl/10, minTry)) {
-			return err
-		}
-	}
-}
-
-// finish records how leaving went, and ends the client's count of the claim.
-func (cl *claim) finish(err error) {
-	switch {
-	case err != nil && !errors.Is(err, ErrLost):
-		cl.warn("release failed; the claim will expire", err)
-	case cl.held:
-		cl.debug("lock released")
-	}
-	if err == nil && cl.held && !cl.place.vacant() {
-		cl.place.keepUntil(time.Now().Add(cl.minHoldLeft()))
-		cl.releaseAfterMinHold()
-	}
-	cl.leaveErr = err
-	close(cl.gone)
-	cl.client.forget(cl)
-}
-
-// releaseAfterMinHold frees the name on time, unless the client closes first.
-// The store would do so by itself, but its timer may be coarse.
+// releaseAfterMinHold looks after a claim that stays in the store for its minimum hold.
+// It frees the name on time, unless the client closes first. The store would do so by
+// itself, but its timer may be coarse.
 func (cl *claim) releaseAfterMinHold() {
-	hold, cancel := context.WithTimeout(cl.client.background, cl.minHoldLeft())
+	left := cl.minHoldLeft()
+	cl.queued.restoreUntil(time.Now().Add(left))
+	hold, cancel := context.WithTimeout(cl.client.background, left)
 	context.AfterFunc(hold, func() {
-		if cancel(); cl.client.background.Err() == nil {
-			_ = cl.persist(cl.releaseQuietly)
+		cancel()
+		if cl.client.background.Err() == nil {
+			_ = cl.retryRelease() // the claim expires by itself
 		}
 	})
 }
+
+func (cl *claim) mayBeStored() bool { return cl.queued != nil && cl.queued.mayBeStored() }

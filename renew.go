@@ -3,45 +3,200 @@ package anylock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
-// margin is how long before the store's deadline a lease ends. It covers clocks
-// that run at different rates, and is the time that a holder has to notice. The
-// caller holds mu.
-func (cl *claim) margin() time.Duration {
-	span := cl.span
-	if cl.opts.maxHold > 0 {
-		span = min(span, cl.opts.maxHold)
+// term is how long a lease lasts, and when it is renewed next.
+type term struct {
+	validUntil time.Time
+	// length is how long the last renewal was good for: the TTL, or less if the store gave less.
+	length time.Duration
+	// margin is how long before the store's deadline the lease ends. It covers clocks that
+	// run at different rates, and is the time that a holder has to notice.
+	margin time.Duration
+	// manualEnd is, under ManualRenew, the end of the TTL that the holder last asked for.
+	manualEnd time.Time
+
+	renewAt    time.Time // zero if no renewal is planned, or one is under way
+	renewErr   error     // why the last renewal failed
+	retryPause backoff
+}
+
+// expired reads both clocks, since the monotonic one stops while a machine sleeps.
+func (t *term) expired() bool {
+	now := time.Now()
+	return !now.Before(t.validUntil) || !now.Round(0).Before(t.validUntil.Round(0))
+}
+
+// renewer says who wants a renewal. It matters only under ManualRenew. There the
+// timer renews when the store gives less than the TTL at a time, and must never make
+// the lease last longer than the holder asked.
+type renewer int
+
+const (
+	byTimer renewer = iota
+	byHolder
+)
+
+// extend takes in a grant or a renewal, and plans the next. The caller holds mu.
+func (cl *claim) extend(got status, by renewer) {
+	o, t := &cl.opts, &cl.term
+	t.length = got.length(o.ttl)
+	t.margin = marginOf(t.length)
+	t.renewAt = got.sent.Add(t.length / 3)
+	t.renewErr, t.retryPause = nil, backoff{}
+	end := got.sent.Add(t.length)
+
+	if o.manual && by == byHolder {
+		t.manualEnd = got.sent.Add(o.ttl)
 	}
-	return span/20 + time.Millisecond
+	if o.manual && !end.Before(t.manualEnd) {
+		end = t.manualEnd
+		t.renewAt = time.Time{}
+	}
+	if o.maxHold > 0 {
+		end = earlier(end, cl.granted.Add(o.maxHold))
+		t.margin = min(t.margin, marginOf(o.maxHold))
+	}
+	if validUntil := end.Add(-t.margin); validUntil.After(t.validUntil) {
+		t.validUntil = validUntil
+	}
+	cl.setTimer()
+}
+
+func marginOf(length time.Duration) time.Duration { return length/20 + time.Millisecond }
+
+// setTimer sets the timer for the next renewal or the lease's end. The caller holds mu.
+func (cl *claim) setTimer() {
+	d := time.Until(cl.term.validUntil)
+	if !cl.term.renewAt.IsZero() {
+		d = min(d, max(time.Until(cl.term.renewAt), time.Millisecond))
+	}
+	if cl.timer == nil {
+		cl.timer = time.AfterFunc(d, cl.onTimer)
+	} else {
+		cl.timer.Reset(d)
+	}
+}
+
+// onTimer ends the lease if its time is up, or renews it if that is due.
+func (cl *claim) onTimer() {
+	if cl.err() != nil || !cl.takeDueRenewal() {
+		return
+	}
+	if cl.renew(context.WithoutCancel(cl.values), byTimer) != nil {
+		cl.planRetry()
+	}
+}
+
+// takeDueRenewal reports whether the caller is to renew. It sets the timer again, so
+// that the lease ends on time even while a renewal hangs.
+func (cl *claim) takeDueRenewal() bool {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.phase != holding {
+		return false
+	}
+	due := !cl.term.renewAt.IsZero() && !time.Now().Before(cl.term.renewAt)
+	if due {
+		cl.term.renewAt = time.Time{}
+	}
+	cl.setTimer()
+	return due
+}
+
+func (cl *claim) planRetry() {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.phase == holding {
+		cl.term.renewAt = time.Now().Add(cl.term.retryPause.next(cl.term.length / 30))
+		cl.setTimer()
+	}
+}
+
+// renew tries once.
+func (cl *claim) renew(ctx context.Context, by renewer) error {
+	got, err := cl.sendRenewal(ctx, by)
+	switch {
+	case errors.Is(err, ErrLost) || err == nil && !got.held:
+		cl.becomeEnding(errRemoved)
+	case err == nil:
+		// Loss is final: an answer that comes after the lease's end does not undo it.
+		cl.mu.Lock()
+		if cl.isLive() {
+			cl.extend(got, by)
+		}
+		cl.mu.Unlock()
+	case ctx.Err() != nil || cl.client.closed.Load():
+		return err // it was interrupted, which is no fault of the store's
+	case cl.err() == nil:
+		cl.mu.Lock()
+		cl.term.renewErr = err
+		cl.mu.Unlock()
+		cl.warn("renewal failed", err)
+		cl.traces.renewFailed(err)
+		return err
+	}
+	return cl.err()
+}
+
+func (cl *claim) sendRenewal(ctx context.Context, by renewer) (status, error) {
+	if err := cl.beginRequest(ctx); err != nil {
+		return status{}, err
+	}
+	defer cl.endRequest()
+
+	cl.mu.Lock()
+	live, term := cl.isLive(), cl.term
+	cl.mu.Unlock()
+	if !live {
+		return status{}, ErrLost
+	}
+	ttl := cl.opts.ttl
+	if cl.opts.manual && by == byTimer {
+		ttl = max(wholeMilliseconds(time.Until(term.manualEnd)), time.Millisecond)
+	}
+	// The store's TTL covers a minimum hold, so that the hold outlives this process.
+	ttl = max(ttl, cl.minHoldLeft())
+	return cl.send(ctx, cl.timeouts.forRenewal(term.length), func(ctx context.Context) (status, error) {
+		return cl.queued.renew(ctx, ttl)
+	})
+}
+
+// whyExpired explains a lease whose time is up. The caller holds mu.
+func (cl *claim) whyExpired() error {
+	o := &cl.opts
+	switch {
+	case o.maxHold > 0 && !cl.term.validUntil.Before(cl.granted.Add(o.maxHold-cl.term.margin)):
+		return fmt.Errorf("%w: its maximum hold of %v is over", ErrLost, o.maxHold)
+	case cl.term.renewErr != nil:
+		return fmt.Errorf("%w: it could not be renewed in time: %s", ErrLost, cl.term.renewErr.Error())
+	default:
+		return fmt.Errorf("%w: it was not renewed within its TTL of %v", ErrLost, o.ttl)
+	}
 }
 
 // storeDeadline is when the store may pass the name on, if there is no other renewal.
 func (cl *claim) storeDeadline() time.Time {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	return cl.validUntil.Add(cl.margin())
+	return cl.term.validUntil.Add(cl.term.margin)
 }
-
-// storeTTL is the TTL to ask of the store. It covers what is left of a minimum
-// hold, so that the hold outlives this process.
-func (cl *claim) storeTTL() time.Duration { return max(cl.opts.ttl, cl.minHoldLeft()) }
 
 func (cl *claim) minHoldLeft() time.Duration {
-	if cl.opts.minHold == 0 || cl.granted.IsZero() || cl.waived.Load() {
+	if cl.minHoldWaived.Load() {
 		return 0
 	}
-	return wholeMilliseconds(cl.opts.minHold - time.Since(cl.granted))
+	return timeLeft(cl.granted, cl.opts.minHold)
 }
 
-// renewalTTL is storeTTL for a renewal. One that the holder did not ask for only
-// confirms a manual lease, and must not make it last longer. The caller holds mu.
-func (cl *claim) renewalTTL(asked bool) time.Duration {
-	if !cl.opts.manual || asked {
-		return cl.storeTTL()
+// timeLeft returns what is left of a time that began at start, or zero if it has not begun.
+func timeLeft(start time.Time, length time.Duration) time.Duration {
+	if start.IsZero() || length == 0 {
+		return 0
 	}
-	return max(wholeMilliseconds(time.Until(cl.asked)), cl.minHoldLeft(), time.Millisecond)
+	return wholeMilliseconds(length - time.Since(start))
 }
 
 // wholeMilliseconds rounds up.
@@ -49,141 +204,9 @@ func wholeMilliseconds(d time.Duration) time.Duration {
 	return (d + time.Millisecond - 1).Truncate(time.Millisecond)
 }
 
-// extend takes in a grant or a renewal whose request was sent at sent, and sets
-// the timer. asked says that the holder asked for it. The caller holds mu.
-func (cl *claim) extend(got standing, sent time.Time, asked bool) {
-	cl.span, cl.renewErr = min(got.until.Sub(sent), cl.opts.ttl), nil
-	end := sent.Add(cl.span)
-
-	renewAgain := true
-	if cl.opts.manual {
-		if asked {
-			cl.asked = sent.Add(cl.opts.ttl)
-		}
-		// The store may grant less than the TTL. The client makes up for that only.
-		if renewAgain = end.Before(cl.asked); !renewAgain {
-			end = cl.asked
-		}
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
 	}
-	if last := cl.granted.Add(cl.opts.maxHold); cl.opts.maxHold > 0 && last.Before(end) {
-		end = last
-	}
-	if end = end.Add(-cl.margin()); end.After(cl.validUntil) {
-		cl.validUntil = end
-	}
-
-	if cl.renewAt = (time.Time{}); renewAgain {
-		cl.renewAt = sent.Add(cl.span / 3)
-	}
-	cl.setTimer()
-}
-
-// setTimer is for a caller that holds mu.
-func (cl *claim) setTimer() {
-	d := time.Until(cl.validUntil)
-	if !cl.renewAt.IsZero() {
-		d = min(d, max(time.Until(cl.renewAt), time.Millisecond))
-	}
-	if cl.timer == nil {
-		cl.timer = time.AfterFunc(d, cl.tick)
-	} else {
-		cl.timer.Reset(d)
-	}
-}
-
-// tick ends the claim if its time is up, or renews it if that is due, trying
-// until that works or the claim ends.
-func (cl *claim) tick() {
-	if cl.err() != nil {
-		return
-	}
-	cl.mu.Lock()
-	due := !cl.renewAt.IsZero() && !time.Now().Before(cl.renewAt)
-	if due {
-		cl.renewAt = time.Time{}
-	}
-	if cl.cause == nil {
-		cl.setTimer()
-	}
-	cl.mu.Unlock()
-	if !due {
-		return
-	}
-	var pause backoff
-	for u := cl.beginUpkeep(); u != nil && cl.renew(u.ctx, u, false) != nil && pause.sleep(u.ctx, cl.lastSpan()/30); {
-	}
-}
-
-// upkeep is what only a claim that is renewed needs. Most are unlocked first.
-type upkeep struct {
-	ctx  context.Context // ends with the claim
-	turn chan struct{}   // held while a request for the claim is under way
-}
-
-// beginUpkeep returns nil if the claim has ended.
-func (cl *claim) beginUpkeep() *upkeep {
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	if cl.cause != nil {
-		return nil
-	}
-	if cl.upkeep == nil {
-		cl.upkeep = &upkeep{turn: make(chan struct{}, 1)}
-		cl.upkeep.ctx, cl.interrupt = context.WithCancel(context.WithoutCancel(cl.values))
-	}
-	return cl.upkeep
-}
-
-func (cl *claim) lastSpan() time.Duration {
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	return cl.span
-}
-
-// renew tries once. ctx must end with the claim.
-func (cl *claim) renew(ctx context.Context, u *upkeep, asked bool) error {
-	select {
-	case u.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	got, sent, err := cl.sendRenewal(ctx, asked)
-	<-u.turn
-
-	switch {
-	case errors.Is(err, ErrLost) || err == nil && !got.held:
-		return cl.end(errRemoved)
-	case err != nil && ctx.Err() == nil:
-		cl.mu.Lock()
-		cl.renewErr = err
-		cl.mu.Unlock()
-		cl.warn("renewal failed", err)
-		cl.traces.renewFailed(err)
-		return err
-	case err != nil:
-		return err
-	}
-
-	// Loss is final: an answer that comes after the lease's end does not undo it.
-	cl.mu.Lock()
-	if cl.cause == nil && !cl.expired() {
-		cl.extend(got, sent, asked)
-	}
-	cl.mu.Unlock()
-	return cl.err()
-}
-
-func (cl *claim) sendRenewal(ctx context.Context, asked bool) (got standing, sent time.Time, err error) {
-	cl.mu.Lock()
-	ended, span, ttl := cl.cause != nil || cl.expired(), cl.span, cl.renewalTTL(asked)
-	cl.mu.Unlock()
-	if ended {
-		return got, sent, ErrLost
-	}
-	sent = time.Now()
-	err = cl.pace.try(ctx, cl.pace.renewal(span), func(ctx context.Context) (err error) {
-		got, err = cl.place.renew(ctx, ttl)
-		return err
-	})
-	return got, sent, err
+	return a
 }

@@ -1,6 +1,7 @@
 package anylock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,7 +10,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/task"
 )
 
 // maxKnownMarks bounds the marks that one client remembers.
@@ -21,8 +21,8 @@ const maxKnownMarks = 100_000
 //
 // A nil restorer, which a store without a quarantine has, does nothing.
 type restorer struct {
-	store *single
-	ask   backend.Quarantiner
+	store  *singleStore
+	losses backend.Quarantiner
 
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -45,12 +45,12 @@ type knownHold struct {
 	end, seen time.Time
 }
 
-func newRestorer(s *single) *restorer {
-	ask, ok := s.backend.(backend.Quarantiner)
+func newRestorer(s *singleStore) *restorer {
+	losses, ok := s.backend.(backend.Quarantiner)
 	if !ok || s.quarantine == 0 {
 		return nil
 	}
-	r := &restorer{store: s, ask: ask, marks: map[string]knownMark{}, holds: map[string]knownHold{}}
+	r := &restorer{store: s, losses: losses, marks: map[string]knownMark{}, holds: map[string]knownHold{}}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	return r
 }
@@ -73,10 +73,10 @@ func (r *restorer) mark(ctx context.Context, name string, n int64) (int64, error
 	r.mu.Unlock()
 
 	value, err := r.raise(ctx, name, n)
-	if despiteQuarantine(err) != nil || value >= known.value {
+	if backend.DespiteQuarantine(err) != nil || value >= known.value {
 		return value, err
 	}
-	loss, lossErr := r.ask.LastLoss(ctx, r.store.namespace)
+	loss, lossErr := r.losses.LastLoss(ctx, r.store.namespace)
 	switch {
 	case lossErr != nil:
 		return 0, lossErr
@@ -97,7 +97,7 @@ func (r *restorer) mark(ctx context.Context, name string, n int64) (int64, error
 func (r *restorer) raise(ctx context.Context, name string, n int64) (int64, error) {
 	sent := time.Now()
 	value, err := r.store.backend.Mark(ctx, r.store.key(name), n)
-	if despiteQuarantine(err) == nil {
+	if backend.DespiteQuarantine(err) == nil {
 		r.mu.Lock()
 		r.learnMark(name, knownMark{value, sent})
 		r.mu.Unlock()
@@ -151,7 +151,7 @@ func (r *restorer) start() {
 
 func (r *restorer) watch() {
 	pause := r.store.quarantine / 3
-	for task.Sleep(r.ctx, pause) && r.stayActive() {
+	for sleep(r.ctx, pause) && r.stayActive() {
 		pause = r.store.quarantine / 3
 		if r.restore() != nil {
 			pause = min(r.store.quarantine/10, time.Second)
@@ -180,7 +180,7 @@ func (r *restorer) restore() error {
 	var loss time.Time
 	// If a part of the store fails, the rest may still have told of a loss.
 	askErr := r.try(func(ctx context.Context) (err error) {
-		loss, err = r.ask.LastLoss(ctx, r.store.namespace)
+		loss, err = r.losses.LastLoss(ctx, r.store.namespace)
 		return err
 	})
 
@@ -190,7 +190,7 @@ func (r *restorer) restore() error {
 		if r.mayHaveLost(m.seen, loss) {
 			requests = append(requests, func(ctx context.Context) error {
 				_, err := r.raise(ctx, name, m.value)
-				return despiteQuarantine(err)
+				return backend.DespiteQuarantine(err)
 			})
 		}
 	}
@@ -201,11 +201,12 @@ func (r *restorer) restore() error {
 			requests = append(requests, func(ctx context.Context) error { return r.reclaim(ctx, h) })
 		}
 	}
-	return errors.Join(askErr, task.Each(len(requests), func(i int) error { return r.try(requests[i]) }))
+	errs := inParallel(len(requests), maxParallel, func(i int) error { return r.try(requests[i]) })
+	return errors.Join(askErr, cmp.Or(errs...))
 }
 
 func (r *restorer) try(request func(context.Context) error) error {
-	return try(r.ctx, min(callTimeout, max(r.store.quarantine/5, minTry)), request)
+	return withTimeout(r.ctx, min(requestTimeout, max(r.store.quarantine/5, minTimeout)), request)
 }
 
 func (r *restorer) reclaim(ctx context.Context, h knownHold) error {

@@ -5,68 +5,86 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/anylock/anylock/backend"
 )
 
+// A call of the client, such as TryLock or Ping, makes one request to the store, or more
+// if that fails.
 const (
-	// callTimeout bounds a request that has no lease to keep alive.
-	callTimeout = 4 * time.Second
+	// requestTimeout bounds a request that has no lease to keep alive.
+	requestTimeout = 4 * time.Second
+	// minTimeout is the least time that any request is given.
+	minTimeout = 250 * time.Millisecond
 	// A call that does not wait for others gives up at its first failure after
-	// patience, and in any case after callLimit.
-	patience  = 2 * time.Second
-	callLimit = 4500 * time.Millisecond
-	// minTry is the least time that any request is given.
-	minTry = 250 * time.Millisecond
+	// retryWindow, and in any case after callTimeout.
+	retryWindow = 2 * time.Second
+	callTimeout = 4500 * time.Millisecond
 )
 
-// pace sets the timeouts of one claim's requests from how the earlier ones went.
+// timeouts sets the timeouts of one claim's requests from how the earlier ones went.
 // A dead connection calls for a short timeout, and a slow store for a long one.
-type pace struct {
-	answered time.Duration // how long the last answer took
-	timeouts int           // since then
+type timeouts struct {
+	latency time.Duration // of the last answer
+	missed  int           // requests that have timed out since
 }
 
-// grow doubles d for each timeout.
-func (p *pace) grow(d time.Duration) time.Duration { return d << min(p.timeouts, 16) }
+// doubled returns d, doubled for each request that has timed out.
+func (t *timeouts) doubled(d time.Duration) time.Duration { return d << min(t.missed, 16) }
 
-// renewal bounds one try at renewing a claim that was granted for span. A try
-// that hangs through an outage of a third of span leaves time for another.
-func (p *pace) renewal(span time.Duration) time.Duration {
-	return max(min(p.grow(3*time.Second), span/5), min(2*p.answered, span*2/5), minTry)
+// forRenewal bounds one try at renewing a claim that was granted for length. A try
+// that hangs through an outage of a third of that leaves time for another.
+func (t *timeouts) forRenewal(length time.Duration) time.Duration {
+	usual := min(t.doubled(3*time.Second), length/5)
+	forSlowStore := min(2*t.latency, length*2/5)
+	return max(usual, forSlowStore, minTimeout)
 }
 
-// try is the function try, and notes how it went.
-func (p *pace) try(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
-	start := time.Now()
-	err := try(ctx, timeout, request)
-	p.note(time.Since(start), timeout, err)
-	return err
-}
-
-func (p *pace) note(took, timeout time.Duration, err error) {
+func (t *timeouts) record(took, timeout time.Duration, err error) {
 	if err == nil {
-		*p = pace{answered: took}
+		*t = timeouts{latency: took}
 	} else if took >= timeout {
-		p.timeouts++
+		t.missed++
 	}
+}
+
+// send makes one request for a claim that waits or holds, and records how it went.
+func (cl *claim) send(ctx context.Context, timeout time.Duration, request func(context.Context) (status, error)) (status, error) {
+	start := time.Now()
+	ctx, cancel := cl.interruptible(ctx, timeout)
+	defer cancel()
+	got, err := request(ctx)
+	cl.timeouts.record(time.Since(start), timeout, err)
+	return got, classify(err)
 }
 
 // backoff spaces out tries. Its zero value starts short, since the commonest
 // failure is one stale connection.
 type backoff struct{ last time.Duration }
 
-// sleep waits, at most limit and with jitter, and reports whether ctx lives.
-func (b *backoff) sleep(ctx context.Context, limit time.Duration) bool {
-	b.last = max(min(max(2*b.last, 4*time.Millisecond), limit, time.Second), time.Millisecond)
-	select {
-	case <-time.After(b.last/2 + rand.N(b.last/2)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+// next returns the next pause: with jitter, and at most limit.
+func (b *backoff) next(limit time.Duration) time.Duration {
+	grown := max(2*b.last, 4*time.Millisecond)
+	b.last = max(min(grown, limit, time.Second), time.Millisecond)
+	return b.last/2 + rand.N(b.last/2)
 }
 
-// try runs one request for at most timeout.
-func try(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
+// sleep waits for the next pause, and reports whether ctx lives.
+func (b *backoff) sleep(ctx context.Context, limit time.Duration) bool {
+	return sleep(ctx, b.next(limit))
+}
+
+// sleep waits for d, and reports whether ctx lives.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// withTimeout runs one request for at most timeout.
+func withTimeout(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return classify(request(ctx))
@@ -74,7 +92,7 @@ func try(ctx context.Context, timeout time.Duration, request func(context.Contex
 
 // call is retry for a request that starts a piece of work, which a closed client refuses.
 func (c *Client) call(ctx context.Context, request func(context.Context) error) error {
-	if c.isClosed() {
+	if c.closed.Load() {
 		return ErrClosed
 	}
 	return c.retry(ctx, request)
@@ -83,28 +101,31 @@ func (c *Client) call(ctx context.Context, request func(context.Context) error) 
 // retry runs a request that is safe to repeat, riding out a short failure.
 func (c *Client) retry(ctx context.Context, request func(context.Context) error) error {
 	var pause backoff
-	var seen error
-	for start := time.Now(); ctx.Err() == nil; pause.sleep(ctx, minTry) {
+	var lastErr error
+	start := time.Now()
+	for ctx.Err() == nil {
 		if c.background.Err() != nil {
 			return ErrClosed
 		}
-		err := try(ctx, min(callTimeout, callLimit-time.Since(start)), request)
-		switch {
-		case !errors.Is(err, ErrUnavailable) || isQuarantine(err):
+		err := withTimeout(ctx, min(requestTimeout, callTimeout-time.Since(start)), request)
+		if !errors.Is(err, ErrUnavailable) || backend.IsQuarantine(err) {
 			return err
-		case over(ctx):
-		case time.Since(start) >= patience:
-			return err
-		default:
-			seen = err
 		}
+		if hasEnded(ctx) {
+			break
+		}
+		if time.Since(start) >= retryWindow {
+			return err
+		}
+		lastErr = err
+		pause.sleep(ctx, minTimeout)
 	}
-	return interrupted(ctx, seen)
+	return interrupted(ctx, lastErr)
 }
 
-// over reports whether ctx has ended. A driver that sets a socket's deadline from
-// ctx can fail just before ctx's own timer fires; over then waits for that.
-func over(ctx context.Context) bool {
+// hasEnded reports whether ctx has ended. A driver that sets a socket's deadline from
+// ctx can fail just before ctx's own timer fires, so past the deadline it waits for that.
+func hasEnded(ctx context.Context) bool {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		<-ctx.Done()
 	}

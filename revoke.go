@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
 )
 
@@ -21,7 +22,7 @@ func (c *Client) Revoke(ctx context.Context, name, id string) error {
 	if err == nil {
 		err = c.revoke(ctx, name, id)
 	}
-	return c.failed("revoke", name, err)
+	return c.wrapError("revoke", name, err)
 }
 
 // revoke goes on replacing the claim's ID until the claim is gone, since a store
@@ -36,7 +37,7 @@ func (c *Client) revoke(ctx context.Context, name, id string) error {
 			return err
 		})
 		switch {
-		case isQuarantine(err):
+		case backend.IsQuarantine(err):
 			c.logQuarantine(ctx, err)
 		case err != nil:
 			return err
@@ -45,7 +46,7 @@ func (c *Client) revoke(ctx context.Context, name, id string) error {
 		case gone:
 			return nil
 		}
-		if !pause.sleep(ctx, minTry) {
+		if !pause.sleep(ctx, minTimeout) {
 			return ctx.Err()
 		}
 	}
@@ -101,7 +102,7 @@ func findClaim(entries []Entry, id string) (Entry, bool) {
 func (c *Client) ForceRelease(ctx context.Context, name, id string) error {
 	id, err := checkClaim(name, id)
 	if err != nil {
-		return c.failed("release", name, err)
+		return c.wrapError("release", name, err)
 	}
 	inDoubt := false // an earlier try may have removed it
 	err = c.call(ctx, func(ctx context.Context) error {
@@ -112,7 +113,7 @@ func (c *Client) ForceRelease(ctx context.Context, name, id string) error {
 		inDoubt = true
 		return err
 	})
-	return c.failed("release", name, err)
+	return c.wrapError("release", name, err)
 }
 
 // checkClaim returns id as the store has it.

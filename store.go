@@ -12,10 +12,10 @@ import (
 	"github.com/anylock/anylock/internal/claimid"
 )
 
-// store is where a client's claims go: one namespace of one backend, or two
-// during a move. It deals in whole tokens.
+// store is where a client's claims go: a singleStore, or during a move a dualStore.
+// Its tokens have the epoch in them, where a backend's are bare numbers.
 type store interface {
-	place(c backend.Claim) place
+	newClaim(c backend.Claim) queuedClaim
 	list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error]
 	remove(ctx context.Context, name, id string) (wasLive bool, err error)
 	// revoke gives the claim id its revoked ID, and reports whether there was one.
@@ -30,64 +30,42 @@ type store interface {
 	close() error
 }
 
-// place is one claim's place in a store. Its methods are those of
-// [backend.Backend], and are called one at a time.
-type place interface {
-	acquire(ctx context.Context) (standing, error)
-	// wait returns the last standing, held if the store has announced that.
-	wait(ctx context.Context) standing
-	renew(ctx context.Context, ttl time.Duration) (standing, error)
-	release(ctx context.Context) (wasLive bool, err error)
-	// keepUntil has a claim that is renewed no more put back, should the store forget
-	// it before end.
-	keepUntil(end time.Time)
-	// vacant reports that the store cannot have the claim, so needs no release.
-	vacant() bool
-}
-
-// standing is what a ticket tells the core.
-type standing struct {
-	held  bool
-	token Token
-	until time.Time
-}
-
-// single is one namespace of one backend.
-type single struct {
+// singleStore is one namespace of one backend.
+type singleStore struct {
 	backend    backend.Backend
 	namespace  string
 	epoch      int64
 	quarantine time.Duration // zero for none
 	restorer   *restorer
 
-	asking    chan struct{}             // held by the one call that checks the epoch
-	announced atomic.Pointer[time.Time] // when the epoch was last found good
+	checkingEpoch  chan struct{}             // held by the one call that checks the epoch
+	epochCheckedAt atomic.Pointer[time.Time] // when the epoch was last found good
 }
 
-func newSingle(b backend.Backend, cfg config) *single {
+func newSingleStore(b backend.Backend, cfg config) *singleStore {
 	if q, ok := b.(backend.Quarantiner); ok && cfg.quarantine != nil {
 		q.SetQuarantine(*cfg.quarantine)
 	}
-	s := &single{
+	s := &singleStore{
 		backend: b, namespace: cfg.namespace, epoch: int64(cfg.epoch), quarantine: b.Info().Quarantine,
-		asking: make(chan struct{}, 1),
+		checkingEpoch: make(chan struct{}, 1),
 	}
 	s.restorer = newRestorer(s)
 	return s
 }
 
-func (s *single) key(name string) backend.Key {
+func (s *singleStore) key(name string) backend.Key {
 	return backend.Key{Namespace: s.namespace, Name: name}
 }
 
-func (s *single) mark(ctx context.Context, name string, n int64) (int64, error) {
+func (s *singleStore) mark(ctx context.Context, name string, n int64) (int64, error) {
 	if s.restorer != nil {
 		return s.restorer.mark(ctx, name, n)
 	}
 	return s.backend.Mark(ctx, s.key(name), n)
 }
 
-func (s *single) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error] {
+func (s *singleStore) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error] {
 	return func(yield func(backend.Mark, error) bool) {
 		lister, ok := s.backend.(backend.MarkLister)
 		if !ok {
@@ -102,16 +80,16 @@ func (s *single) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mar
 	}
 }
 
-func (s *single) unmark(ctx context.Context, name string) error {
+func (s *singleStore) unmark(ctx context.Context, name string) error {
 	s.restorer.dropMark(name)
 	return s.backend.Unmark(ctx, s.key(name))
 }
 
-func (s *single) remove(ctx context.Context, name, id string) (bool, error) {
+func (s *singleStore) remove(ctx context.Context, name, id string) (bool, error) {
 	return s.backend.Release(ctx, backend.Claim{Key: s.key(name), ID: id})
 }
 
-func (s *single) revoke(ctx context.Context, name, id string) (bool, error) {
+func (s *singleStore) revoke(ctx context.Context, name, id string) (bool, error) {
 	replacer, ok := s.backend.(backend.Replacer)
 	if !ok {
 		return false, fmt.Errorf("%w call: the store's adapter cannot revoke a claim, only release it by force", ErrInvalid)
@@ -126,15 +104,15 @@ func (s *single) revoke(ctx context.Context, name, id string) (bool, error) {
 	return err == nil, err
 }
 
-func (s *single) ping(ctx context.Context) error {
+func (s *singleStore) ping(ctx context.Context) error {
 	_, err := s.epochMark(ctx)
-	return despiteQuarantine(err)
+	return backend.DespiteQuarantine(err)
 }
 
-func (s *single) list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error] {
+func (s *singleStore) list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		epoch, err := s.epochMark(ctx)
-		if despiteQuarantine(err) != nil {
+		if backend.DespiteQuarantine(err) != nil {
 			yield(Entry{}, err)
 			return
 		}
@@ -153,9 +131,9 @@ func (s *single) list(ctx context.Context, name string, prefix bool) iter.Seq2[E
 	}
 }
 
-func (s *single) info() backend.Info { return s.backend.Info() }
+func (s *singleStore) info() backend.Info { return s.backend.Info() }
 
-func (s *single) close() error {
+func (s *singleStore) close() error {
 	s.restorer.close()
 	return s.backend.Close()
 }

@@ -1,6 +1,7 @@
 package anylock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/claimid"
-	"github.com/anylock/anylock/internal/refusal"
 )
 
 // maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
@@ -16,210 +16,256 @@ const maxSleep = 5 * time.Second
 
 var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailable)
 
-// waiter takes a claim from its request to its grant.
-type waiter struct {
-	*claim
-	caller    context.Context
-	deadline  time.Time // of WithMaxWait; zero for none
-	heard     time.Time // when the store last gave an answer of use
-	seen      error     // ErrBusy, or the store's last failure
-	queued    bool      // place is known to be in the queue
-	rejoining bool      // it has lost its place since it last slept
-	pause     backoff
+// grant is what a wait ends with.
+type grant struct {
+	status
+	id string
+	at time.Time // when the store first said that the claim holds
 }
 
-// wait returns the grant, and when the request that brought it was sent. On an
-// error the claim may still be in the store.
-func (cl *claim) wait(caller context.Context) (standing, time.Time, error) {
-	w := waiter{claim: cl, caller: caller, heard: time.Now()}
+// waiter takes a claim from its request to its grant, on the caller's goroutine.
+type waiter struct {
+	cl       *claim
+	caller   context.Context
+	deadline time.Time // of WithMaxWait; zero for none
+
+	id       string
+	inQueue  bool          // the store is known to have id
+	askedTTL time.Duration // in the last request
+	granted  time.Time     // zero unless the last answer said that the claim holds
+
+	lastAnswer time.Time // when the store last gave an answer of use
+	lastErr    error     // ErrBusy, or the store's last failure
+	rejoined   bool      // it has lost its place in the queue since it last slept
+	retryPause backoff
+}
+
+// waitForGrant tries until the claim holds or the caller must be refused. On an
+// error the store may still have the claim.
+func (cl *claim) waitForGrant(caller context.Context) (grant, error) {
+	w := waiter{cl: cl, caller: caller, lastAnswer: time.Now()}
 	if cl.opts.maxWait >= 0 {
-		w.deadline = w.heard.Add(cl.opts.maxWait)
+		w.deadline = time.Now().Add(cl.opts.maxWait)
 	}
 	for {
-		sent, ttl := time.Now(), cl.storeTTL()
-		got, err := w.ask(ttl)
-		switch {
-		case err == nil && got.held && w.usable(got, sent, ttl):
-			return got, sent, nil
-		case over(caller) || cl.err() != nil:
-		case err == nil && got.held:
-			err = w.confirm(ttl)
-		case err == nil:
-			if got, err = w.sleep(got); w.handedOver(got, sent) {
-				w.token, w.granted = got.token, time.Now()
-				return got, sent, nil
-			}
-		case errors.Is(err, ErrBusy) || refusal.Permanent(err):
-		case isQuarantine(err):
-			err = w.sitOut(err)
-		default:
-			err = w.failure(err)
+		got, err := w.attempt()
+		if err == nil {
+			return grant{status: got, id: w.id, at: w.granted}, nil
 		}
-		switch {
-		case cl.err() != nil:
-			return standing{}, sent, ErrClosed
-		case caller.Err() != nil:
-			return standing{}, sent, interrupted(caller, w.seen)
-		case err != nil:
-			return standing{}, sent, err
+		if w.stopped() == nil {
+			err = w.pauseAfter(err)
+		}
+		if err := cmp.Or(w.stopped(), err); err != nil {
+			return grant{}, err
 		}
 	}
 }
 
-// step returns the context for one request or sleep. It ends with the caller's or
-// the claim, or after d.
-func (w *waiter) step(d time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(w.caller, d)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.interrupt = cancel; w.cause != nil {
-		cancel()
-	}
-	return ctx, cancel
-}
-
-// ask renews the claim if it is queued, and otherwise joins the queue.
-func (w *waiter) ask(ttl time.Duration) (got standing, err error) {
-	start, timeout := time.Now(), w.timeout()
-	ctx, cancel := w.step(timeout)
-	defer cancel()
-	if w.queued {
-		got, err = w.place.renew(ctx, ttl)
-		w.queued = !errors.Is(err, ErrLost)
-	} else {
-		got, err = w.join(ctx)
-		w.queued = err == nil
-	}
-	err = classify(err)
-	w.pace.note(time.Since(start), timeout, err)
+func (w *waiter) attempt() (status, error) {
+	got, err := w.join()
 	if err != nil {
+		return status{}, err
+	}
+	got, err = w.wait(got)
+	if err != nil {
+		return status{}, err
+	}
+	return w.confirm(got)
+}
+
+// join puts the claim in the queue, or renews it if an earlier attempt has.
+//
+// It joins under a fresh ID. An earlier ID whose fate is unknown is released first, so
+// that the claim never waits behind itself, and no late request can touch the new one.
+func (w *waiter) join() (status, error) {
+	if w.inQueue {
+		return w.renew()
+	}
+	cl := w.cl
+	got, err := w.request(func(ctx context.Context) (status, error) {
+		if cl.mayBeStored() {
+			if _, err := cl.queued.release(ctx); err != nil {
+				return status{}, err
+			}
+		}
+		id := claimid.New()
+		w.id, w.askedTTL = id, cl.opts.ttl
+		cl.queued = cl.client.store.newClaim(backend.Claim{
+			Key: backend.Key{Name: cl.name}, ID: id, Lost: func() { cl.removed(id) },
+			Owner: cl.opts.owner, Limit: cl.opts.limit, TTL: cl.opts.ttl,
+			Try: cl.opts.maxWait == 0, Lasting: cl.opts.minHold > 0,
+		})
+		return cl.queued.acquire(ctx)
+	})
+	w.inQueue = err == nil
+	return got, err
+}
+
+// wait sleeps and renews by turns until the claim holds.
+func (w *waiter) wait(got status) (status, error) {
+	for !got.held {
+		woken := w.sleep(got)
+		if w.stopped() != nil || w.pastDeadline() {
+			return status{}, ErrBusy
+		}
+		if w.needsNoRenewal(woken) {
+			w.granted = time.Now()
+			return woken, nil
+		}
+		var err error
+		got, err = w.renew()
+		if err != nil {
+			return status{}, err
+		}
+	}
+	return got, nil
+}
+
+// confirm sees to it that a grant is fit to hand out: the store knows of a minimum
+// hold that is longer than the TTL, and at least half of the grant's time is left.
+func (w *waiter) confirm(got status) (status, error) {
+	if w.storeTTL() > w.askedTTL {
+		var err error
+		got, err = w.renew()
+		if err != nil {
+			return status{}, err
+		}
+	}
+	if !got.held || time.Since(got.sent) >= got.length(w.cl.opts.ttl)/2 {
+		return status{}, errSlow
+	}
+	return got, nil
+}
+
+// sleep waits for the store's hint, or until the claim needs renewing.
+func (w *waiter) sleep(got status) status {
+	w.lastAnswer, w.lastErr = time.Now(), ErrBusy
+	w.rejoined, w.retryPause = false, backoff{}
+	d := w.untilDeadline(min(time.Until(got.until)/3, w.cl.opts.ttl/3, maxSleep))
+	ctx, cancel := w.cl.interruptible(w.caller, max(d, time.Millisecond))
+	defer cancel()
+	return w.cl.queued.wait(ctx)
+}
+
+// needsNoRenewal reports whether a sleep ended with a grant that can be used as it is.
+// Such a grant has only what is left of the request before the sleep. That must be nearly
+// all, and will not do for a lease that is timed from its grant.
+func (w *waiter) needsNoRenewal(got status) bool {
+	o := &w.cl.opts
+	return got.held && time.Since(got.sent) < got.length(o.ttl)/10 && !o.manual && o.minHold == 0
+}
+
+func (w *waiter) renew() (status, error) {
+	w.askedTTL = w.storeTTL()
+	got, err := w.request(func(ctx context.Context) (status, error) { return w.cl.queued.renew(ctx, w.askedTTL) })
+	w.inQueue = !errors.Is(err, ErrLost)
+	return got, err
+}
+
+// storeTTL is the TTL to ask for. Once the claim holds, it covers the minimum hold.
+func (w *waiter) storeTTL() time.Duration {
+	return max(w.cl.opts.ttl, timeLeft(w.granted, w.cl.opts.minHold))
+}
+
+// request sends one request, and notes when the claim came to hold.
+func (w *waiter) request(send func(context.Context) (status, error)) (status, error) {
+	got, err := w.cl.send(w.caller, w.timeout(), send)
+	switch {
+	case err != nil || !got.held:
 		w.granted = time.Time{}
-	} else if got.held && w.granted.IsZero() {
-		w.token, w.granted = got.token, time.Now()
+	case w.granted.IsZero():
+		w.granted = time.Now()
 	}
 	return got, err
 }
 
 // timeout bounds the next request.
 func (w *waiter) timeout() time.Duration {
-	silent := time.Since(w.heard)
-	timeout := max(callTimeout, min(w.pace.grow(callTimeout), w.opts.ttl-silent))
-	if w.queued {
-		timeout = w.pace.renewal(w.opts.ttl)
+	ttl, silence := w.cl.opts.ttl, time.Since(w.lastAnswer)
+	timeout := w.cl.timeouts.forRenewal(ttl)
+	if !w.inQueue {
+		timeout = max(requestTimeout, min(w.cl.timeouts.doubled(requestTimeout), ttl-silence))
 	}
+	// However short the wait, the store gets as long to answer as for TryLock, unless it
+	// has already said that the name is busy.
+	least := callTimeout - silence
+	if w.inQueue && w.granted.IsZero() {
+		least = minTimeout
+	}
+	return min(timeout, max(w.untilDeadline(timeout), least))
+}
+
+// pauseAfter returns nil when it is time for another attempt, or the error to give up with.
+func (w *waiter) pauseAfter(err error) error {
 	switch {
-	case w.deadline.IsZero():
-		return timeout
-	case w.queued && w.granted.IsZero():
-		return min(timeout, max(time.Until(w.deadline), minTry))
-	default:
-		// However short the wait, the store gets as long to answer as for TryLock.
-		return min(timeout, max(time.Until(w.deadline), callLimit-silent))
-	}
-}
-
-// join enters the queue under a fresh ID. An earlier ID whose fate is unknown is
-// released first, so that the claim never waits behind itself and no request of
-// the old ID, however late, can touch the new one.
-func (w *waiter) join(ctx context.Context) (standing, error) {
-	if w.place != nil {
-		if _, err := w.place.release(ctx); err != nil {
-			return standing{}, err
-		}
-	}
-	cl, id := w.claim, claimid.New()
-	w.id = id
-	w.place = w.client.store.place(backend.Claim{
-		Key: backend.Key{Name: w.name}, ID: id, Lost: func() { cl.removed(id) },
-		Owner: w.opts.owner, Limit: w.opts.limit, TTL: w.opts.ttl,
-		Try: w.opts.maxWait == 0, Lasting: w.opts.minHold > 0,
-	})
-	return w.place.acquire(ctx)
-}
-
-// usable reports whether a grant can be handed out: at least half its life is
-// left, and the store knows of a minimum hold that is longer than the TTL.
-func (w *waiter) usable(got standing, sent time.Time, ttl time.Duration) bool {
-	return time.Since(sent) < min(got.until.Sub(sent), w.opts.ttl)/2 && (ttl > w.opts.ttl || w.storeTTL() == w.opts.ttl)
-}
-
-// handedOver reports whether a grant that came during a sleep needs no renewal. It
-// has what is left of the request sent before, which must be nearly all, and
-// will not do for a lease that is timed from its grant.
-func (w *waiter) handedOver(got standing, sent time.Time) bool {
-	fresh := time.Since(sent) < min(got.until.Sub(sent), w.opts.ttl)/10
-	return got.held && fresh && !w.opts.manual && w.opts.minHold == 0 && !over(w.caller)
-}
-
-// confirm decides whether to renew a grant that is not usable yet.
-func (w *waiter) confirm(ttl time.Duration) error {
-	if w.storeTTL() > ttl {
+	case errors.Is(err, ErrBusy) || backend.IsPermanent(err):
+		return err
+	case backend.IsQuarantine(err):
+		return w.pauseInQuarantine(err)
+	case !errors.Is(err, ErrLost):
+		return w.pauseAfterFailure(err)
+	case errors.Is(w.lastErr, ErrBusy) && !w.rejoined:
+		// The claim expired or was removed while it waited. It joins again, at the back.
+		w.lastAnswer, w.rejoined = time.Now(), true
 		return nil
+	case errors.Is(w.lastErr, ErrUnavailable):
+		// The claim expired in the outage, so that is what to report.
+		return w.pauseAfterFailure(w.lastErr)
+	default:
+		return w.pauseAfterFailure(errSlow)
 	}
-	return w.failure(errSlow)
 }
 
-// sleep waits for a hint, or until the claim needs renewing.
-func (w *waiter) sleep(got standing) (standing, error) {
-	w.heard, w.seen, w.rejoining, w.pause = time.Now(), ErrBusy, false, backoff{}
-	d := min(time.Until(got.until)/3, w.opts.ttl/3, maxSleep)
-	if !w.deadline.IsZero() {
-		d = min(d, time.Until(w.deadline))
-	}
-	ctx, cancel := w.step(max(d, time.Millisecond))
-	defer cancel()
-	if got = w.place.wait(ctx); w.late() {
-		return standing{}, ErrBusy
-	}
-	return got, nil
-}
-
-// sitOut pauses during a quarantine, or returns its error if the wait is up.
-func (w *waiter) sitOut(err error) error {
-	w.client.logQuarantine(w.values, err)
-	if w.late() {
+func (w *waiter) pauseInQuarantine(err error) error {
+	w.cl.client.logQuarantine(w.cl.values, err)
+	if w.pastDeadline() {
 		return err
 	}
-	if !isQuarantine(w.seen) {
-		w.traces.quarantined(err)
+	if !backend.IsQuarantine(w.lastErr) {
+		w.cl.traces.quarantined(err)
 	}
-	w.seen = err
-	d := quarantinePause(err)
-	if !w.deadline.IsZero() {
-		d = min(d, time.Until(w.deadline))
+	w.lastErr = err
+	w.pause(w.untilDeadline(quarantinePause(err)))
+	w.lastAnswer = time.Now()
+	return nil
+}
+
+// pauseAfterFailure gives up when the store has been of no use for a TTL. A wait that is
+// up, however short it was, gets as long as TryLock to ride out a failure.
+func (w *waiter) pauseAfterFailure(err error) error {
+	w.lastErr = err
+	o, silence := &w.cl.opts, time.Since(w.lastAnswer)
+	if o.maxWait != 0 && silence >= o.ttl || w.pastDeadline() && silence >= retryWindow {
+		return err
 	}
-	ctx, cancel := w.step(d)
+	w.pause(w.retryPause.next(min(o.ttl/10, minTimeout)))
+	return nil
+}
+
+func (w *waiter) pause(d time.Duration) {
+	ctx, cancel := w.cl.interruptible(w.caller, d)
 	defer cancel()
 	<-ctx.Done()
-	w.heard = time.Now()
-	return nil
 }
 
-// failure pauses after a request that failed, or returns the error to give up with.
-func (w *waiter) failure(err error) error {
-	if errors.Is(err, ErrLost) {
-		if errors.Is(w.seen, ErrBusy) && !w.rejoining {
-			// The place lapsed or was removed. Join again at the back.
-			w.heard, w.rejoining = time.Now(), true
-			return nil
-		}
-		if err = errSlow; errors.Is(w.seen, ErrUnavailable) {
-			err = w.seen
-		}
+// stopped returns the error for a wait that Close or the caller's context has ended, or nil.
+func (w *waiter) stopped() error {
+	switch {
+	case w.cl.client.closed.Load():
+		return ErrClosed
+	case hasEnded(w.caller):
+		return interrupted(w.caller, w.lastErr)
+	default:
+		return nil
 	}
-	w.seen = err
-	limit := w.opts.ttl
-	if w.opts.maxWait == 0 {
-		limit = patience
-	}
-	// A short wait gets as long as TryLock to ride out a failure.
-	if silent := time.Since(w.heard); silent >= limit || w.late() && silent >= patience {
-		return err
-	}
-	ctx, cancel := w.step(minTry)
-	defer cancel()
-	w.pause.sleep(ctx, min(w.opts.ttl/10, minTry))
-	return nil
 }
 
-func (w *waiter) late() bool { return !w.deadline.IsZero() && !time.Now().Before(w.deadline) }
+func (w *waiter) pastDeadline() bool { return !w.deadline.IsZero() && !time.Now().Before(w.deadline) }
+
+// untilDeadline cuts d short at the deadline, if there is one.
+func (w *waiter) untilDeadline(d time.Duration) time.Duration {
+	if w.deadline.IsZero() {
+		return d
+	}
+	return min(d, time.Until(w.deadline))
+}

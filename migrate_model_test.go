@@ -1,4 +1,4 @@
-package move
+package anylock
 
 import (
 	"slices"
@@ -19,9 +19,9 @@ type stage struct {
 	reversed bool // NEW -> OLD
 }
 
-func oldAlone(epoch int8) stage { return stage{epoch: [2]int8{epoch, none}} }
-func newAlone(epoch int8) stage { return stage{epoch: [2]int8{none, epoch}} }
-func arrow(from, to int8) stage { return stage{epoch: [2]int8{from, to}} }
+func oldAlone(epoch int8) stage  { return stage{epoch: [2]int8{epoch, none}} }
+func newAlone(epoch int8) stage  { return stage{epoch: [2]int8{none, epoch}} }
+func moving(from, to int8) stage { return stage{epoch: [2]int8{from, to}} }
 
 func (s stage) stores() []int {
 	stores := slices.DeleteFunc([]int{old, next}, func(store int) bool { return s.epoch[store] == none })
@@ -167,7 +167,7 @@ func (c client) token(url stage) token {
 	store := url.stores()[0]
 	epoch := url.epoch[store]
 	if len(url.stores()) == 2 {
-		lead, fromNew := Marks{int64(c.marks[old]), int64(c.marks[next])}.Lead(int64(url.epoch[old]))
+		lead, fromNew := epochMarks{int64(c.marks[old]), int64(c.marks[next])}.tokenSource(int64(url.epoch[old]))
 		if epoch, store = int8(lead), old; fromNew {
 			store = next
 		}
@@ -226,12 +226,12 @@ func (s *state) sortClients() {
 
 func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 	for name, stages := range map[string][]stage{
-		"forward":                {oldAlone(0), arrow(0, 1), newAlone(1)},
-		"a second move":          {oldAlone(1), arrow(1, 2), newAlone(2)},
-		"back from stage 2":      {oldAlone(0), arrow(0, 1), oldAlone(0), arrow(0, 1), newAlone(1)},
-		"back from stage 3":      {oldAlone(0), arrow(0, 1), newAlone(1), arrow(0, 1), oldAlone(2)},
-		"back and forward again": {newAlone(1), arrow(0, 1), oldAlone(2), arrow(2, 3), newAlone(3)},
-		"back one stage and on":  {arrow(0, 1), newAlone(1), arrow(0, 1), newAlone(1)},
+		"forward":                {oldAlone(0), moving(0, 1), newAlone(1)},
+		"a second move":          {oldAlone(1), moving(1, 2), newAlone(2)},
+		"back from stage 2":      {oldAlone(0), moving(0, 1), oldAlone(0), moving(0, 1), newAlone(1)},
+		"back from stage 3":      {oldAlone(0), moving(0, 1), newAlone(1), moving(0, 1), oldAlone(2)},
+		"back and forward again": {newAlone(1), moving(0, 1), oldAlone(2), moving(2, 3), newAlone(3)},
+		"back one stage and on":  {moving(0, 1), newAlone(1), moving(0, 1), newAlone(1)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if broken, arrived := (plan{stages: stages}).explore(); len(broken) > 0 || arrived == 0 {
@@ -242,20 +242,20 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 }
 
 func TestEachRuleIsNeeded(t *testing.T) {
-	forward := []stage{oldAlone(0), arrow(0, 1), newAlone(1)}
-	backToPlainOld := []stage{arrow(0, 1), newAlone(1), arrow(0, 1), oldAlone(0)}
+	forward := []stage{oldAlone(0), moving(0, 1), newAlone(1)}
+	backToPlainOld := []stage{moving(0, 1), newAlone(1), moving(0, 1), oldAlone(0)}
 	for name, c := range map[string]struct {
 		plan
 		breaks string
 	}{
 		"no middle stage":          {plan{stages: []stage{oldAlone(0), newAlone(1)}}, "two holders"},
-		"no higher epoch":          {plan{stages: []stage{oldAlone(0), arrow(0, 0), newAlone(0)}}, "a token falls"},
+		"no higher epoch":          {plan{stages: []stage{oldAlone(0), moving(0, 0), newAlone(0)}}, "a token falls"},
 		"marks read before locks":  {plan{stages: forward, readMarksFirst: true}, "a token falls"},
 		"no tick in the middle":    {plan{stages: forward, skipTheTick: true}, "a tick runs twice"},
-		"the arrow reversed":       {plan{stages: []stage{arrow(0, 1), {epoch: [2]int8{2, 1}, reversed: true}}}, "deadlock"},
+		"the arrow reversed":       {plan{stages: []stage{moving(0, 1), {epoch: [2]int8{2, 1}, reversed: true}}}, "deadlock"},
 		"back to plain OLD":        {plan{stages: backToPlainOld}, "a token falls"},
 		"back after NEW only asks": {plan{stages: backToPlainOld, noGrantIn: 1}, "a token falls"},
-		"NEW's old epoch reused":   {plan{stages: []stage{oldAlone(2), arrow(0, 1), newAlone(1)}}, "a token falls"},
+		"NEW's old epoch reused":   {plan{stages: []stage{oldAlone(2), moving(0, 1), newAlone(1)}}, "a token falls"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if broken, _ := c.explore(); !slices.Contains(broken, c.breaks) {

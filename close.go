@@ -1,0 +1,128 @@
+package anylock
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// maxClaims bounds one client's leases, waits and clean-ups together.
+	maxClaims = 250_000
+	// How long Close waits for running functions, and then for the store.
+	closeFunctions = 5 * time.Second
+	closeReleases  = 2 * time.Second
+)
+
+// Close ends every lease and wait with ErrClosed, and stops all renewals. It gives
+// running functions 5 s to return and the store 2 s to free the names, and then closes
+// the backend. A name that could not be freed is free after its TTL.
+//
+// A function that runs on keeps its name until it returns or its lease's ValidUntil
+// has passed. Close does not wait for that, and the backend closes afterwards.
+func (c *Client) Close() error { return c.close() }
+
+func (c *Client) shutDown() error {
+	c.mu.Lock()
+	c.closed.Store(true)
+	claims := slices.Collect(maps.Keys(c.claims))
+	c.mu.Unlock()
+
+	for _, cl := range claims {
+		cl.becomeEnding(ErrClosed)
+		cl.interruptRequest() // a waiter then sees that the client is closed
+	}
+	c.awaitFunctions()
+	var idle, running []*claim
+	for _, cl := range claims {
+		if cl.functions.Load() > 0 {
+			running = append(running, cl)
+		} else {
+			idle = append(idle, cl)
+			cl.releaseInBackground()
+		}
+	}
+	awaitGone(idle, closeReleases)
+	if len(running) == 0 {
+		return c.closeStore()
+	}
+
+	// On a store that ties claims to a session, closing the backend would free their names.
+	go func() {
+		for _, cl := range running {
+			awaitGone([]*claim{cl}, time.Until(cl.storeDeadline())+closeReleases)
+		}
+		_ = c.closeStore() // nobody is left to tell
+	}()
+	return nil
+}
+
+func (c *Client) closeStore() error {
+	c.stop()
+	c.unfinished.Wait()
+	return c.wrapError("close", "", c.store.close())
+}
+
+func awaitGone(claims []*claim, limit time.Duration) {
+	timeout := time.After(limit)
+	for _, cl := range claims {
+		select {
+		case <-cl.done:
+		case <-timeout:
+			return
+		}
+	}
+}
+
+func (c *Client) awaitFunctions() {
+	done := make(chan struct{})
+	go func() {
+		c.functions.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(closeFunctions):
+	}
+}
+
+// register counts a claim until its call of unregister, so that Close can end it.
+func (c *Client) register(cl *claim) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.closed.Load():
+		return ErrClosed
+	case len(c.claims) >= maxClaims:
+		return fmt.Errorf("%w: one client holds or waits for at most %d locks", ErrInvalid, maxClaims)
+	}
+	c.claims[cl] = struct{}{}
+	c.unfinished.Add(1)
+	return nil
+}
+
+func (c *Client) unregister(cl *claim) {
+	c.mu.Lock()
+	delete(c.claims, cl)
+	c.mu.Unlock()
+	c.unfinished.Done()
+}
+
+// beginFunction counts a function that runs under cl until its call of endFunction.
+// It reports false if the client is closed.
+func (c *Client) beginFunction(cl *claim) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed.Load() {
+		return false
+	}
+	c.functions.Add(1)
+	cl.functions.Add(1)
+	return true
+}
+
+func (c *Client) endFunction(cl *claim) {
+	cl.functions.Add(-1)
+	c.functions.Done()
+}

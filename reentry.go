@@ -1,0 +1,70 @@
+package anylock
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// leaseContext is a context that ends with leases. It reads their clocks, so it
+// is right before their timers fire, and it tells nested calls what is held.
+type leaseContext struct {
+	context.Context
+	leases []*lease
+}
+
+// heldKey finds in a context the claim that a client has on a name.
+type heldKey struct {
+	client *Client
+	name   string
+}
+
+func (c *leaseContext) Done() <-chan struct{} {
+	c.poll()
+	return c.Context.Done()
+}
+
+func (c *leaseContext) Err() error {
+	c.poll()
+	return c.Context.Err()
+}
+
+func (c *leaseContext) poll() {
+	if c.Context.Err() == nil {
+		for _, l := range c.leases {
+			_ = l.Err()
+		}
+	}
+}
+
+func (c *leaseContext) Value(key any) any {
+	if k, ok := key.(heldKey); ok {
+		for _, l := range c.leases {
+			if l.claim.client == k.client && l.claim.name == k.name {
+				return l.claim
+			}
+		}
+	}
+	return c.Context.Value(key)
+}
+
+// reenter returns a new handle if ctx comes from a live lease on name, and
+// neither a lease nor an error if it does not.
+func (c *Client) reenter(ctx context.Context, name string, o options) (*lease, error) {
+	cl, _ := ctx.Value(heldKey{c, name}).(*claim)
+	if cl == nil {
+		return nil, nil
+	}
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	switch held := cl.opts.limit; {
+	case !cl.isLive() || len(cl.leases) == 0: // with none, Unlock is about to end it
+		return nil, nil
+	case o.limit != backend.Shared && (held == backend.Shared || held > o.limit):
+		return nil, fmt.Errorf("%w: this context holds the name in a weaker mode, which cannot be upgraded", ErrDeadlock)
+	case !o.reentrant:
+		return nil, fmt.Errorf("%w: this context already holds the name; pass Reentrant() to join that lease", ErrDeadlock)
+	}
+	return cl.newLease(ctx), nil
+}
