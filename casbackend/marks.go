@@ -1,0 +1,52 @@
+package casbackend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// Mark has no pause after a conflict, since each one means that the mark has risen.
+func (a *adapter) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
+	key := Key{k, Mark}
+	for {
+		value, version, err := a.readMark(ctx, key)
+		if err != nil || value >= n {
+			return value, err
+		}
+		_, err = a.store.Put(ctx, key, strconv.AppendInt(nil, n, 10), version, 0)
+		if err == nil {
+			return n, nil
+		}
+		if !errors.Is(err, ErrConflict) {
+			return 0, err
+		}
+	}
+}
+
+func (a *adapter) Unmark(ctx context.Context, k backend.Key) error {
+	key := Key{k, Mark}
+	for {
+		stored, err := a.store.Get(ctx, key)
+		if err != nil || stored.Version == "" {
+			return err
+		}
+		if err := a.store.Delete(ctx, key, stored.Version); !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}
+
+func (a *adapter) readMark(ctx context.Context, key Key) (value int64, version string, err error) {
+	stored, err := a.store.Get(ctx, key)
+	if err != nil || stored.Version == "" {
+		return 0, "", err
+	}
+	if err := parseNumbers([]string{string(stored.Value)}, &value); err != nil {
+		return 0, "", fmt.Errorf("%w mark of %q: %w", backend.ErrInvalid, key.Name, err)
+	}
+	return value, stored.Version, nil
+}

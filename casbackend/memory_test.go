@@ -1,0 +1,105 @@
+package casbackend_test
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/casbackend"
+	"github.com/anylock/anylock/conformance"
+)
+
+// memory is the least that a store can be. Unlike etcd, which the example driver is tested
+// on, it has no watch, drops nothing by itself, and counts by its clock.
+type memory struct {
+	mu      sync.Mutex
+	records map[casbackend.Key]memoryRecord
+	version int
+	puts    atomic.Int64
+}
+
+type memoryRecord struct {
+	casbackend.Record
+	written time.Time
+}
+
+func newMemory() *memory { return &memory{records: map[casbackend.Key]memoryRecord{}} }
+
+func (m *memory) Get(_ context.Context, key casbackend.Key) (casbackend.Record, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r, exists := m.records[key]
+	r.Counter = time.Now().UnixMilli()
+	if exists {
+		r.Age = time.Since(r.written)
+	}
+	return r.Record, nil
+}
+
+func (m *memory) Put(_ context.Context, key casbackend.Key, value []byte, version string, _ time.Duration) (string, error) {
+	m.puts.Add(1)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.records[key].Version != version {
+		return "", casbackend.ErrConflict
+	}
+	m.version++
+	m.records[key] = memoryRecord{casbackend.Record{Value: value, Version: strconv.Itoa(m.version)}, time.Now()}
+	return m.records[key].Version, nil
+}
+
+func (m *memory) Delete(_ context.Context, key casbackend.Key, version string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.records[key].Version != version {
+		return casbackend.ErrConflict
+	}
+	delete(m.records, key)
+	return nil
+}
+
+func (m *memory) all() map[casbackend.Key]memoryRecord {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.records)
+}
+
+func (m *memory) Keys(_ context.Context, prefix casbackend.Key) iter.Seq2[casbackend.Key, error] {
+	return func(yield func(casbackend.Key, error) bool) {
+		for key := range m.all() {
+			selected := key.Kind == prefix.Kind && key.Namespace == prefix.Namespace && strings.HasPrefix(key.Name, prefix.Name)
+			if selected && !yield(key, nil) {
+				return
+			}
+		}
+	}
+}
+
+var shared = newMemory()
+
+func init() {
+	backend.Register(func(u *backend.URL) (backend.Backend, error) {
+		config := casbackend.Config{Name: u.String(), Caveats: []backend.Caveat{backend.OneProcess}, Poll: 5 * time.Millisecond, Scan: time.Second}
+		return casbackend.New(shared, config), u.Allow()
+	}, "casmemory")
+}
+
+func TestConformance(t *testing.T) {
+	conformance.Run(t, func(*testing.T) conformance.Store {
+		return conformance.Store{URL: "casmemory://", Traces: func(_ context.Context, namespace string) (names []string, _ error) {
+			for key := range shared.all() {
+				if key.Namespace == namespace {
+					names = append(names, key.Name)
+				}
+			}
+			return names, nil
+		}}
+	})
+}

@@ -1,0 +1,109 @@
+// Package casbackend makes a whole adapter of a store that has records with
+// compare-and-swap. The store's driver needs four calls, and may add a watch.
+//
+// A name's queue is one record. The backend reads it, changes it by package queue, and
+// writes it back if its version is unchanged. The requests that one client has for a
+// name share a write.
+//
+// A record says how long each claim had left when it was written, and each client counts
+// that down on its own clock. So no two clocks are ever compared.
+package casbackend
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// ErrConflict is what Put and Delete return if the record does not have the version
+// that they were given. It means that nothing was changed.
+var ErrConflict = errors.New("the record has changed")
+
+// Store is a driver. Its methods are called concurrently, and each returns as soon as its
+// context ends. Errors are as for [backend.Backend]: wrap ErrDenied or ErrInvalid around
+// a failure that time cannot mend.
+//
+// A write that has returned must be durable. A write whose outcome is unknown must not
+// be sent again, since a conflict with itself would be taken for a failure.
+type Store interface {
+	// Get reads a record, and sees every write that has returned. If there is none,
+	// it returns a Record that has only a Counter.
+	Get(ctx context.Context, key Key) (Record, error)
+
+	// Put writes value if the record has the given version or, if that is empty, does
+	// not exist. It returns the new version. No two values of a queue are the same, so a
+	// hash of the value will do for a version.
+	//
+	// Unless keep is zero, the store may drop the record when that long has passed since
+	// the call. It need not: the backend deletes what is idle.
+	Put(ctx context.Context, key Key, value []byte, version string, keep time.Duration) (newVersion string, err error)
+
+	// Delete removes a record if it has the given version.
+	Delete(ctx context.Context, key Key, version string) error
+
+	// Keys yields, in any order, the key of each record that has prefix's kind and
+	// namespace, and a name that starts with prefix's. It ends after yielding an error.
+	Keys(ctx context.Context, prefix Key) iter.Seq2[Key, error]
+}
+
+// Watcher is a Store that can announce writes. Without it, waiters poll.
+type Watcher interface {
+	// Watch calls changed once it is subscribed, and then after each write to the record,
+	// until it fails or ctx ends. changed does not block.
+	Watch(ctx context.Context, key Key, changed func()) error
+}
+
+// Key identifies a record. Distinct keys must be distinct records. The name is arbitrary
+// bytes, which kit.Escape makes fit for a path. It is empty for one mark.
+type Key struct {
+	backend.Key
+	Kind Kind
+}
+
+// Kind says what a record holds.
+type Kind string
+
+// A name can have a record of each kind.
+const (
+	Queue Kind = "queue"
+	Mark  Kind = "mark"
+)
+
+// Record is the answer to Get.
+type Record struct {
+	Value []byte
+	// Version is empty if there is no record.
+	Version string
+	// Age is how long ago Put was called for this version. It may be too low, but never too
+	// high. It lets a new client see at once that a dead holder's time is up; with an
+	// Age of zero, each client has to watch the claim for all of its TTL.
+	Age time.Duration
+	// Counter is what tokens are made of. It never falls, it stays below 2^46, and it
+	// rises with each write to the store, or with time. A revision will do. So will the
+	// store's clock in milliseconds, with the caveat [backend.ServerClock].
+	Counter int64
+}
+
+// Config describes a store. Only Name must be set.
+type Config struct {
+	// Name and Caveats are for [backend.Info].
+	Name    string
+	Caveats []backend.Caveat
+	// AgeError is the most by which a Record's Age is too low.
+	AgeError time.Duration
+	// MaxClaims is the most holders and waiters of one name, by default 1,200. A claim takes
+	// about 100 bytes of its record, and at most 1,130.
+	MaxClaims int
+	// Poll is how often a client reads a queue that it waits in, while it has no watch. The
+	// default is 100 ms.
+	Poll time.Duration
+	// Scan is how often a client looks for the records that dead clients have left in its
+	// namespaces, until it finds none. The default is a minute.
+	Scan time.Duration
+	// Check and Close, if set, are called by the backend's.
+	Check func(ctx context.Context) ([]backend.Warning, error)
+	Close func() error
+}
