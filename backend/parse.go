@@ -80,7 +80,8 @@ func (u *URL) parseAuthority(authority string) error {
 		hosts = rest
 	}
 	for written := range strings.SplitSeq(hosts, ",") {
-		if written = strings.TrimSpace(written); written == "" {
+		written = strings.TrimSpace(written)
+		if written == "" {
 			continue
 		}
 		host, err := url.PathUnescape(written)
@@ -107,7 +108,8 @@ func (u *URL) parseParams(query string) error {
 		key, written, _ := strings.Cut(pair, "=")
 		key = strings.ToLower(strings.TrimSpace(key))
 		// The core trims a namespace, wherever that comes from.
-		if written = strings.TrimSpace(written); written != "/" && key != "namespace" && !strings.HasSuffix(key, "password") {
+		written = strings.TrimSpace(written)
+		if written != "/" && key != "namespace" && !strings.HasSuffix(key, "password") {
 			written = strings.TrimSuffix(written, "/")
 		}
 		// PathUnescape leaves a + alone, which is what a password or a file name needs.
@@ -149,7 +151,8 @@ func (u *URL) takeCommon() (err error) {
 			if err != nil {
 				return invalidURL("password_file: %w", err)
 			}
-			if u.Password = strings.TrimRight(string(content), "\r\n"); u.Password == "" {
+			u.Password = strings.TrimRight(string(content), "\r\n")
+			if u.Password == "" {
 				return invalidURL("password_file %q is empty", value)
 			}
 		default:

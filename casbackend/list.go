@@ -6,14 +6,17 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	keys := func(yield func(Key, error) bool) { yield(Key{f.Key, Queue}, nil) }
-	if f.Prefix {
-		keys = a.store.Keys(ctx, Key{f.Key, Queue})
+	keys := func() ([]Key, error) {
+		if f.Prefix {
+			return a.keys(ctx, Key{f.Key, Queue})
+		}
+		return []Key{{f.Key, Queue}}, nil
 	}
-	return readEach(keys, func(key Key) ([]backend.Entry, error) {
+	return kit.ReadEach(keys, func(key Key) ([]backend.Entry, error) {
 		r, err := a.read(ctx, key)
 		if err != nil {
 			return nil, err
@@ -24,7 +27,8 @@ func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 }
 
 func (a *adapter) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
-	return readEach(a.store.Keys(ctx, Key{prefix, Mark}), func(key Key) ([]backend.Mark, error) {
+	keys := func() ([]Key, error) { return a.keys(ctx, Key{prefix, Mark}) }
+	return kit.ReadEach(keys, func(key Key) ([]backend.Mark, error) {
 		value, _, err := a.readMark(ctx, key)
 		if err != nil || value == 0 || key.Name == "" {
 			return nil, err
@@ -33,23 +37,12 @@ func (a *adapter) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backe
 	})
 }
 
-// readEach yields what read finds under each key, up to the first error.
-func readEach[T any](keys iter.Seq2[Key, error], read func(Key) ([]T, error)) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		for key, err := range keys {
-			var found []T
-			if err == nil {
-				found, err = read(key)
-			}
-			if err != nil {
-				yield(*new(T), err)
-				return
-			}
-			for _, item := range found {
-				if !yield(item, nil) {
-					return
-				}
-			}
+func (a *adapter) keys(ctx context.Context, prefix Key) (keys []Key, _ error) {
+	for key, err := range a.store.Keys(ctx, prefix) {
+		if err != nil {
+			return keys, err
 		}
+		keys = append(keys, key)
 	}
+	return keys, nil
 }

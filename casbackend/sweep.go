@@ -90,28 +90,18 @@ func (a *adapter) scan(ctx context.Context) {
 	a.mu.Unlock()
 
 	for _, namespace := range namespaces {
-		keys, err := a.queueKeys(ctx, namespace)
+		listing, cancel := context.WithTimeout(ctx, max(a.config.Scan, batchTimeout))
+		keys, err := a.keys(listing, Key{backend.Key{Namespace: namespace}, Queue})
+		cancel()
 		a.mu.Lock()
 		if len(keys) > 0 || err != nil && !backend.IsPermanent(err) {
 			a.namespaces[namespace] = true
 		}
-		keys = slices.DeleteFunc(keys, func(k backend.Key) bool { return a.names[k] != nil })
+		keys = slices.DeleteFunc(keys, func(k Key) bool { return a.names[k.Key] != nil })
 		rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 		for _, key := range keys[:min(len(keys), maxScanned)] {
-			a.nameOf(key)
+			a.nameOf(key.Key)
 		}
 		a.mu.Unlock()
 	}
-}
-
-func (a *adapter) queueKeys(ctx context.Context, namespace string) (keys []backend.Key, err error) {
-	ctx, cancel := context.WithTimeout(ctx, max(a.config.Scan, batchTimeout))
-	defer cancel()
-	for key, err := range a.store.Keys(ctx, Key{backend.Key{Namespace: namespace}, Queue}) {
-		if err != nil {
-			return keys, err
-		}
-		keys = append(keys, key.Key)
-	}
-	return keys, nil
 }

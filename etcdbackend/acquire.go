@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -13,6 +12,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 const (
@@ -21,8 +22,6 @@ const (
 	// maxSlots is the most slots that are kept for later claims.
 	maxSlots = 1024
 )
-
-var errReleased = errors.New("the claim was released before it was made")
 
 // claim is what this backend knows of a claim that it made.
 type claim struct {
@@ -37,17 +36,20 @@ type claim struct {
 	gone     bool  // its key has gone or has another ID, so its lease is to run out
 
 	// The rest is guarded by store.mu.
-	place    // created is zero while the put may yet arrive
+	slot     string // what follows prefix in its key
+	created  int64  // the key's create revision; zero while the put may yet arrive
 	lease    lease
-	line     *line // nil unless it waits
+	queue    *waitQueue // nil unless it waits
 	released bool
 }
 
 func (c *claim) key() string { return c.prefix + c.slot }
 
-// ownedIn reports whether a read of c's key found it in this life, and under c's ID.
+func (c *claim) position() kit.Position { return kit.Position{Order: c.created, Key: c.slot} }
+
+// ownedIn reports whether a read of c's key found the key that c created, under c's ID.
 func (c *claim) ownedIn(reply *pb.ResponseOp) bool {
-	return c.shownBy(reply) && bytes.Equal(reply.GetResponseRange().GetKvs()[0].Value, c.value)
+	return isAt(reply, c.created) && bytes.Equal(reply.GetResponseRange().GetKvs()[0].Value, c.value)
 }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
@@ -69,20 +71,17 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 		return backend.Ticket{}, err
 	}
 	if !alone {
-		l := s.enterLine(c)
-		if err := s.rescan(ctx, l); err != nil {
+		q := s.enterQueue(c)
+		if err := q.Refresh(ctx); err != nil {
 			return backend.Ticket{}, err
 		}
-		s.mu.Lock()
-		ahead, _ := l.find(c)
-		s.mu.Unlock()
-		if ahead >= maxClaims {
-			return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on etcd takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
+		if q.Len() > maxClaims && len(q.Ahead(c.position())) >= maxClaims {
+			return kit.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on etcd takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 		}
 	}
 	t, err := s.ticket(c, bc)
 	if err == nil && !t.Held && bc.Try {
-		return s.withdraw(ctx, bc, backend.ErrBusy)
+		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
 	}
 	return t, err
 }
@@ -93,38 +92,35 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 // The server remembers a deleted key until it is compacted, and steps over it in
 // every read of the queue. With a new key each time, a busy name would slow down.
 func (s *store) recycle(c *claim) {
-	if s.leases.recycle(c.lease); len(s.slots) < maxSlots {
+	s.leases.recycle(c.lease)
+	if len(s.slots) < maxSlots {
 		s.slots = append(s.slots, c.slot)
 	}
 }
 
-// enterGate makes a flood of claims take turns. Let in together they would all run
+// awaitTurn makes a flood of claims take turns. Let in together they would all run
 // out of time half-way, and so would one let in just before its deadline.
-func (s *store) enterGate(ctx context.Context) error {
-	select {
-	case s.gate <- struct{}{}:
+func (s *store) awaitTurn(ctx context.Context) error {
+	if s.storing.TryAcquire(1) {
 		return nil
-	default:
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	select {
-	case s.gate <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return s.route.withFailure(fmt.Errorf("behind this client's other claims: %w", ctx.Err()))
+	if err := s.storing.Acquire(ctx, 1); err != nil {
+		return s.router.withFailure(fmt.Errorf("behind this client's other claims: %w", err))
 	}
+	return nil
 }
 
 // put stores the claim, and reports whether it is known to be its name's only one.
 func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (alone bool, err error) {
-	if err := s.enterGate(ctx); err != nil {
+	if err := s.awaitTurn(ctx); err != nil {
 		return false, err
 	}
-	defer func() { <-s.gate }()
+	defer s.storing.Release(1)
 
 	if spare, ok := s.leases.spare(bc.TTL); ok {
 		if alone, err = s.putOn(ctx, spare, c, bc); !is(err, rpctypes.ErrLeaseNotFound) {
@@ -140,14 +136,14 @@ func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (alone bool
 
 func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (alone bool, err error) {
 	s.mu.Lock()
-	released, contended := c.released, s.lines[c.prefix] != nil
+	released, contended := c.released, s.queues[c.prefix] != nil
 	if !released {
 		c.lease = l
 	}
 	s.mu.Unlock()
 	if released {
 		s.leases.discard(l)
-		return false, errReleased
+		return false, queue.ErrOvertaken
 	}
 
 	put := opPut(c.key(), c.value, l.id)
@@ -156,11 +152,11 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 	}
 	ops := []*pb.RequestOp{put}
 	if !contended { // Counting walks the queue, while every other write waits.
-		queue := rangeOf(c.prefix)
-		queue.CountOnly = true
-		ops = append(ops, opRange(queue))
+		count := rangeOf(c.prefix)
+		count.CountOnly = true
+		ops = append(ops, opRange(count))
 	}
-	res, err := s.do(ctx, s.acquires, request{ops: ops, apart: c.prefix})
+	res, err := s.do(ctx, s.acquires, request{ops: ops, group: c.prefix})
 	if err != nil {
 		return false, err
 	}
@@ -170,7 +166,7 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 	defer s.mu.Unlock()
 	switch {
 	case c.released:
-		return false, errReleased
+		return false, queue.ErrOvertaken
 	case condition != nil && !condition.Succeeded:
 		delete(s.claims, c.id)
 		s.recycle(c)
@@ -180,15 +176,7 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 	return !contended && res.replies[1].GetResponseRange().GetCount() == 1, nil
 }
 
-// withdraw takes back a claim that was stored, and fails with reason.
-func (s *store) withdraw(ctx context.Context, bc backend.Claim, reason error) (backend.Ticket, error) {
-	if _, err := s.Release(ctx, bc); err != nil {
-		return backend.Ticket{}, err
-	}
-	return backend.Ticket{}, reason
-}
-
-// ticket returns what is known of c. A waiter that is admitted leaves its line.
+// ticket returns what is known of c. A waiter that is admitted leaves its waitQueue.
 func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -196,15 +184,15 @@ func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	t := backend.Ticket{Claim: bc, Until: c.lease.until()}
-	if c.line != nil {
-		at, found := c.line.find(c)
+	if c.queue != nil {
+		holds, found := c.queue.Holds(c.position())
 		if !found {
 			return backend.Ticket{}, backend.ErrLost
 		}
-		if at >= backend.Admitted(c.line.limits) {
+		if !holds {
 			return t, nil
 		}
-		s.leaveLine(c)
+		s.leaveQueue(c)
 	}
 	t.Held, t.Token = true, c.created
 	return t, nil

@@ -12,8 +12,8 @@ import (
 
 func (s *store) Check(ctx context.Context) (warnings []backend.Warning, err error) {
 	var reply *pb.AlarmResponse
-	err = s.route.call(ctx, repeatable, func(ctx context.Context, l *link) (err error) {
-		reply, err = pb.NewMaintenanceClient(l.conn).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	err = s.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) (err error) {
+		reply, err = pb.NewMaintenanceClient(cn.grpc).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
 		return err
 	})
 	if is(err, rpctypes.ErrPermissionDenied) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -35,34 +36,37 @@ var (
 
 type store struct {
 	name     string
-	route    *route
+	tasks    *kit.Tasks
+	router   *router
 	leases   *leases
 	rollback *kit.RollbackDetector
-	board    kit.Wakeups
-	gate     chan struct{} // has a slot for each claim that is being stored
+	wakeups  kit.Wakeups
+	storing  *semaphore.Weighted // limits the claims that are being stored
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *kit.Lane[request, result]
 
 	mu     sync.Mutex
-	claims map[string]*claim // by ID
-	lines  map[string]*line  // by the prefix of their keys
-	slots  []string          // free ones
+	claims map[string]*claim     // by ID
+	queues map[string]*waitQueue // by the prefix of their keys
+	slots  []string              // free ones
 }
 
 func newStore(c cluster) *store {
+	tasks := kit.NewTasks()
 	s := &store{
 		name:     storeName(c.endpoints()),
-		route:    newRoute(c),
+		tasks:    tasks,
+		router:   &router{cluster: c, tasks: tasks},
 		rollback: kit.NewRollbackDetector("revision"),
-		gate:     make(chan struct{}, 128),
+		storing:  semaphore.NewWeighted(128),
 		claims:   map[string]*claim{},
-		lines:    map[string]*line{},
+		queues:   map[string]*waitQueue{},
 	}
-	s.leases = newLeases(s.route)
+	s.leases = newLeases(s.router)
 	s.acquires, s.releases = s.newLane(once), s.newLane(once)
 	s.holders, s.waiters = s.newLane(repeatable), s.newLane(repeatable)
-	s.route.spawn(s.watchForRollback)
+	s.watchForRollback()
 	return s
 }
 
@@ -90,16 +94,16 @@ func (s *store) Info() backend.Info {
 }
 
 func (s *store) Close() error {
-	if s.route.connected() {
+	if s.router.current() != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
 		defer cancel()
 		s.leases.discardSpares(0)
 		s.leases.sweep(ctx)
 	}
-	s.route.close()
+	s.tasks.Stop()
 	for _, lane := range []*kit.Lane[request, result]{s.acquires, s.releases, s.holders, s.waiters} {
 		lane.Close()
 	}
-	s.board.WakeAll()
+	s.wakeups.WakeAll()
 	return nil
 }

@@ -2,11 +2,8 @@ package etcdbackend
 
 import (
 	"errors"
-	"slices"
 	"strings"
 	"testing"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -44,23 +41,5 @@ func TestStoreName(t *testing.T) {
 	want := "etcd://127.0.0.1:1,[::1]:2379"
 	if byURL, byClient := b.Info().Store, storeName([]string{"https://[::1]:2379", "127.0.0.1:1"}); byURL != want || byClient != want {
 		t.Errorf("the store is %q by URL and %q by client, want %q", byURL, byClient, want)
-	}
-}
-
-func TestPack(t *testing.T) {
-	var requests []request
-	for i := range 100 {
-		requests = append(requests, request{ops: make([]*pb.RequestOp, 3), apart: []string{"", "", "", "", "", "", "", "", "", "hot"}[i%10]})
-	}
-	packed := 0
-	for _, txn := range pack(requests, make([]result, len(requests))) {
-		packed += len(txn)
-		hot := slices.DeleteFunc(slices.Clone(txn), func(j job) bool { return j.apart == "" })
-		if 3*len(txn) > maxOps || len(hot) > 1 {
-			t.Errorf("a transaction has %d requests, %d of them for one name", len(txn), len(hot))
-		}
-	}
-	if packed != len(requests) {
-		t.Errorf("%d requests were packed as %d", len(requests), packed)
 	}
 }

@@ -25,8 +25,8 @@ func ExampleNew() {
 	}
 	defer locks.Close()
 
-	err = locks.Do(context.Background(), "orders:42", func(_ context.Context, l anylock.Lease) error {
-		log.Print("holding token ", l.Token())
+	err = locks.Do(context.Background(), "orders:42", func(_ context.Context, cn anylock.Lease) error {
+		log.Print("holding token ", cn.Token())
 		return nil
 	})
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -41,24 +42,22 @@ func wholeSeconds(ttl time.Duration) int64 { return int64((ttl + time.Second - 1
 // leases passes the lease of a released claim on to the next, which saves a
 // round trip and a write.
 type leases struct {
-	route    *route
-	term     atomic.Uint64 // the last Raft term heard of
-	granting chan struct{} // bounds the grants in flight, which cannot be batched
+	router   *router
+	term     atomic.Uint64       // the last Raft term heard of
+	granting *semaphore.Weighted // bounds the grants in flight, which cannot be batched
 
 	mu        sync.Mutex
 	spares    map[int64][]lease // by seconds
 	discarded []lease
 }
 
-func newLeases(r *route) *leases {
-	p := &leases{route: r, granting: make(chan struct{}, 256), spares: map[int64][]lease{}}
-	r.spawn(func() {
-		for kit.Sleep(r.ctx, sweepEvery) {
-			p.discardSpares(maxSpareAge)
-			ctx, cancel := context.WithTimeout(r.ctx, searchFor)
-			p.sweep(ctx)
-			cancel()
-		}
+func newLeases(r *router) *leases {
+	p := &leases{router: r, granting: semaphore.NewWeighted(256), spares: map[int64][]lease{}}
+	r.tasks.Every(sweepEvery, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, searchFor)
+		defer cancel()
+		p.discardSpares(maxSpareAge)
+		p.sweep(ctx)
 	})
 	return p
 }
@@ -69,7 +68,8 @@ func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
 	seconds := wholeSeconds(ttl)
 	for spares := p.spares[seconds]; len(spares) > 0; {
 		l, spares = spares[len(spares)-1], spares[:len(spares)-1]
-		if p.spares[seconds] = spares; l.youngerThan(maxSpareAge) {
+		p.spares[seconds] = spares
+		if l.youngerThan(maxSpareAge) {
 			return l, true
 		}
 		p.discarded = append(p.discarded, l)
@@ -78,16 +78,14 @@ func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
 }
 
 func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
-	select {
-	case p.granting <- struct{}{}:
-		defer func() { <-p.granting }()
-	case <-ctx.Done():
-		return lease{}, p.route.withFailure(ctx.Err())
+	if err := p.granting.Acquire(ctx, 1); err != nil {
+		return lease{}, p.router.withFailure(err)
 	}
+	defer p.granting.Release(1)
 	granted := lease{seconds: wholeSeconds(ttl), term: p.term.Load()}
-	err := p.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
+	err := p.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) error {
 		granted.started = time.Now()
-		reply, err := l.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: granted.seconds})
+		reply, err := cn.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: granted.seconds})
 		granted.id, granted.ttl = reply.GetID(), time.Duration(reply.GetTTL())*time.Second
 		return err
 	})
@@ -143,8 +141,8 @@ func (p *leases) sweep(ctx context.Context) {
 }
 
 func (p *leases) revoke(ctx context.Context, doomed lease) error {
-	err := p.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
-		_, err := l.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: doomed.id})
+	err := p.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) error {
+		_, err := cn.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: doomed.id})
 		return err
 	})
 	if is(err, rpctypes.ErrLeaseNotFound) {

@@ -2,9 +2,11 @@ package etcdbackend
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"iter"
 	"math"
+	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -13,95 +15,81 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 const pageSize = 1000
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	return func(yield func(backend.Entry, error) bool) {
-		if err := s.list(ctx, f, func(e backend.Entry) bool { return yield(e, nil) }); err != nil {
-			yield(backend.Entry{}, err)
-		}
-	}
-}
-
-func (s *store) list(ctx context.Context, f backend.Filter, yield func(backend.Entry) bool) error {
 	namespace := namespacePrefix(f.Namespace)
-	page := rangeOf(queuePrefix(f.Key))
+	prefix := queuePrefix(f.Key)
 	if f.Prefix {
-		page = rangeOf(namespace + kit.Escape(f.Name, nil))
+		prefix = namespace + kit.Escape(f.Name, nil)
 	}
-	page.Limit = pageSize
-
-	var segment []byte
-	var queue []*mvccpb.KeyValue
-	flush := func() (more bool, err error) {
-		entries, err := s.describe(ctx, kit.Unescape(string(segment)), queue)
-		queue = nil
-		for _, e := range entries {
-			if !yield(e) {
-				return false, nil
+	return kit.Pages(func(emit func([]backend.Entry) bool) error {
+		var segment string
+		var keys []*mvccpb.KeyValue // those of segment so far
+		flush := func() (more bool, err error) {
+			entries, err := s.describe(ctx, kit.Unescape(segment), keys)
+			keys = nil
+			return err == nil && emit(entries), err
+		}
+		for kv, err := range s.scan(ctx, prefix) {
+			if err != nil {
+				return err
 			}
-		}
-		return err == nil, err
-	}
-	for {
-		reply, err := s.read(ctx, page)
-		if err != nil {
-			return err
-		}
-		for _, kv := range reply.Kvs {
-			next, _, queued := bytes.Cut(kv.Key[len(namespace):], []byte("/"))
-			if !queued || len(next) == 0 {
+			next, _, queued := strings.Cut(string(kv.Key[len(namespace):]), "/")
+			if !queued || next == "" {
 				continue
 			}
-			if !bytes.Equal(next, segment) {
+			if next != segment {
 				if more, err := flush(); !more {
 					return err
 				}
 			}
-			segment, queue = next, append(queue, kv)
+			segment, keys = next, append(keys, kv)
 		}
-		if !reply.More {
-			_, err := flush()
-			return err
+		_, err := flush()
+		return err
+	})
+}
+
+// scan yields the keys under prefix, as they were at one revision. Otherwise a queue
+// that spans two pages could show two holders.
+func (s *store) scan(ctx context.Context, prefix string) iter.Seq2[*mvccpb.KeyValue, error] {
+	return kit.Pages(func(emit func([]*mvccpb.KeyValue) bool) error {
+		page := rangeOf(prefix)
+		page.Limit = pageSize
+		for {
+			reply, err := s.read(ctx, page)
+			if err != nil || !emit(reply.Kvs) || !reply.More {
+				return err
+			}
+			page.Revision = cmp.Or(page.Revision, reply.GetHeader().GetRevision())
+			page.Key = append(bytes.Clone(reply.Kvs[len(reply.Kvs)-1].Key), 0)
 		}
-		// One revision for all pages, or a queue that spans two could show two holders.
-		if page.Revision == 0 {
-			page.Revision = reply.GetHeader().GetRevision()
-		}
-		page.Key = append(bytes.Clone(reply.Kvs[len(reply.Kvs)-1].Key), 0)
-	}
+	})
 }
 
 // describe turns the keys of a name into entries.
-func (s *store) describe(ctx context.Context, name string, queue []*mvccpb.KeyValue) ([]backend.Entry, error) {
-	entries, err := decodeQueue(queue)
+func (s *store) describe(ctx context.Context, name string, keys []*mvccpb.KeyValue) ([]backend.Entry, error) {
+	entries, err := decodeQueue(keys)
 	if err != nil {
 		return nil, err
 	}
-	limits := make([]int, len(entries))
-	for i, e := range entries {
-		limits[i] = e.Limit
-	}
-	holders := backend.Admitted(limits)
-	for i, kv := range queue {
-		e := &entries[i]
-		e.Name, e.Held = name, i < holders
-		if !e.Foreign && e.Held {
-			e.Token = kv.CreateRevision
+	for i, kv := range keys {
+		entries[i].Name = name
+		if !entries[i].Foreign {
+			entries[i].Token = kv.CreateRevision
 		}
 	}
+	queue.MarkHolders(entries)
 
 	// Each takes a round trip, and one after another a long queue's would outlast the call.
-	err = kit.Each(len(queue), func(i int) (err error) {
-		entries[i].Expires, err = s.expiry(ctx, queue[i].Lease)
+	return entries, kit.Each(len(keys), func(i int) (err error) {
+		entries[i].Expires, err = s.expiry(ctx, keys[i].Lease)
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return entries, nil
 }
 
 // expiry is right to half a second, or zero for a lease that is missing.
@@ -109,26 +97,21 @@ func (s *store) expiry(ctx context.Context, lease int64) (at time.Time, err erro
 	if lease == 0 {
 		return at, nil
 	}
-	reply, err := s.timeToLive(ctx, lease)
-	if err == nil && reply.TTL >= 0 {
-		at = time.Now().Add(time.Duration(reply.TTL)*time.Second + time.Second/2)
-	}
+	err = s.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) error {
+		reply, err := cn.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: lease})
+		if err == nil && reply.TTL >= 0 {
+			at = time.Now().Add(time.Duration(reply.TTL)*time.Second + time.Second/2)
+		}
+		return err
+	})
 	return at, err
 }
 
-func (s *store) timeToLive(ctx context.Context, lease int64) (reply *pb.LeaseTimeToLiveResponse, err error) {
-	err = s.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
-		reply, err = l.leases.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: lease})
-		return err
-	})
-	return reply, err
-}
-
 func (s *store) read(ctx context.Context, r *pb.RangeRequest) (reply *pb.RangeResponse, err error) {
-	err = s.route.call(ctx, repeatable, func(ctx context.Context, l *link) error {
+	err = s.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) error {
 		reply, err = linearized(s, repeatable, func() (*pb.RangeResponse, error) {
 			// A long queue is over the 4 MiB that gRPC takes by default.
-			return l.kv.Range(ctx, r, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+			return cn.kv.Range(ctx, r, grpc.MaxCallRecvMsgSize(math.MaxInt32))
 		})
 		return err
 	})

@@ -1,7 +1,6 @@
 package etcdbackend
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"iter"
@@ -21,8 +20,8 @@ func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error)
 		txn.Failure = []*pb.RequestOp{opPut(key, encodeMark(n), 0)}
 	}
 	var reply *pb.TxnResponse
-	err := s.route.call(ctx, repeatable, func(ctx context.Context, l *link) (err error) {
-		reply, err = linearized(s, repeatable, func() (*pb.TxnResponse, error) { return l.kv.Txn(ctx, txn) })
+	err := s.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) (err error) {
+		reply, err = linearized(s, repeatable, func() (*pb.TxnResponse, error) { return cn.kv.Txn(ctx, txn) })
 		return err
 	})
 	if err := cmp.Or(s.rollback.Err(), err); err != nil {
@@ -36,45 +35,25 @@ func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error)
 }
 
 func (s *store) Unmark(ctx context.Context, k backend.Key) error {
-	return s.route.call(ctx, once, func(ctx context.Context, l *link) error {
-		_, err := l.kv.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(markKey(k))})
+	return s.router.call(ctx, once, func(ctx context.Context, cn *conn) error {
+		_, err := cn.kv.DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(markKey(k))})
 		return err
 	})
 }
 
 func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
-	return func(yield func(backend.Mark, error) bool) {
-		if err := s.marks(ctx, prefix, func(m backend.Mark) bool { return yield(m, nil) }); err != nil {
-			yield(backend.Mark{}, err)
-		}
-	}
-}
-
-func (s *store) marks(ctx context.Context, prefix backend.Key, yield func(backend.Mark) bool) error {
 	epochKey := markKey(backend.Key{Namespace: prefix.Namespace})
-	page := rangeOf(markKey(prefix))
-	page.Limit = pageSize
-	for {
-		reply, err := s.read(ctx, page)
-		if err != nil {
-			return err
-		}
-		for _, kv := range reply.Kvs {
-			segment := kv.Key[len(epochKey):]
-			if len(segment) == 0 {
-				continue
-			}
-			n, err := decodeMark(kv)
+	return kit.Pages(func(emit func([]backend.Mark) bool) error {
+		for kv, err := range s.scan(ctx, markKey(prefix)) {
 			if err != nil {
 				return err
 			}
-			if !yield(backend.Mark{Name: kit.Unescape(string(segment)), Value: n}) {
-				return nil
+			name := kit.Unescape(string(kv.Key[len(epochKey):]))
+			n, err := decodeMark(kv)
+			if err != nil || name != "" && !emit([]backend.Mark{{Name: name, Value: n}}) {
+				return err
 			}
 		}
-		if !reply.More {
-			return nil
-		}
-		page.Key = append(bytes.Clone(reply.Kvs[len(reply.Kvs)-1].Key), 0)
-	}
+		return nil
+	})
 }

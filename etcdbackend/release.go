@@ -20,7 +20,7 @@ func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, er
 	// From here on the claim's fields stand still.
 	first := !c.released
 	c.released = true
-	s.leaveLine(c)
+	s.leaveQueue(c)
 	s.mu.Unlock()
 
 	var replaced bool
@@ -66,7 +66,7 @@ func (s *store) forget(id string) {
 func (s *store) remove(ctx context.Context, key string, created int64, value []byte) (removed, replaced bool, err error) {
 	op := opIf(opDelete(key), createdAt(key, created), valueIs(key, pb.Compare_EQUAL, value))
 	op.GetRequestTxn().Failure = []*pb.RequestOp{opStat(key)}
-	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{op}, apart: key})
+	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{op}, group: key})
 	if err != nil {
 		return false, false, err
 	}
@@ -74,13 +74,13 @@ func (s *store) remove(ctx context.Context, key string, created int64, value []b
 	if reply.Succeeded {
 		return true, false, nil
 	}
-	return false, place{created: created}.shownBy(reply.Responses[0]), nil
+	return false, isAt(reply.Responses[0], created), nil
 }
 
 // undo removes a claim whose put may still be on its way. That fails once its
 // lease is gone. Its slot is never used again.
 func (s *store) undo(ctx context.Context, c *claim) (wasLive bool, err error) {
-	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{opDelete(c.key())}, apart: c.key()})
+	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{opDelete(c.key())}, group: c.key()})
 	if err != nil {
 		return false, err
 	}

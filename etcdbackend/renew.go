@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
@@ -46,28 +47,29 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 // its own timers, however they were kept alive meanwhile.
 func (s *store) extend(ctx context.Context, c *claim) (outdated bool, err error) {
 	s.mu.Lock()
-	id, line, lane := c.lease.id, c.line, s.holders
-	var ahead sample
-	if line != nil {
-		ahead, lane = line.sample(c), s.waiters
-	}
+	id, q := c.lease.id, c.queue
 	s.mu.Unlock()
+	lane, sample := s.holders, kit.Sample{}
+	if q != nil {
+		lane, sample = s.waiters, q.Sample(c.position())
+	}
 
-	res, err := s.do(ctx, lane, request{ops: ahead.reads(c), keepAlive: id})
+	res, err := s.do(ctx, lane, request{ops: c.reads(sample), keepAlive: id})
 	if err != nil {
 		return false, err
 	}
-	unsure, err := s.learn(c, line, ahead, res.replies)
+	refresh, err := c.check(q, sample, res.replies)
 	if err != nil {
 		return false, err
 	}
 	s.mu.Lock()
-	if outdated = c.lease.term != res.term; !outdated {
+	outdated = c.lease.term != res.term
+	if !outdated {
 		c.lease.started = res.sent
 	}
 	s.mu.Unlock()
-	if unsure {
-		return outdated, s.rescan(ctx, line)
+	if refresh {
+		return outdated, q.Refresh(ctx)
 	}
 	return outdated, nil
 }
@@ -82,18 +84,19 @@ func (s *store) move(ctx context.Context, c *claim, ttl time.Duration) error {
 	c.moving = true
 	for c.moving {
 		put := opIf(opPut(c.key(), c.value, fresh.id), modifiedAt(c.key(), c.modified))
-		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opGet(c.key())}, apart: c.key()})
+		res, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put, opGet(c.key())}, group: c.key()})
 		if err != nil {
 			return err
 		}
-		moved := leaseShownBy(res.replies[1]) == fresh.id
+		kvs := res.replies[1].GetResponseRange().GetKvs()
+		moved := len(kvs) > 0 && kvs[0].Lease == fresh.id
 		if !c.ownedIn(res.replies[1]) {
 			if !moved {
 				s.leases.discard(fresh)
 			}
 			return backend.ErrLost
 		}
-		c.modified, c.moving = res.replies[1].GetResponseRange().GetKvs()[0].ModRevision, !moved
+		c.modified, c.moving = kvs[0].ModRevision, !moved
 	}
 
 	s.mu.Lock()

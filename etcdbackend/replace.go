@@ -30,7 +30,7 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 		if kv == nil {
 			return backend.ErrLost
 		}
-		if !strings.HasPrefix(placeOf(prefix, kv).slot, checkedSlot) {
+		if !strings.HasPrefix(string(kv.Key), prefix+checkedSlot) {
 			return errUnchecked
 		}
 		replaced, err := s.rewrite(ctx, kv, withID(kv.Value, newID))
@@ -42,23 +42,19 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 
 // findByID returns the key of a claim that may be anyone's, or nil.
 func (s *store) findByID(ctx context.Context, prefix, id string) (*mvccpb.KeyValue, error) {
-	reply, err := s.read(ctx, rangeOf(prefix))
-	if err != nil {
-		return nil, err
-	}
-	entries, err := decodeQueue(reply.Kvs)
+	kvs, entries, err := s.readQueue(ctx, prefix)
 	at := slices.IndexFunc(entries, func(e backend.Entry) bool { return !e.Foreign && e.ID == id })
 	if at < 0 {
 		return nil, err
 	}
-	return reply.Kvs[at], nil
+	return kvs[at], nil
 }
 
 // rewrite puts a key anew, and reports false if it has changed since kv was read.
 func (s *store) rewrite(ctx context.Context, kv *mvccpb.KeyValue, value []byte) (bool, error) {
 	key := string(kv.Key)
 	put := opIf(opPut(key, value, kv.Lease), modifiedAt(key, kv.ModRevision))
-	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{put}, apart: key})
+	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{put}, group: key})
 	if err != nil {
 		return false, err
 	}

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-
-	"github.com/anylock/anylock/backend/kit"
 )
 
 // linearized makes a call that goes through a majority, and notes its revision.
@@ -27,37 +25,34 @@ func linearized[Reply interface{ GetHeader() *pb.ResponseHeader }](s *store, mod
 // watchForRollback ends every claim once the store has gone back. That breaks the
 // connection, so each new one is tried at once, and not at the next renewal.
 func (s *store) watchForRollback() {
-	var tried *link
-	for s.rollback.Err() == nil {
-		if !kit.Sleep(s.route.ctx, sweepEvery) {
-			return
-		}
+	context.AfterFunc(s.rollback.Context(), s.loseAll)
+	var tried *conn
+	s.tasks.Every(sweepEvery, func(ctx context.Context) {
 		key, live := s.anyLiveKey()
 		if !live {
-			continue
+			return
 		}
-		ctx, cancel := context.WithTimeout(s.route.ctx, searchFor)
-		l, err := s.route.await(ctx)
-		if err == nil && l != tried {
-			if _, err := s.read(ctx, &pb.RangeRequest{Key: []byte(key), CountOnly: true}); err == nil {
-				tried = l
-			}
+		ctx, cancel := context.WithTimeout(ctx, searchFor)
+		defer cancel()
+		cn, err := s.router.await(ctx)
+		if err != nil || cn == tried {
+			return
 		}
-		cancel()
-	}
+		if _, err := s.read(ctx, &pb.RangeRequest{Key: []byte(key), CountOnly: true}); err == nil {
+			tried = cn
+		}
+	})
+}
 
-	var holders []func()
+func (s *store) loseAll() {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, c := range s.claims {
 		if c.lost != nil && !c.released {
-			holders = append(holders, c.lost)
+			go c.lost()
 		}
 	}
-	s.mu.Unlock()
-	s.board.WakeAll()
-	for _, lost := range holders {
-		go lost() // It may close the backend, which waits for this task.
-	}
+	s.wakeups.WakeAll()
 }
 
 // anyLiveKey returns a key that this client is sure to have the right to read.

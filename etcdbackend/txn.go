@@ -18,9 +18,8 @@ const maxOps = 120
 // request is one claim's share of a transaction.
 type request struct {
 	ops []*pb.RequestOp
-	// apart keeps requests out of one transaction. Keys that are created together
-	// have one revision, and so no order.
-	apart string
+	// group keeps requests out of one transaction: see kit.Pack.
+	group string
 	// keepAlive is a lease to restart before the transaction, or zero.
 	keepAlive int64
 }
@@ -42,7 +41,11 @@ type job struct {
 func (s *store) newLane(mode resend) *kit.Lane[request, result] {
 	send := func(ctx context.Context, requests []request) ([]result, error) {
 		results := make([]result, len(requests))
-		s.commitAll(ctx, mode, pack(requests, results))
+		jobs := make([]job, len(requests))
+		for i, r := range requests {
+			jobs[i] = job{r, &results[i]}
+		}
+		s.commitAll(ctx, mode, kit.Pack(jobs, maxOps, func(j job) (int, string) { return len(j.ops), j.group }))
 		return results, nil
 	}
 	return kit.NewLane(kit.LaneConfig[request, result]{Max: 128, Send: send, Direct: send})
@@ -54,30 +57,9 @@ func (s *store) do(ctx context.Context, lane *kit.Lane[request, result], r reque
 		err = ctx.Err()
 	}
 	if err != nil {
-		return res, s.route.withFailure(err)
+		return res, s.router.withFailure(err)
 	}
 	return res, res.err
-}
-
-// pack shares requests out among transactions.
-func pack(requests []request, results []result) (txns [][]job) {
-	var sizes []int
-	next := map[string]int{} // the first transaction that a request may join
-	for i, r := range requests {
-		at := next[r.apart]
-		for at < len(txns) && sizes[at]+len(r.ops) > maxOps {
-			at++
-		}
-		if at == len(txns) {
-			txns, sizes = append(txns, nil), append(sizes, 0)
-		}
-		txns[at] = append(txns[at], job{r, &results[i]})
-		sizes[at] += len(r.ops)
-		if r.apart != "" {
-			next[r.apart] = at + 1
-		}
-	}
-	return txns
 }
 
 func (s *store) commitAll(ctx context.Context, mode resend, txns [][]job) {
@@ -89,7 +71,7 @@ func (s *store) commitAll(ctx context.Context, mode resend, txns [][]job) {
 
 // commit carries out jobs in one transaction, or one each if that is refused.
 func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
-	err := s.route.call(ctx, mode, func(ctx context.Context, l *link) error { return s.exchange(ctx, l, mode, jobs) })
+	err := s.router.call(ctx, mode, func(ctx context.Context, cn *conn) error { return s.exchange(ctx, cn, mode, jobs) })
 	switch {
 	case refused(err) && len(jobs) > 1:
 		s.commitAll(ctx, mode, slices.Collect(slices.Chunk(jobs, 1)))
@@ -100,7 +82,7 @@ func (s *store) commit(ctx context.Context, mode resend, jobs []job) {
 	}
 }
 
-func (s *store) exchange(ctx context.Context, l *link, mode resend, jobs []job) (err error) {
+func (s *store) exchange(ctx context.Context, cn *conn, mode resend, jobs []job) (err error) {
 	var txn pb.TxnRequest
 	var leases []int64
 	for _, j := range jobs {
@@ -114,11 +96,11 @@ func (s *store) exchange(ctx context.Context, l *link, mode resend, jobs []job) 
 		var term uint64
 		sent := time.Now()
 		if leases != nil {
-			if gone, term, err = l.keepAlive(ctx, leases); err != nil {
+			if gone, term, err = cn.keepAlive(ctx, leases); err != nil {
 				return err
 			}
 		}
-		reply, err := s.send(ctx, l, mode, &txn)
+		reply, err := s.send(ctx, cn, mode, &txn)
 		if err != nil {
 			return err
 		}
@@ -141,12 +123,12 @@ func (s *store) exchange(ctx context.Context, l *link, mode resend, jobs []job) 
 	}
 }
 
-func (s *store) send(ctx context.Context, l *link, mode resend, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
+func (s *store) send(ctx context.Context, cn *conn, mode resend, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	needsQuorum := func(op *pb.RequestOp) bool { return !op.GetRequestRange().GetSerializable() }
 	if !slices.ContainsFunc(txn.Success, needsQuorum) {
-		return l.kv.Txn(ctx, txn)
+		return cn.kv.Txn(ctx, txn)
 	}
-	return linearized(s, mode, func() (*pb.TxnResponse, error) { return l.kv.Txn(ctx, txn) })
+	return linearized(s, mode, func() (*pb.TxnResponse, error) { return cn.kv.Txn(ctx, txn) })
 }
 
 func rangeOf(prefix string) *pb.RangeRequest {

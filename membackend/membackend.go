@@ -211,17 +211,11 @@ func (b *Backend) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 
 // List implements [backend.Backend].
 func (b *Backend) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	return func(yield func(backend.Entry, error) bool) {
+	return kit.Pages(func(emit func([]backend.Entry) bool) error {
 		entries, err := b.entries(ctx, f)
-		if err != nil {
-			yield(backend.Entry{}, err)
-		}
-		for _, e := range entries {
-			if !yield(e, nil) {
-				return
-			}
-		}
-	}
+		emit(entries)
+		return err
+	})
 }
 
 func (b *Backend) entries(ctx context.Context, f backend.Filter) ([]backend.Entry, error) {

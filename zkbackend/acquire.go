@@ -13,6 +13,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 // claim is what this backend knows of a claim that it made.
 type claim struct {
 	id        string
-	line      *line
+	queue     *nameQueue
 	pathBytes int
 	lasting   bool   // its node is persistent
 	lost      func() // may be nil
@@ -47,7 +48,7 @@ type claim struct {
 	replaced bool // its node has another ID, and stays until that is released or runs out
 }
 
-func (c *claim) path() string { return c.line.path + "/" + c.node.name }
+func (c *claim) path() string { return c.queue.path + "/" + c.node.Key }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
 	if err := s.rollback.Err(); err != nil {
@@ -62,16 +63,16 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	switch {
 	case err != nil:
 		return backend.Ticket{}, err
-	case c.node.saturated():
+	case saturated(c.node):
 		// Newcomers are turned away until the queue has drained, and then start afresh.
-		defer func() { _ = s.removeParent(ctx, c.line.path, nil) }()
-		return s.withdraw(ctx, bc, fmt.Errorf("the sequence numbers under %q have run out; they restart when that node is deleted", c.line.path))
+		defer func() { _ = s.removeParent(ctx, c.queue.path, nil) }()
+		return kit.Withdraw(ctx, s, bc, fmt.Errorf("the sequence numbers under %q have run out; they restart when that node is deleted", c.queue.path))
 	case count > maxClaims:
-		return s.withdraw(ctx, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
+		return kit.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 	case count > 1:
-		err := s.relist(ctx, c.line)
+		err := s.refresh(ctx, c.queue)
 		if err == nil && bc.Try {
-			err = s.clearWay(ctx, c)
+			err = s.evictBlockers(ctx, c)
 		}
 		if err != nil {
 			return backend.Ticket{}, err
@@ -79,15 +80,15 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	}
 	t, err := s.ticket(c, bc)
 	if err == nil && !t.Held && bc.Try {
-		return s.withdraw(ctx, bc, backend.ErrBusy)
+		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
 	}
 	return t, err
 }
 
 func (s *store) register(bc backend.Claim) (*claim, error) {
-	queue := s.queuePath(bc.Key)
+	dir := s.queuePath(bc.Key)
 	const lengthField = 4
-	c := &claim{id: bc.ID, lasting: bc.Lasting, lost: bc.Lost, pathBytes: lengthField + len(queue) + 1 + len(nodePrefix(bc)) + sequenceDigits}
+	c := &claim{id: bc.ID, lasting: bc.Lasting, lost: bc.Lost, pathBytes: lengthField + len(dir) + 1 + len(nodePrefix(bc)) + sequenceDigits}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -95,9 +96,10 @@ func (s *store) register(bc backend.Claim) (*claim, error) {
 		return nil, fmt.Errorf("%w: this client has %d claims, and their paths fill the %d bytes that one ZooKeeper session can safely own; use shorter names or another client",
 			backend.ErrInvalid, len(s.claims), maxPathBytes)
 	}
-	s.useIndex(queue)
-	c.line = s.lineAt(queue)
-	c.line.claims[c.id], s.claims[c.id] = c, c
+	s.useIndex(dir)
+	c.queue = s.queueAt(dir)
+	c.queue.claims++
+	s.claims[c.id] = c
 	s.pathBytes += c.pathBytes
 	return c, nil
 }
@@ -105,7 +107,7 @@ func (s *store) register(bc backend.Claim) (*claim, error) {
 // create makes the claim's node, and returns how many children its parent then had.
 func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count int32, err error) {
 	for {
-		parent, err := s.prepare(ctx, c.line)
+		parent, err := s.prepare(ctx, c.queue)
 		if err != nil {
 			return 0, err
 		}
@@ -118,7 +120,8 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 			return 0, err
 		}
 		s.mu.Lock()
-		if c.creation = w; c.over {
+		c.creation = w
+		if c.over {
 			w.withdraw()
 		}
 		s.mu.Unlock()
@@ -126,7 +129,7 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 		sent, before := time.Now(), s.rollback.Highest()
 		err = s.send(ctx, s.acquires, w)
 		if errors.Is(err, zk.ErrNoNode) {
-			s.forgetParent(c.line, parent)
+			s.forgetParent(c.queue, parent)
 			continue
 		}
 		if err != nil {
@@ -152,11 +155,11 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 
 // creation returns the write that makes the claim's node.
 func (s *store) creation(ctx context.Context, c *claim, bc backend.Claim, p *parent) (*write, error) {
-	create := &zk.CreateRequest{Path: c.line.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential}
-	w := newWrite(c.line.path, create)
+	create := &zk.CreateRequest{Path: c.queue.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential}
+	w := newWrite(c.queue.path, create)
 	if p.ours() {
 		// Only a write to the parent returns a Stat, which has the zxid and the count.
-		w.ops = append(w.ops, &zk.SetDataRequest{Path: c.line.path, Data: p.data, Version: anyVersion})
+		w.ops = append(w.ops, &zk.SetDataRequest{Path: c.queue.path, Data: p.data, Version: anyVersion})
 	}
 	if !c.lasting {
 		return w, nil
@@ -187,24 +190,17 @@ func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse, p *pare
 	return child.stat.Czxid, parent.stat.NumChildren, nil
 }
 
-// withdraw takes back a claim that was stored, and fails with reason.
-func (s *store) withdraw(ctx context.Context, bc backend.Claim, reason error) (backend.Ticket, error) {
-	if _, err := s.Release(ctx, bc); err != nil {
-		return backend.Ticket{}, err
-	}
-	return backend.Ticket{}, reason
-}
-
 // ticket returns what is known of c.
 func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at, found := c.line.find(c.node)
+	holds, found := c.queue.Holds(c.node)
 	if c.over || !c.held && !found || s.rollback.Err() != nil {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	t := backend.Ticket{Claim: bc, Until: c.until}
-	if c.held = c.held || at < backend.Admitted(c.line.limits); c.held {
+	c.held = c.held || holds
+	if c.held {
 		t.Held, t.Token = true, c.token
 	}
 	return t, nil

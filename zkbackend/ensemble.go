@@ -30,9 +30,7 @@ type ensemble struct {
 	asked    time.Duration
 	rollback *kit.RollbackDetector
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	done   chan struct{}
+	tasks *kit.Tasks
 
 	watched atomic.Bool // the driver has set a watch
 	kept    atomic.Bool // the session is to outlast close
@@ -54,24 +52,15 @@ func (e *ensemble) start() *ensemble {
 	if e.dial == nil {
 		e.dial = new(net.Dialer).DialContext
 	}
-	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.done, e.changed = make(chan struct{}), make(chan struct{})
+	e.tasks, e.changed = kit.NewTasks(), make(chan struct{})
 	e.next, e.hello.timeout, e.failures = rand.IntN(len(e.addrs)), e.asked, map[string]error{}
-	go func() {
-		defer close(e.done)
-		for e.ctx.Err() == nil {
-			e.serve()
-		}
-	}()
+	e.tasks.Every(0, e.serve)
 	return e
 }
 
 func (e *ensemble) keepSession() { e.kept.Store(true) }
 
-func (e *ensemble) close() {
-	e.cancel()
-	<-e.done
-}
+func (e *ensemble) close() { e.tasks.Stop() }
 
 func (e *ensemble) change(f func()) {
 	e.mu.Lock()
@@ -84,8 +73,8 @@ func (e *ensemble) change(f func()) {
 // serve runs one driver connection until the backend closes, or until it has had no
 // server for longer than any lease lasts. Its session is over by then, but a server
 // that lags would go on turning it away, for having seen a later zxid.
-func (e *ensemble) serve() {
-	ctx, cancel := context.WithCancel(e.ctx)
+func (e *ensemble) serve(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var outage *time.Timer
 	conn, events, err := zk.Connect(e.addrs, e.asked,
@@ -123,7 +112,8 @@ func (e *ensemble) serve() {
 	for e.digest != nil && ctx.Err() == nil {
 		answered := e.expect()
 		err := conn.AddAuth("digest", e.digest)
-		if answered(); err == nil {
+		answered()
+		if err == nil {
 			break
 		}
 		kit.Sleep(ctx, minRedial)
@@ -155,9 +145,9 @@ func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
 		}
 		select {
 		case <-changed:
-		case <-e.rollback.Done():
+		case <-e.rollback.Context().Done():
 		case <-ctx.Done():
-		case <-e.ctx.Done():
+		case <-e.tasks.Context().Done():
 			return nil, kit.ErrClosed
 		}
 	}

@@ -25,65 +25,63 @@ type sighting struct {
 func (seen sighting) expires() time.Time { return seen.at.Add(seen.ttl) }
 
 // sight records a reading. It reports false for a node that has no TTL.
-func (s *store) sight(l *line, n node, r reading) (seen sighting, ok bool) {
-	data, err := decodeClaim(l.path, n, r.data)
-	if n.id == "" || err != nil {
+func (s *store) sight(q *nameQueue, n node, r reading) (seen sighting, ok bool) {
+	data, err := decodeClaim(q.path, n, r.data)
+	if n.ID == "" || err != nil {
 		return seen, false
 	}
 	seen = sighting{node: n, version: r.stat.Version, lasting: isLasting(r.stat), at: s.leader.writtenBy(r.stat), ttl: data.ttl}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	earlier, known := l.sightings[n.name]
+	earlier, known := q.sightings[n.Key]
 	if known && earlier.version == seen.version && earlier.at.Before(seen.at) {
 		seen.at = earlier.at
 	}
-	if l.sightings == nil {
-		l.sightings = map[string]sighting{}
+	if q.sightings == nil {
+		q.sightings = map[string]sighting{}
 	}
-	l.sightings[n.name] = seen
+	q.sightings[n.Key] = seen
 	return seen, true
 }
 
 // evict deletes a node that has expired, unless it has been renewed, and reports whether
 // it has gone.
-func (s *store) evict(ctx context.Context, l *line, seen sighting) bool {
-	err := s.session.delete(ctx, l.path+"/"+seen.node.name, seen.version)
+func (s *store) evict(ctx context.Context, q *nameQueue, seen sighting) bool {
+	err := s.session.delete(ctx, q.path+"/"+seen.node.Key, seen.version)
 	if err == nil && seen.lasting {
-		s.unindex(ctx, l.path, seen.node.id)
+		s.unindex(ctx, q.path, seen.node.ID)
 	}
 	return unless(err, zk.ErrNoNode) == nil
 }
 
-// evictIfExpired reads a node, evicts it if it has expired, and strikes it if it has gone.
-func (s *store) evictIfExpired(ctx context.Context, l *line, n node) (gone bool, err error) {
-	r, err := s.session.get(ctx, l.path+"/"+n.name)
+// evictIfExpired reads a node, evicts it if it has expired, and takes it out of the view if it has gone.
+func (s *store) evictIfExpired(ctx context.Context, q *nameQueue, n node) (gone bool, err error) {
+	r, err := s.session.get(ctx, q.path+"/"+n.Key)
 	if unless(err, zk.ErrNoNode) != nil {
 		return false, err
 	}
 	gone = errors.Is(err, zk.ErrNoNode)
 	if !gone {
-		s.readClock(ctx, l.path, r.stat.Mzxid)
-		seen, ok := s.sight(l, n, r)
+		s.readClock(ctx, q.path, r.stat.Mzxid)
+		seen, ok := s.sight(q, n, r)
 		if ok && time.Now().After(seen.expires()) {
-			gone = s.evict(ctx, l, seen)
+			gone = s.evict(ctx, q, seen)
 		}
 	}
 	if gone {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.strike(l, n)
+		s.departed(q, n)
 	}
 	return gone, nil
 }
 
 // evictExpired is evictIfExpired for many nodes, and reports whether any has gone. It
 // skips foreign ones.
-func (s *store) evictExpired(ctx context.Context, l *line, nodes []node) (anyGone bool, err error) {
-	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.id == "" })
+func (s *store) evictExpired(ctx context.Context, q *nameQueue, nodes []node) (anyGone bool, err error) {
+	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.ID == "" })
 	var changed atomic.Bool
 	err = kit.Each(len(nodes), func(i int) error {
-		gone, err := s.evictIfExpired(ctx, l, nodes[i])
+		gone, err := s.evictIfExpired(ctx, q, nodes[i])
 		if gone {
 			changed.Store(true)
 		}
@@ -93,23 +91,12 @@ func (s *store) evictExpired(ctx context.Context, l *line, nodes []node) (anyGon
 	return changed.Load(), err
 }
 
-// ahead returns the nodes ahead of n.
-func (s *store) ahead(l *line, n node) []node {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	at, _ := l.find(n)
-	return slices.Clone(l.nodes[:at])
-}
-
-// clearWay evicts the dead claims that keep c from holding, for a claim that will not wait.
+// evictBlockers evicts the dead claims that keep c from holding, for a claim that will not wait.
 // One live blocker usually settles it, however long the queue.
-func (s *store) clearWay(ctx context.Context, c *claim) error {
-	s.mu.Lock()
-	blockers := c.line.blockers(c.node)
-	s.mu.Unlock()
-	anyGone, err := s.evictExpired(ctx, c.line, blockers)
+func (s *store) evictBlockers(ctx context.Context, c *claim) error {
+	anyGone, err := s.evictExpired(ctx, c.queue, c.queue.Blockers(c.node))
 	if err == nil && anyGone {
-		_, err = s.evictExpired(ctx, c.line, s.ahead(c.line, c.node))
+		_, err = s.evictExpired(ctx, c.queue, c.queue.Ahead(c.node))
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package zkbackend
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"math"
 	"path"
@@ -44,19 +43,19 @@ func (s *store) namespacePath(namespace string) string {
 }
 
 func (s *store) queuePath(k backend.Key) string {
-	queue := path.Join(s.namespacePath(k.Namespace), escape(k.Name))
-	if queue == "/zookeeper" { // the server's own
+	dir := path.Join(s.namespacePath(k.Namespace), escape(k.Name))
+	if dir == "/zookeeper" { // the server's own
 		return "/%7Aookeeper"
 	}
-	return queue
+	return dir
 }
 
 func (s *store) markPath(k backend.Key) string {
 	return path.Join(s.namespacePath(k.Namespace), kit.MarkPrefix+escape(k.Name))
 }
 
-func indexEntry(queue, id string) string {
-	return path.Join(path.Dir(queue), indexNode, id+entrySuffix)
+func indexEntry(dir, id string) string {
+	return path.Join(path.Dir(dir), indexNode, id+entrySuffix)
 }
 
 // nodePrefix is a claim's node name, to which the server adds a sequence number.
@@ -65,53 +64,42 @@ func nodePrefix(c backend.Claim) string {
 	return fmt.Sprintf("_c_%s-%d-lock-", c.ID, c.Limit)
 }
 
-// node is a place in a queue.
-type node struct {
-	name     string
-	sequence int64
-	id       string // the one that it was made with; empty for a foreign node
-	limit    int
-}
+// node is a claim's node. Its Key is its name, its Order its sequence number, and its
+// ID the one that it was made with.
+type node = kit.Position
 
-func (n node) compare(m node) int {
-	return cmp.Or(cmp.Compare(n.sequence, m.sequence), cmp.Compare(n.name, m.name))
-}
-
-// saturated reports whether the parent's 32-bit counter had run out. The server
-// then repeats its last number, or goes negative.
-func (n node) saturated() bool { return n.id == "" || n.sequence >= math.MaxInt32 }
+// saturated reports whether the parent's 32-bit counter had run out when n was made.
+// The server then repeats its last number, or goes negative.
+func saturated(n node) bool { return n.ID == "" || n.Order >= math.MaxInt32 }
 
 // parseNode reports false for a child with no sequence number, which is no claim.
 func parseNode(name string) (node, bool) {
 	cut := len(name) - sequenceDigits
 	if cut < 0 {
-		return node{name: name}, false
+		return node{Key: name}, false
 	}
 	sequence, err := strconv.ParseUint(name[cut:], 10, 63)
-	n := node{name: name, sequence: int64(sequence), limit: backend.Exclusive}
+	n := node{Key: name, Order: int64(sequence), Limit: backend.Exclusive}
 	if err != nil {
 		return n, false
 	}
 	if parts := claimName.FindStringSubmatch(name[:cut]); parts != nil {
 		if limit, err := strconv.Atoi(parts[2]); err == nil {
-			n.id, n.limit = parts[1], limit
+			n.ID, n.Limit = parts[1], limit
 		}
 	}
 	return n, true
 }
 
-// parseQueue returns the nodes among children in queue order, and the limit of each.
-func parseQueue(children []string) (nodes []node, limits []int) {
+// parseQueue returns the nodes among children in queue order.
+func parseQueue(children []string) (nodes []node) {
 	for _, name := range children {
 		if n, ok := parseNode(name); ok {
 			nodes = append(nodes, n)
 		}
 	}
-	slices.SortFunc(nodes, node.compare)
-	for _, n := range nodes {
-		limits = append(limits, n.limit)
-	}
-	return nodes, limits
+	slices.SortFunc(nodes, node.Compare)
+	return nodes
 }
 
 func encodeClaim(c backend.Claim) []byte {
@@ -131,23 +119,23 @@ func encodeReplaced(c claimData) []byte {
 	return fmt.Appendf(nil, "%s +%d %s %s", header, c.ttl.Milliseconds(), c.id, c.owner)
 }
 
-func decodeClaim(queue string, n node, data []byte) (claimData, error) {
+func decodeClaim(dir string, n node, data []byte) (claimData, error) {
 	body, known := strings.CutPrefix(string(data), header+" ")
 	number, rest, _ := strings.Cut(body, " ")
 	ttl, err := time.ParseDuration(number + "ms")
 	if !known || err != nil {
-		return claimData{}, unknownFormat(queue + "/" + n.name)
+		return claimData{}, unknownFormat(dir + "/" + n.Key)
 	}
 	if !strings.HasPrefix(number, "+") {
-		return claimData{id: n.id, ttl: ttl, owner: rest}, nil
+		return claimData{id: n.ID, ttl: ttl, owner: rest}, nil
 	}
 	id, owner, _ := strings.Cut(rest, " ")
 	return claimData{id: id, ttl: ttl, owner: owner}, nil
 }
 
-func encodeIndexEntry(queue string) []byte { return []byte(header + " " + path.Base(queue)) }
+func encodeIndexEntry(dir string) []byte { return []byte(header + " " + path.Base(dir)) }
 
-func decodeIndexEntry(entry string, data []byte) (queue, id string, err error) {
+func decodeIndexEntry(entry string, data []byte) (dir, id string, err error) {
 	segment, known := strings.CutPrefix(string(data), header+" ")
 	id, named := strings.CutSuffix(path.Base(entry), entrySuffix)
 	if !known || !named {

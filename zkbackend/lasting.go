@@ -7,10 +7,10 @@ import (
 	"math/rand/v2"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend/kit"
 )
@@ -29,19 +29,19 @@ func isLasting(stat *zk.Stat) bool { return stat.EphemeralOwner == 0 }
 // indexing returns the operation that enters c in the index. There is none if this client
 // may create nodes only under a name's node that was made for it.
 func (s *store) indexing(ctx context.Context, c *claim) ([]any, error) {
-	entry := indexEntry(c.line.path, c.id)
+	entry := indexEntry(c.queue.path, c.id)
 	err := s.createNode(ctx, path.Dir(entry), []byte(header), zk.FlagContainer)
 	if errors.Is(err, zk.ErrNoAuth) {
 		return nil, nil
 	}
-	create := &zk.CreateRequest{Path: entry, Data: encodeIndexEntry(c.line.path), Acl: s.acl}
+	create := &zk.CreateRequest{Path: entry, Data: encodeIndexEntry(c.queue.path), Acl: s.acl}
 	return []any{create}, unless(err, zk.ErrNodeExists)
 }
 
 // unindex deletes the entry of a claim that has gone, and the index if that was the
 // last. What it fails to delete, a later sweep does.
-func (s *store) unindex(ctx context.Context, queue, id string) {
-	entry := indexEntry(queue, id)
+func (s *store) unindex(ctx context.Context, dir, id string) {
+	entry := indexEntry(dir, id)
 	if unless(s.session.delete(ctx, entry, anyVersion), zk.ErrNoNode) == nil {
 		_ = s.session.delete(ctx, path.Dir(entry), anyVersion)
 	}
@@ -50,21 +50,15 @@ func (s *store) unindex(ctx context.Context, queue, id string) {
 // index is what this backend knows of a namespace's index.
 type index struct {
 	path string
-	turn chan struct{}        // held throughout a sweep, and guards the rest
+	turn *semaphore.Weighted  // held throughout a sweep, and guards the rest
 	due  map[string]time.Time // by entry, when its claim can run out
 }
 
 // useIndex has the index of a queue's namespace swept from now on. It needs s.mu.
-func (s *store) useIndex(queue string) {
-	namespace := path.Dir(queue)
+func (s *store) useIndex(dir string) {
+	namespace := path.Dir(dir)
 	if s.indexes[namespace] == nil {
-		s.indexes[namespace] = &index{path: path.Join(namespace, indexNode), turn: make(chan struct{}, 1)}
-	}
-}
-
-func (s *store) keepSweepingIndexes() {
-	for kit.Sleep(s.session.ctx, sweepEvery) {
-		s.sweepIndexes(s.session.ctx)
+		s.indexes[namespace] = &index{path: path.Join(namespace, indexNode), turn: semaphore.NewWeighted(1)}
 	}
 }
 
@@ -76,12 +70,10 @@ func (s *store) sweepIndexes(ctx context.Context) {
 }
 
 func (s *store) sweepIndex(ctx context.Context, x *index) error {
-	select {
-	case x.turn <- struct{}{}:
-		defer func() { <-x.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := x.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer x.turn.Release(1)
 	entries, err := s.session.children(ctx, x.path)
 	if err != nil {
 		return err
@@ -114,26 +106,26 @@ func (s *store) sweepEntry(ctx context.Context, entry string) (due time.Time, er
 	if err != nil {
 		return due, err
 	}
-	queue, id, err := decodeIndexEntry(entry, r.data)
+	dir, id, err := decodeIndexEntry(entry, r.data)
 	if err != nil {
 		return due, err
 	}
-	children, err := s.session.children(ctx, queue)
+	nodes, err := s.nodes(ctx, dir)
 	if err != nil {
 		return due, err
 	}
-	at := slices.IndexFunc(children, func(name string) bool { return strings.HasPrefix(name, "_c_"+id+"-") })
+	at := slices.IndexFunc(nodes, func(n node) bool { return n.ID == id })
 	if at < 0 {
-		s.unindex(ctx, queue, id)
+		s.unindex(ctx, dir, id)
 		return due, nil
 	}
 
-	n, _ := parseNode(children[at])
+	n := nodes[at]
 	s.mu.Lock()
-	l := s.lineAt(queue) // which also has the name's node tidied away
+	q := s.queueAt(dir) // which also has the name's node tidied away
 	s.mu.Unlock()
-	_, err = s.evictIfExpired(ctx, l, n)
+	_, err = s.evictIfExpired(ctx, q, n)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return l.sightings[n.name].expires(), err
+	return q.sightings[n.Key].expires(), err
 }

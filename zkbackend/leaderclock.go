@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 // a reading of that clock. It is not compared with an mtime from before a jump that
 // this client has noticed.
 type leaderClock struct {
-	reading chan struct{} // held during a write that serves only to read the clock
+	reading *semaphore.Weighted // held during a write that serves only to read the clock
 
 	mu     sync.Mutex
 	last   stamp
@@ -93,20 +94,15 @@ func (c *leaderClock) covers(zxid int64) bool {
 
 // readClock sees to it that the write zxid, to a node in queue, can be dated. It makes,
 // writes and deletes a child in one step. If that fails, the node just seems newer.
-func (s *store) readClock(ctx context.Context, queue string, zxid int64) {
+func (s *store) readClock(ctx context.Context, dir string, zxid int64) {
+	if s.leader.covers(zxid) || s.leader.reading.Acquire(ctx, 1) != nil {
+		return
+	}
+	defer s.leader.reading.Release(1)
 	if s.leader.covers(zxid) {
 		return
 	}
-	select {
-	case s.leader.reading <- struct{}{}:
-		defer func() { <-s.leader.reading }()
-	case <-ctx.Done():
-		return
-	}
-	if s.leader.covers(zxid) {
-		return
-	}
-	path, sent := queue+"/"+clockNode, time.Now()
+	path, sent := dir+"/"+clockNode, time.Now()
 	replies, err := repeat(ctx, s.session, func(conn *zk.Conn) ([]zk.MultiResponse, error) {
 		return conn.Multi(
 			&zk.CreateRequest{Path: path, Acl: s.acl},

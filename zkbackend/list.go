@@ -13,40 +13,21 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	return func(yield func(backend.Entry, error) bool) {
-		queues, err := s.queues(ctx, f)
-		if err != nil {
-			yield(backend.Entry{}, err)
-			return
-		}
-		for some := range slices.Chunk(queues, 32) {
-			entries := make([][]backend.Entry, len(some))
-			err := kit.Each(len(some), func(i int) (err error) {
-				entries[i], err = s.describe(ctx, some[i])
-				return err
-			})
-			if err != nil {
-				yield(backend.Entry{}, err)
-				return
-			}
-			for _, e := range slices.Concat(entries...) {
-				if !yield(e, nil) {
-					return
-				}
-			}
-		}
-	}
+	return kit.ReadEach(
+		func() ([]string, error) { return s.selected(ctx, f) },
+		func(dir string) ([]backend.Entry, error) { return s.describe(ctx, dir) })
 }
 
-// queues returns the paths of the names that f selects.
-func (s *store) queues(ctx context.Context, f backend.Filter) (queues []string, err error) {
+// selected returns the paths of the names that f selects.
+func (s *store) selected(ctx context.Context, f backend.Filter) (queues []string, err error) {
 	namespace := s.namespacePath(f.Namespace)
 	if !f.Prefix {
-		queue := s.queuePath(f.Key)
-		return []string{queue}, s.barrier(ctx, queue)
+		dir := s.queuePath(f.Key)
+		return []string{dir}, s.barrier(ctx, dir)
 	}
 	if err := s.barrier(ctx, namespace); err != nil {
 		return nil, err
@@ -61,17 +42,16 @@ func (s *store) queues(ctx context.Context, f backend.Filter) (queues []string, 
 	return queues, err
 }
 
-func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, error) {
-	children, err := s.session.children(ctx, queue)
+func (s *store) describe(ctx context.Context, dir string) ([]backend.Entry, error) {
+	nodes, err := s.nodes(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
-	nodes, _ := parseQueue(children)
 	readings := make([]reading, len(nodes))
 	err = kit.Each(len(nodes), func(i int) (err error) {
-		readings[i], err = s.session.get(ctx, queue+"/"+nodes[i].name)
+		readings[i], err = s.session.get(ctx, dir+"/"+nodes[i].Key)
 		switch {
-		case errors.Is(err, zk.ErrNoAuth) && nodes[i].id == "":
+		case errors.Is(err, zk.ErrNoAuth) && nodes[i].ID == "":
 			readings[i].stat, err = &zk.Stat{}, nil
 		case errors.Is(err, zk.ErrNoNode):
 			readings[i].stat, err = nil, nil
@@ -84,25 +64,24 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 
 	var newest int64
 	for i, r := range readings {
-		if r.stat != nil && nodes[i].id != "" {
+		if r.stat != nil && nodes[i].ID != "" {
 			newest = max(newest, r.stat.Mzxid)
 		}
 	}
-	s.readClock(ctx, queue, newest)
+	s.readClock(ctx, dir, newest)
 
 	var entries []backend.Entry
-	var limits []int
 	for i, n := range nodes {
 		stat := readings[i].stat
 		if stat == nil {
 			continue
 		}
-		e := backend.Entry{Name: kit.Unescape(path.Base(queue)), Limit: n.limit, Foreign: n.id == ""}
+		e := backend.Entry{Name: kit.Unescape(path.Base(dir)), Limit: n.Limit, Foreign: n.ID == ""}
 		if stat.Ctime != 0 {
 			e.Since = time.UnixMilli(stat.Ctime)
 		}
 		if !e.Foreign {
-			data, err := decodeClaim(queue, n, readings[i].data)
+			data, err := decodeClaim(dir, n, readings[i].data)
 			if err != nil {
 				return nil, err
 			}
@@ -113,13 +92,8 @@ func (s *store) describe(ctx context.Context, queue string) ([]backend.Entry, er
 			e.ID, e.Owner = data.id, data.owner
 			e.Token, e.Expires = stat.Czxid, time.UnixMilli(stat.Mtime).Add(data.ttl)
 		}
-		entries, limits = append(entries, e), append(limits, n.limit)
+		entries = append(entries, e)
 	}
-	holders := backend.Admitted(limits)
-	for i := range entries {
-		if entries[i].Held = i < holders; !entries[i].Held {
-			entries[i].Token = 0
-		}
-	}
+	queue.MarkHolders(entries)
 	return entries, nil
 }

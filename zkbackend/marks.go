@@ -5,7 +5,6 @@ import (
 	"errors"
 	"iter"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/go-zookeeper/zk"
@@ -53,44 +52,24 @@ func (s *store) Unmark(ctx context.Context, k backend.Key) error {
 }
 
 func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
-	return func(yield func(backend.Mark, error) bool) {
-		if err := s.marks(ctx, prefix, func(m backend.Mark) bool { return yield(m, nil) }); err != nil {
-			yield(backend.Mark{}, err)
-		}
-	}
-}
-
-func (s *store) marks(ctx context.Context, prefix backend.Key, yield func(backend.Mark) bool) error {
 	namespace := s.namespacePath(prefix.Namespace)
-	if err := s.barrier(ctx, namespace); err != nil {
-		return err
+	list := func() ([]string, error) {
+		if err := s.barrier(ctx, namespace); err != nil {
+			return nil, err
+		}
+		return s.session.children(ctx, namespace)
 	}
-	children, err := s.session.children(ctx, namespace)
-	if err != nil {
-		return err
-	}
-	nameOf := func(child string) string { return kit.Unescape(child[len(kit.MarkPrefix):]) }
-	children = slices.DeleteFunc(children, func(child string) bool {
-		return !strings.HasPrefix(child, kit.MarkPrefix) || child == kit.MarkPrefix || !strings.HasPrefix(nameOf(child), prefix.Name)
-	})
-	for some := range slices.Chunk(children, 128) {
-		values := make([]int64, len(some)) // zero for a mark that has just been removed
-		err := kit.Each(len(some), func(i int) error {
-			at := path.Join(namespace, some[i])
-			r, err := s.session.get(ctx, at)
-			if err == nil {
-				values[i], err = decodeMark(at, r.data)
-			}
-			return unless(err, zk.ErrNoNode)
-		})
+	return kit.ReadEach(list, func(child string) ([]backend.Mark, error) {
+		segment, isMark := strings.CutPrefix(child, kit.MarkPrefix)
+		name, at := kit.Unescape(segment), path.Join(namespace, child)
+		if !isMark || name == "" || !strings.HasPrefix(name, prefix.Name) {
+			return nil, nil
+		}
+		r, err := s.session.get(ctx, at)
 		if err != nil {
-			return err
+			return nil, unless(err, zk.ErrNoNode)
 		}
-		for i, child := range some {
-			if values[i] > 0 && !yield(backend.Mark{Name: nameOf(child), Value: values[i]}) {
-				return nil
-			}
-		}
-	}
-	return nil
+		value, err := decodeMark(at, r.data)
+		return []backend.Mark{{Name: name, Value: value}}, err
+	})
 }

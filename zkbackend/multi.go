@@ -2,20 +2,21 @@ package zkbackend
 
 import (
 	"context"
-	"errors"
+	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 // write is one claim's share of a Multi.
 type write struct {
 	ops []any // as the driver takes them
-	// apart keeps writes out of one Multi. Nodes that are created together have one
-	// zxid, and so one token.
-	apart string
+	// group keeps writes out of one Multi: see kit.Pack.
+	group string
 
 	taken  atomic.Bool   // by a sender, or by withdraw
 	landed chan struct{} // closed once the driver is done with it, and the rest is set
@@ -25,19 +26,17 @@ type write struct {
 	err     error
 }
 
-func newWrite(apart string, ops ...any) *write {
-	return &write{ops: ops, apart: apart, landed: make(chan struct{})}
+func newWrite(group string, ops ...any) *write {
+	return &write{ops: ops, group: group, landed: make(chan struct{})}
 }
 
 // withdraw sees to it that w is never sent, unless it has been.
 func (w *write) withdraw() {
 	if w.taken.CompareAndSwap(false, true) {
-		w.err = errWithdrawn
+		w.err = queue.ErrOvertaken
 		close(w.landed)
 	}
 }
-
-var errWithdrawn = errors.New("the claim was released before it was made")
 
 // rejected reports whether the server has answered that it did nothing.
 func rejected(err error) bool {
@@ -52,7 +51,8 @@ func (s *store) newLane() *lane {
 		Max: 64,
 		Send: func(ctx context.Context, writes []*write) ([]struct{}, error) {
 			return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
-				multis := pack(writes)
+				wanted := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return w.taken.Swap(true) })
+				multis := kit.Pack(wanted, math.MaxInt, func(w *write) (int, string) { return len(w.ops), w.group })
 				return make([]struct{}, len(writes)), kit.Each(len(multis), func(i int) error {
 					commit(conn, multis[i])
 					return nil
@@ -72,24 +72,6 @@ func (s *store) send(ctx context.Context, lane *lane, w *write) error {
 	return s.session.explain(w.err)
 }
 
-// pack shares the writes that are still wanted out among Multis.
-func pack(writes []*write) (multis [][]*write) {
-	next := map[string]int{} // the first Multi that a write may join
-	for _, w := range writes {
-		if !w.taken.CompareAndSwap(false, true) {
-			continue
-		}
-		at := next[w.apart]
-		if at == len(multis) {
-			multis = append(multis, nil)
-		}
-		if multis[at] = append(multis[at], w); w.apart != "" {
-			next[w.apart] = at + 1
-		}
-	}
-	return multis
-}
-
 // commit sends writes in one Multi, or one each if any is rejected.
 func commit(conn *zk.Conn, writes []*write) {
 	var ops []any
@@ -105,7 +87,8 @@ func commit(conn *zk.Conn, writes []*write) {
 		return
 	}
 	for _, w := range writes {
-		if w.session, w.err = conn.SessionID(), err; err == nil {
+		w.session, w.err = conn.SessionID(), err
+		if err == nil {
 			w.replies, replies = replies[:len(w.ops)], replies[len(w.ops):]
 		}
 		close(w.landed)

@@ -17,26 +17,25 @@ type parent struct {
 // ours reports whether anylock made the node, and so may write to it and delete it.
 func (p *parent) ours() bool { return p != nil && string(p.data) == header }
 
-// prepare sees to it that the line's node exists, or lately did.
-func (s *store) prepare(ctx context.Context, l *line) (*parent, error) {
-	select {
-	case l.preparing <- struct{}{}:
-		defer func() { <-l.preparing }()
-	case <-ctx.Done():
-		return nil, s.session.explain(ctx.Err())
+// prepare sees to it that the name's node exists, or lately did.
+func (s *store) prepare(ctx context.Context, q *nameQueue) (*parent, error) {
+	if err := q.preparing.Acquire(ctx, 1); err != nil {
+		return nil, s.session.explain(err)
 	}
+	defer q.preparing.Release(1)
 	s.mu.Lock()
-	p := l.parent
+	p := q.parent
 	s.mu.Unlock()
 
 	for p == nil {
 		// A container goes when its last child does, should this process die first.
 		p = &parent{data: []byte(header)}
-		err := s.createNode(ctx, l.path, p.data, zk.FlagContainer)
+		err := s.createNode(ctx, q.path, p.data, zk.FlagContainer)
 		// Without the right to create it, the node may still have been made for us.
 		if errors.Is(err, zk.ErrNodeExists) || errors.Is(err, zk.ErrNoAuth) {
-			existing, getErr := s.session.get(ctx, l.path)
-			if p.data = existing.data; !errors.Is(getErr, zk.ErrNoNode) {
+			existing, getErr := s.session.get(ctx, q.path)
+			p.data = existing.data
+			if !errors.Is(getErr, zk.ErrNoNode) {
 				err = getErr
 			} else if errors.Is(err, zk.ErrNodeExists) {
 				p, err = nil, nil
@@ -47,27 +46,27 @@ func (s *store) prepare(ctx context.Context, l *line) (*parent, error) {
 		}
 	}
 	if bytes.HasPrefix(p.data, []byte(family)) && !p.ours() {
-		return nil, unknownFormat(l.path)
+		return nil, unknownFormat(q.path)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l.parent = p
+	q.parent = p
 	return p, nil
 }
 
-func (s *store) forgetParent(l *line, gone *parent) {
+func (s *store) forgetParent(q *nameQueue, gone *parent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l.parent == gone {
-		l.parent = nil
+	if q.parent == gone {
+		q.parent = nil
 	}
 }
 
 // removeParent deletes the node of an idle name, if it is ours and empty. The
 // server would, but by default looks only once a minute.
-func (s *store) removeParent(ctx context.Context, queue string, known *parent) error {
+func (s *store) removeParent(ctx context.Context, dir string, known *parent) error {
 	if known == nil {
-		existing, err := s.session.get(ctx, queue)
+		existing, err := s.session.get(ctx, dir)
 		if err != nil {
 			return unless(err, zk.ErrNoNode, zk.ErrNoAuth)
 		}
@@ -76,7 +75,7 @@ func (s *store) removeParent(ctx context.Context, queue string, known *parent) e
 	if !known.ours() {
 		return nil
 	}
-	return unless(s.session.delete(ctx, queue, anyVersion), zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
+	return unless(s.session.delete(ctx, dir, anyVersion), zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
 }
 
 // createNode makes a node, and as persistent ones any that are missing above it,

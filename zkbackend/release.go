@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 const (
@@ -20,13 +21,13 @@ const (
 )
 
 func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, err error) {
-	queue := s.queuePath(bc.Key)
+	dir := s.queuePath(bc.Key)
 	s.mu.Lock()
 	c := s.claims[bc.ID]
-	if c == nil || c.line.path != queue {
-		s.lineAt(queue) // so that the name's node is tidied away
+	if c == nil || c.queue.path != dir {
+		s.queueAt(dir) // so that the name's node is tidied away
 		s.mu.Unlock()
-		return s.removeByID(ctx, queue, bc.ID)
+		return s.removeByID(ctx, dir, bc.ID)
 	}
 	s.retire(c)
 	expired := c.expired
@@ -38,13 +39,14 @@ func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, er
 
 // retire ends a claim's renewals and its wait. It needs s.mu.
 func (s *store) retire(c *claim) {
-	if c.over = true; c.expiry != nil {
+	c.over = true
+	if c.expiry != nil {
 		c.expiry.Stop()
 	}
-	s.board.Wake(c.id)
+	s.wakeups.Wake(c.id)
 }
 
-// remove deletes the node of a claim that is over. If it fails, tidy takes over:
+// remove deletes the node of a claim that is over. If it fails, sweep takes over:
 // the node would otherwise last as long as the session.
 func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) {
 	s.mu.Lock()
@@ -53,15 +55,15 @@ func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) 
 	switch {
 	case replaced:
 		var gone bool
-		gone, err = s.evictIfExpired(ctx, c.line, n)
+		gone, err = s.evictIfExpired(ctx, c.queue, n)
 		replaced = !gone
-	case n.name != "":
-		removed, replaced, err = s.removeAs(ctx, c.line.path, n, c.id, c.version.Load())
+	case n.Key != "":
+		removed, replaced, err = s.removeAs(ctx, c.queue.path, n, c.id, c.version.Load())
 	case creation != nil:
 		removed, err = s.undo(ctx, c, creation)
 	}
 	if c.lasting && err == nil && !replaced {
-		s.unindex(ctx, c.line.path, c.id)
+		s.unindex(ctx, c.queue.path, c.id)
 	}
 
 	s.mu.Lock()
@@ -73,11 +75,11 @@ func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) 
 	default:
 		delete(s.claims, c.id)
 		delete(s.orphans, c)
-		delete(c.line.claims, c.id)
-		s.board.Remove(c.id)
+		c.queue.claims--
+		s.wakeups.Remove(c.id)
 		s.pathBytes -= c.pathBytes
-		c.line.used = time.Now()
-		s.strike(c.line, c.node)
+		c.queue.used = time.Now()
+		c.queue.Remove(c.node)
 	}
 	return removed, err
 }
@@ -95,33 +97,33 @@ func (s *store) undo(ctx context.Context, c *claim, creation *write) (bool, erro
 	case err == nil:
 		err := s.removeNode(ctx, creation.replies[0].String, anyVersion)
 		return err == nil, unless(err, zk.ErrNoNode)
-	case rejected(err), errors.Is(err, errWithdrawn):
+	case rejected(err), errors.Is(err, queue.ErrOvertaken):
 		return false, nil
 	}
-	return s.removeByID(ctx, c.line.path, c.id)
+	return s.removeByID(ctx, c.queue.path, c.id)
 }
 
 // removeByID deletes a claim that may be anyone's, but no foreign node.
-func (s *store) removeByID(ctx context.Context, queue, id string) (bool, error) {
-	found, err := s.findByID(ctx, queue, id)
+func (s *store) removeByID(ctx context.Context, dir, id string) (bool, error) {
+	found, err := s.findByID(ctx, dir, id)
 	if found == nil {
 		return false, err
 	}
-	removed, _, err := s.removeAs(ctx, queue, found.node, id, found.stat.Version)
+	removed, _, err := s.removeAs(ctx, dir, found.node, id, found.stat.Version)
 	if removed && isLasting(found.stat) {
-		s.unindex(ctx, queue, found.node.id)
+		s.unindex(ctx, dir, found.node.ID)
 	}
 	return removed, err
 }
 
 // removeAs deletes a node that had id at version, unless it has since been given another.
-func (s *store) removeAs(ctx context.Context, queue string, n node, id string, version int32) (removed, replaced bool, err error) {
+func (s *store) removeAs(ctx context.Context, dir string, n node, id string, version int32) (removed, replaced bool, err error) {
 	for {
-		err := s.removeNode(ctx, queue+"/"+n.name, version)
+		err := s.removeNode(ctx, dir+"/"+n.Key, version)
 		if !errors.Is(err, zk.ErrBadVersion) {
 			return err == nil, false, unless(err, zk.ErrNoNode)
 		}
-		current, err := s.readClaim(ctx, queue, n)
+		current, err := s.readClaim(ctx, dir, n)
 		if current == nil {
 			return false, false, err
 		}
@@ -136,12 +138,6 @@ func (s *store) removeNode(ctx context.Context, path string, version int32) erro
 	return s.send(ctx, s.releases, newWrite(path, &zk.DeleteRequest{Path: path, Version: version}))
 }
 
-func (s *store) tidy() {
-	for kit.Sleep(s.session.ctx, tidyEvery) {
-		s.sweep(s.session.ctx, linger)
-	}
-}
-
 // sweep deletes the nodes of orphans, and of names that have lain idle.
 func (s *store) sweep(ctx context.Context, idle time.Duration) {
 	s.mu.Lock()
@@ -152,25 +148,25 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		return err
 	})
 
-	var lines []*line
+	var idlers []*nameQueue
 	var parents []*parent
 	s.mu.Lock()
-	for _, l := range s.lines {
-		if len(l.claims) == 0 && !l.tidied && time.Since(l.used) >= idle {
-			lines, parents = append(lines, l), append(parents, l.parent)
-			l.parent = nil
+	for _, q := range s.queues {
+		if q.claims == 0 && !q.tidied && time.Since(q.used) >= idle {
+			idlers, parents = append(idlers, q), append(parents, q.parent)
+			q.parent = nil
 		}
-		if len(l.claims) == 0 && l.tidied && len(l.followed) == 0 {
-			delete(s.lines, l.path)
+		if q.claims == 0 && q.tidied && len(q.watched) == 0 {
+			delete(s.queues, q.path)
 		}
 	}
 	s.mu.Unlock()
-	_ = kit.Each(len(lines), func(i int) error {
-		l, began := lines[i], time.Now()
-		err := s.removeParent(ctx, l.path, parents[i])
+	_ = kit.Each(len(idlers), func(i int) error {
+		q, began := idlers[i], time.Now()
+		err := s.removeParent(ctx, q.path, parents[i])
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		l.tidied = (err == nil || backend.IsPermanent(err)) && len(l.claims) == 0 && l.used.Before(began)
+		q.tidied = (err == nil || backend.IsPermanent(err)) && q.claims == 0 && q.used.Before(began)
 		return err
 	})
 }

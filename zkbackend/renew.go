@@ -55,7 +55,7 @@ func (s *store) rewrite(ctx context.Context, lane *lane, c *claim, bc backend.Cl
 		sent := time.Now()
 		switch err := s.send(ctx, lane, w); {
 		case errors.Is(err, zk.ErrBadVersion), errors.Is(err, zk.ErrNoAuth):
-			current, readErr := s.readClaim(ctx, c.line.path, c.node)
+			current, readErr := s.readClaim(ctx, c.queue.path, c.node)
 			if readErr != nil {
 				return readErr
 			}

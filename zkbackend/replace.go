@@ -15,16 +15,16 @@ import (
 // Replace writes the new ID into the node's data, since a node cannot be renamed. Deleting
 // it and making another would not do: waiters take a deletion for their turn.
 func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
-	queue := s.queuePath(k)
+	dir := s.queuePath(k)
 	for {
-		found, err := s.findByID(ctx, queue, oldID)
+		found, err := s.findByID(ctx, dir, oldID)
 		if err != nil {
 			return err
 		}
 		if found == nil {
 			return backend.ErrLost
 		}
-		s.readClock(ctx, queue, found.stat.Mzxid)
+		s.readClock(ctx, dir, found.stat.Mzxid)
 		written := s.leader.writtenBy(found.stat)
 		// The write starts the TTL afresh, so it carries only what is left.
 		left := time.Until(written.Add(found.ttl))
@@ -32,7 +32,7 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 			return backend.ErrLost
 		}
 
-		path := queue + "/" + found.node.name
+		path := dir + "/" + found.node.Key
 		data := encodeReplaced(claimData{id: newID, ttl: left + time.Millisecond, owner: found.owner})
 		w := newWrite(path, &zk.SetDataRequest{Path: path, Data: data, Version: found.stat.Version})
 		err = s.send(ctx, s.releases, w)
@@ -95,12 +95,12 @@ type stored struct {
 }
 
 // readClaim returns nil for a node that has gone.
-func (s *store) readClaim(ctx context.Context, queue string, n node) (*stored, error) {
-	r, err := s.session.get(ctx, queue+"/"+n.name)
+func (s *store) readClaim(ctx context.Context, dir string, n node) (*stored, error) {
+	r, err := s.session.get(ctx, dir+"/"+n.Key)
 	if err != nil {
 		return nil, unless(err, zk.ErrNoNode)
 	}
-	data, err := decodeClaim(queue, n, r.data)
+	data, err := decodeClaim(dir, n, r.data)
 	if err != nil {
 		return nil, err
 	}
@@ -109,23 +109,22 @@ func (s *store) readClaim(ctx context.Context, queue string, n node) (*stored, e
 
 // findByID returns a claim that may be anyone's, or nil. A claim that was given its ID
 // by Replace has it only in its data, so then the queue is read from the front.
-func (s *store) findByID(ctx context.Context, queue, id string) (*stored, error) {
-	if err := s.barrier(ctx, queue); err != nil {
+func (s *store) findByID(ctx context.Context, dir, id string) (*stored, error) {
+	if err := s.barrier(ctx, dir); err != nil {
 		return nil, err
 	}
-	children, err := s.session.children(ctx, queue)
+	nodes, err := s.nodes(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
-	nodes, _ := parseQueue(children)
-	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.id == "" })
-	if at := slices.IndexFunc(nodes, func(n node) bool { return n.id == id }); at >= 0 {
+	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.ID == "" })
+	if at := slices.IndexFunc(nodes, func(n node) bool { return n.ID == id }); at >= 0 {
 		nodes = nodes[at : at+1]
 	}
 	for some := range slices.Chunk(nodes, shortQueue) {
 		claims := make([]*stored, len(some))
 		err := kit.Each(len(some), func(i int) (err error) {
-			claims[i], err = s.readClaim(ctx, queue, some[i])
+			claims[i], err = s.readClaim(ctx, dir, some[i])
 			return err
 		})
 		if at := slices.IndexFunc(claims, func(c *stored) bool { return c != nil && c.id == id }); at >= 0 {

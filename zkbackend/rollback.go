@@ -4,28 +4,20 @@ import (
 	"context"
 	"encoding/binary"
 	"time"
-
-	"github.com/anylock/anylock/backend/kit"
 )
 
 const probeEvery, probeFor = 500 * time.Millisecond, 3 * time.Second
 
-// watchForRollback ends every claim once the store has gone back.
-func (s *store) watchForRollback() {
-	for s.rollback.Err() == nil {
-		if !kit.Sleep(s.session.ctx, probeEvery) {
-			return
-		}
-		s.session.probe(s.session.ctx)
-	}
+// loseAll ends every claim, once the store has gone back.
+func (s *store) loseAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.claims {
 		if c.lost != nil && !c.over {
-			go c.lost() // It may close the backend, which waits for this task.
+			go c.lost()
 		}
 	}
-	s.board.WakeAll()
+	s.wakeups.WakeAll()
 }
 
 // probe finds out why servers hang up on the handshake. They do so to a client that has
@@ -36,7 +28,7 @@ func (e *ensemble) probe(ctx context.Context) {
 	turnedAway := e.turnedAway
 	e.turnedAway = false
 	e.mu.Unlock()
-	if !turnedAway || e.rollback.Highest() == 0 {
+	if !turnedAway || e.rollback.Highest() == 0 || e.rollback.Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeFor)

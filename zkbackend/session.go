@@ -36,37 +36,22 @@ type transport interface {
 // session makes the driver's calls obey a context.
 type session struct {
 	transport
-	ctx    context.Context
-	cancel context.CancelFunc
-	tasks  sync.WaitGroup
+	tasks *kit.Tasks
 
 	mu    sync.Mutex
 	clock clock
 }
 
 func newSession(t transport) *session {
-	s := &session{transport: t}
+	s := &session{transport: t, tasks: kit.NewTasks()}
 	s.clock.moved = make(chan struct{})
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.spawn(s.beat)
+	s.tasks.Go(s.beat)
 	return s
 }
 
 func (s *session) close() {
-	s.mu.Lock()
-	s.cancel()
-	s.mu.Unlock()
-	s.tasks.Wait()
+	s.tasks.Stop()
 	s.transport.close()
-}
-
-// spawn runs a task that close waits for, unless it is too late.
-func (s *session) spawn(task func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ctx.Err() == nil {
-		s.tasks.Go(task)
-	}
 }
 
 // call returns what f does, or as soon as ctx ends. f then runs on, so it must
@@ -90,7 +75,7 @@ func call[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error)) (
 		return result, s.explain(err)
 	case <-ctx.Done():
 		return none, s.explain(ctx.Err())
-	case <-s.ctx.Done():
+	case <-s.tasks.Context().Done():
 		return none, kit.ErrClosed
 	}
 }

@@ -50,13 +50,13 @@ type socket struct {
 	heard time.Time
 }
 
-// patience is how long a server may owe an answer. It doubles with each round of
+// answerTimeout is how long a server may owe an answer. It doubles with each round of
 // servers that ran out of it, as they may be slow and not frozen. It needs e.mu.
-func (e *ensemble) patience() time.Duration {
-	return e.leastPatience() << min(e.silences/len(e.addrs), 4)
+func (e *ensemble) answerTimeout() time.Duration {
+	return e.leastAnswerTimeout() << min(e.silences/len(e.addrs), 4)
 }
 
-func (e *ensemble) leastPatience() time.Duration {
+func (e *ensemble) leastAnswerTimeout() time.Duration {
 	return min(max(e.hello.timeout/12, 250*time.Millisecond), time.Second)
 }
 
@@ -69,24 +69,25 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 		wait = min(minRedial*time.Duration(e.dials/len(e.addrs)), maxRedial)
 	}
 	e.dials++
-	patience := e.patience()
+	timeout := e.answerTimeout()
 	e.mu.Unlock()
 	kit.Sleep(ctx, wait)
 
 	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load(), seenBefore: e.rollback.Highest()}
-	dialing, cancel := context.WithTimeout(ctx, patience)
+	dialing, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	raw, err := e.dial(dialing, "tcp", addr)
 	if err != nil {
 		return nil, e.failed(addr, err, dialing.Err() != nil)
 	}
-	if s.Conn, s.raw = raw, raw; e.tls != nil {
+	s.Conn, s.raw = raw, raw
+	if e.tls != nil {
 		config := e.tls.Clone()
 		config.ServerName, _, _ = net.SplitHostPort(addr)
 		s.Conn = tls.Client(raw, config)
-		patience *= 4 // Its handshake takes more round trips, and on a cold JVM real work.
+		timeout *= 4 // Its handshake takes more round trips, and on a cold JVM real work.
 	}
-	s.deadline = time.AfterFunc(patience, func() { _ = raw.Close() })
+	s.deadline = time.AfterFunc(timeout, func() { _ = raw.Close() })
 	s.stop = context.AfterFunc(ctx, func() { _ = raw.Close() })
 	e.change(func() { e.socket = s })
 	return s, nil
@@ -106,7 +107,8 @@ func (e *ensemble) failed(addr string, err error, silent bool) error {
 		err = fmt.Errorf("%s hung up: it has no quorum or too many clients, or disagrees about TLS", addr)
 	}
 	e.change(func() {
-		if e.failures[addr] = err; silent {
+		e.failures[addr] = err
+		if silent {
 			e.silences++
 		}
 	})
@@ -203,13 +205,13 @@ func (s *socket) readHandshake() ([]byte, error) {
 func (e *ensemble) expect() (answered func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s, patience, asked := e.socket, e.patience(), time.Now()
+	s, timeout, asked := e.socket, e.answerTimeout(), time.Now()
 	if !e.up {
 		s = nil
 	}
 	due := true
 	var timer *time.Timer
-	timer = time.AfterFunc(patience, func() {
+	timer = time.AfterFunc(timeout, func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if !due {
@@ -217,11 +219,12 @@ func (e *ensemble) expect() (answered func()) {
 		}
 		// A call that waited for a socket has been sent on the new one.
 		if !e.up || e.socket != s {
-			if s = e.socket; !e.up {
+			s = e.socket
+			if !e.up {
 				s = nil
 			}
-			timer.Reset(e.patience())
-		} else if left := patience - s.quietFor(); left > 0 {
+			timer.Reset(e.answerTimeout())
+		} else if left := timeout - s.quietFor(); left > 0 {
 			timer.Reset(left)
 		} else if s.Close() == nil {
 			e.silences++
@@ -232,7 +235,7 @@ func (e *ensemble) expect() (answered func()) {
 		defer e.mu.Unlock()
 		due = false
 		timer.Stop()
-		if e.up && e.socket == s && time.Since(asked) < e.leastPatience()/2 {
+		if e.up && e.socket == s && time.Since(asked) < e.leastAnswerTimeout()/2 {
 			e.silences = 0
 		}
 	}

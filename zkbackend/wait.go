@@ -15,20 +15,21 @@ import (
 // Wait returns only when the claim has no blocker left, or something has failed. A
 // blocker that goes may just leave the next in its place.
 func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
-	s.board.Add(t.ID)
-	defer s.board.Remove(t.ID)
+	s.wakeups.Add(t.ID)
+	defer s.wakeups.Remove(t.ID)
 	for {
-		c, blockers := s.followBlockers(t.ID)
+		c, blockers := s.watchBlockers(t.ID)
 		if c == nil {
 			return 0
-		} else if len(blockers) == 0 {
+		}
+		if len(blockers) == 0 {
 			return s.admitted(ctx, c, t.Claim)
 		}
-		s.board.Wait(ctx, t.ID)
+		s.wakeups.Wait(ctx, t.ID)
 
 		s.mu.Lock()
 		for _, n := range blockers {
-			delete(c.line.followed[n.name], c.id)
+			delete(c.queue.watched[n.Key], c.id)
 		}
 		s.mu.Unlock()
 		if ctx.Err() != nil || s.lookAhead(ctx, c) != nil {
@@ -40,7 +41,7 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 // admitted returns the token of a claim that has no blocker left, if its node has
 // outlasted them and still has its ID.
 func (s *store) admitted(ctx context.Context, c *claim, bc backend.Claim) int64 {
-	own, _ := s.readClaim(ctx, c.line.path, c.node)
+	own, _ := s.readClaim(ctx, c.queue.path, c.node)
 	if own == nil || own.id != c.id {
 		return 0
 	}
@@ -48,52 +49,52 @@ func (s *store) admitted(ctx context.Context, c *claim, bc backend.Claim) int64 
 	return t.Token
 }
 
-// followBlockers has the claim woken when one of its blockers goes.
-func (s *store) followBlockers(id string) (*claim, []node) {
+// watchBlockers has the claim woken when one of its blockers goes.
+func (s *store) watchBlockers(id string) (*claim, []node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.claims[id]
 	if c == nil || c.over || s.rollback.Err() != nil {
 		return nil, nil
 	}
-	l := c.line
-	if l.followed == nil {
-		l.followed = map[string]map[string]bool{}
+	q := c.queue
+	if q.watched == nil {
+		q.watched = map[string]map[string]bool{}
 	}
-	blockers := l.blockers(c.node)
+	blockers := q.Blockers(c.node)
 	for _, n := range blockers {
-		if l.followed[n.name] == nil {
-			l.followed[n.name] = map[string]bool{}
-			s.session.spawn(func() { s.follow(l, n) })
+		if q.watched[n.Key] == nil {
+			q.watched[n.Key] = map[string]bool{}
+			s.session.tasks.Go(func() { s.watchNode(q, n) })
 		}
-		l.followed[n.name][id] = true
+		q.watched[n.Key][id] = true
 	}
 	return c, blockers
 }
 
-// follow watches a node for all the waiters that it blocks. The driver cannot take
+// watchNode watches a node for all the waiters that it blocks. The driver cannot take
 // a watch back, so it stays until the watch fires, for later waiters to share.
-func (s *store) follow(l *line, n node) {
-	ctx := s.session.ctx
+func (s *store) watchNode(q *nameQueue, n node) {
+	ctx := s.session.tasks.Context()
 	for first := true; ctx.Err() == nil; first = false {
-		r, err := s.session.watch(ctx, l.path+"/"+n.name)
+		r, err := s.session.watch(ctx, q.path+"/"+n.Key)
 		gone := errors.Is(err, zk.ErrNoNode)
 		if err == nil {
-			if first && n.id != "" { // Later versions are seen as they come.
-				s.readClock(ctx, l.path, r.stat.Mzxid)
+			if first && n.ID != "" { // Later versions are seen as they come.
+				s.readClock(ctx, q.path, r.stat.Mzxid)
 			}
-			gone = s.outwait(ctx, l, n, r)
+			gone = s.awaitChange(ctx, q, n, r)
 		} else if !gone {
 			kit.Sleep(ctx, time.Second)
 		}
 
-		s.mu.Lock()
 		if gone {
-			s.strike(l, n)
+			s.departed(q, n)
 		}
-		done := gone || len(l.followed[n.name]) == 0
+		s.mu.Lock()
+		done := gone || len(q.watched[n.Key]) == 0
 		if done {
-			delete(l.followed, n.name)
+			delete(q.watched, n.Key)
 		}
 		s.mu.Unlock()
 		if done {
@@ -102,13 +103,13 @@ func (s *store) follow(l *line, n node) {
 	}
 }
 
-// outwait returns when the node changes, and reports whether it has gone.
+// awaitChange returns when the node changes, and reports whether it has gone.
 //
 // A live claim is renewed at a third of its TTL. If half passes, its client may be
 // dead, and others ahead with it: their TTLs are then counted at the same time.
-func (s *store) outwait(ctx context.Context, l *line, n node, r reading) (gone bool) {
+func (s *store) awaitChange(ctx context.Context, q *nameQueue, n node, r reading) (gone bool) {
 	var alarm <-chan time.Time
-	seen, ok := s.sight(l, n, r)
+	seen, ok := s.sight(q, n, r)
 	if ok {
 		alarm = time.After(time.Until(seen.at.Add(seen.ttl / 2)))
 	}
@@ -120,12 +121,12 @@ func (s *store) outwait(ctx context.Context, l *line, n node, r reading) (gone b
 			return false
 		case <-alarm:
 		}
-		if surveyed && s.evict(ctx, l, seen) {
-			s.survey(ctx, l, n)
+		if surveyed && s.evict(ctx, q, seen) {
+			s.survey(ctx, q, n)
 			return true
 		}
 		if !surveyed {
-			s.survey(ctx, l, n)
+			s.survey(ctx, q, n)
 			alarm = time.After(time.Until(seen.expires()))
 		} else {
 			alarm = time.After(maxRedial)
@@ -134,10 +135,10 @@ func (s *store) outwait(ctx context.Context, l *line, n node, r reading) (gone b
 }
 
 // survey sights the nodes ahead of a silent one, and evicts those that have expired.
-func (s *store) survey(ctx context.Context, l *line, silent node) {
-	nodes := s.ahead(l, silent)
+func (s *store) survey(ctx context.Context, q *nameQueue, silent node) {
+	nodes := q.Ahead(silent)
 	s.mu.Lock()
-	nodes = slices.DeleteFunc(nodes, func(n node) bool { return time.Now().Before(l.sightings[n.name].expires()) })
+	nodes = slices.DeleteFunc(nodes, func(n node) bool { return time.Now().Before(q.sightings[n.Key].expires()) })
 	s.mu.Unlock()
-	_, _ = s.evictExpired(ctx, l, nodes) // A node that it misses is followed in its turn.
+	_, _ = s.evictExpired(ctx, q, nodes) // A node that it misses is watched in its turn.
 }

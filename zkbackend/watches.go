@@ -45,7 +45,8 @@ func (s *socket) send(packet []byte) {
 
 // stopHolding needs s.writing.
 func (s *socket) stopHolding() {
-	if s.holding = false; s.held != nil {
+	s.holding = false
+	if s.held != nil {
 		s.write(s.held)
 		s.held = nil
 	}

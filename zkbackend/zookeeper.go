@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -41,7 +42,7 @@ type store struct {
 	root     string // what every path starts with
 	acl      []zk.ACL
 	session  *session
-	board    kit.Wakeups
+	wakeups  kit.Wakeups
 	leader   leaderClock
 	rollback *kit.RollbackDetector
 
@@ -49,11 +50,11 @@ type store struct {
 	acquires, releases, holders, waiters *lane
 
 	mu        sync.Mutex
-	claims    map[string]*claim // by ID
-	orphans   map[*claim]bool   // those that are over, but whose node may remain
-	lines     map[string]*line  // by path
-	indexes   map[string]*index // by the path of their namespace
-	pathBytes int               // of all claims' nodes
+	claims    map[string]*claim     // by ID
+	orphans   map[*claim]bool       // those that are over, but whose node may remain
+	queues    map[string]*nameQueue // by path
+	indexes   map[string]*index     // by the path of their namespace
+	pathBytes int                   // of all claims' nodes
 }
 
 func newStore(name, root string, t transport, acl []zk.ACL, detector *kit.RollbackDetector) *store {
@@ -65,17 +66,18 @@ func newStore(name, root string, t transport, acl []zk.ACL, detector *kit.Rollba
 		root:     root,
 		acl:      acl,
 		session:  newSession(t),
-		leader:   leaderClock{reading: make(chan struct{}, 1)},
+		leader:   leaderClock{reading: semaphore.NewWeighted(1)},
 		rollback: detector,
 		indexes:  map[string]*index{},
 		claims:   map[string]*claim{},
 		orphans:  map[*claim]bool{},
-		lines:    map[string]*line{},
+		queues:   map[string]*nameQueue{},
 	}
 	s.acquires, s.releases, s.holders, s.waiters = s.newLane(), s.newLane(), s.newLane(), s.newLane()
-	s.session.spawn(s.tidy)
-	s.session.spawn(s.keepSweepingIndexes)
-	s.session.spawn(s.watchForRollback)
+	s.session.tasks.Every(tidyEvery, func(ctx context.Context) { s.sweep(ctx, linger) })
+	s.session.tasks.Every(sweepEvery, s.sweepIndexes)
+	s.session.tasks.Every(probeEvery, s.session.probe)
+	context.AfterFunc(s.rollback.Context(), s.loseAll)
 	return s
 }
 

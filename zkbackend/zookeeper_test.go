@@ -60,12 +60,13 @@ func TestSessionTimeout(t *testing.T) {
 const ours = "_c_0123456789abcdef0123456789abcdef-"
 
 func TestParseQueue(t *testing.T) {
-	nodes, limits := parseQueue([]string{
+	nodes := parseQueue([]string{
 		ours + "5-lock-0000000012", "leases", "abc__rlock__0000000003", ours + "0-lock-0000000004", ours + "lock-0000000010",
 	})
 	var foreign []bool
+	var limits []int
 	for _, n := range nodes {
-		foreign = append(foreign, n.id == "")
+		foreign, limits = append(foreign, n.ID == ""), append(limits, n.Limit)
 	}
 	if !slices.Equal(limits, []int{1, 0, 1, 5}) || !slices.Equal(foreign, []bool{true, false, true, false}) {
 		t.Errorf("the queue is %+v", nodes)
@@ -76,7 +77,7 @@ func TestSaturatedSequence(t *testing.T) {
 	for sequence, want := range map[string]bool{
 		"0000000000": false, "2147483646": false, "2147483647": true, "-2147483648": true, "-1000000000": true, "-000000001": true,
 	} {
-		if n, _ := parseNode(ours + "1-lock-" + sequence); n.saturated() != want {
+		if n, _ := parseNode(ours + "1-lock-" + sequence); saturated(n) != want {
 			t.Errorf("sequence %s: want saturated to be %v", sequence, want)
 		}
 	}
@@ -99,7 +100,8 @@ func TestClock(t *testing.T) {
 		{"the latest beat that is old enough counts", 1, 6510, 6520, at(5500)},
 		{"a new session starts over", 2, 9000, 9010, time.Time{}},
 	} {
-		if c.record(step.session, beat{at(step.sent), at(step.answered)}, timeout); !c.reported.Equal(step.reported) {
+		c.record(step.session, beat{at(step.sent), at(step.answered)}, timeout)
+		if !c.reported.Equal(step.reported) {
 			t.Errorf("%s: reported is %v, want %v", step.why, c.reported, step.reported)
 		}
 	}

@@ -159,7 +159,8 @@ func (l *Lane[Req, Res]) beginDirect() *batch {
 func (l *Lane[Req, Res]) endDirect(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.direct = false; l.finish(b) {
+	l.direct = false
+	if l.finish(b) {
 		l.dispatch()
 	}
 }
@@ -172,7 +173,8 @@ func (l *Lane[Req, Res]) enqueue(c *call[Req, Res]) {
 		return
 	}
 	defer l.mu.Unlock()
-	if l.queue = append(l.queue, c); l.ahead != nil {
+	l.queue = append(l.queue, c)
+	if l.ahead != nil {
 		l.watchForStall(l.ahead)
 	} else {
 		l.dispatch()
@@ -184,14 +186,16 @@ func (l *Lane[Req, Res]) leave(c *call[Req, Res]) {
 	defer l.mu.Unlock()
 	c.left = true
 	if b := c.batch; b != nil {
-		if b.callers--; b.callers == 0 && b.stalled {
+		b.callers--
+		if b.callers == 0 && b.stalled {
 			b.cancel()
 		}
 		l.watchForStall(b)
 		return
 	}
 	// Without this, a store that hangs would let the queue grow without bound.
-	if l.gone++; l.gone > len(l.queue)/2 {
+	l.gone++
+	if l.gone > len(l.queue)/2 {
 		l.queue, l.gone = slices.DeleteFunc(l.queue, func(c *call[Req, Res]) bool { return c.left }), 0
 	}
 }

@@ -54,7 +54,8 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 	}
 
 	l.mu.Lock()
-	if more = l.finish(b) && len(l.queue) > 0; more {
+	more = l.finish(b) && len(l.queue) > 0
+	if more {
 		l.ahead = pickingUp
 	}
 	l.mu.Unlock()
@@ -102,7 +103,8 @@ func (l *Lane[Req, Res]) watchForStall(b *batch) {
 	b.timer = time.AfterFunc(cmp.Or(l.config.Stall, defaultStall), func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if b.stalled = l.finish(b); !b.stalled {
+		b.stalled = l.finish(b)
+		if !b.stalled {
 			return
 		}
 		if b.callers == 0 {

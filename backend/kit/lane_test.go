@@ -90,7 +90,8 @@ func TestStalledBatchIsOvertakenAndThenCancelled(t *testing.T) {
 			t.Errorf("the next request gave %v after %v", err, time.Since(start))
 		}
 		leave()
-		if synctest.Wait(); e.ended != 1 {
+		synctest.Wait()
+		if e.ended != 1 {
 			t.Error("the batch goes on with nobody waiting for it")
 		}
 	})

@@ -1,8 +1,8 @@
 package kit
 
 import (
+	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/anylock/anylock/backend"
@@ -17,14 +17,14 @@ type RollbackDetector struct {
 	unit    string
 	highest atomic.Int64
 
-	once sync.Once
-	err  error // set before done is closed
-	done chan struct{}
+	ctx    context.Context // ends, with the error as its cause, once the store has gone back
+	cancel context.CancelCauseFunc
 }
 
 // NewRollbackDetector returns a detector. unit is the store's word for its count, as in "revision".
 func NewRollbackDetector(unit string) *RollbackDetector {
-	return &RollbackDetector{unit: unit, done: make(chan struct{})}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	return &RollbackDetector{unit: unit, ctx: ctx, cancel: cancel}
 }
 
 // Highest returns the highest count seen so far.
@@ -46,23 +46,13 @@ func (d *RollbackDetector) Confirm(before, count int64) {
 		d.Observe(count)
 		return
 	}
-	d.once.Do(func() {
-		d.err = fmt.Errorf("%w: the store has gone back from %s %d to %d, so it was wiped or restored and its tokens would fall; raise epoch in every client's URL, and restart them",
-			backend.ErrInvalid, d.unit, before, count)
-		close(d.done)
-	})
+	d.cancel(fmt.Errorf("%w: the store has gone back from %s %d to %d, so it was wiped or restored and its tokens would fall; raise epoch in every client's URL, and restart them",
+		backend.ErrInvalid, d.unit, before, count))
 }
 
-// Done is closed once the store is known to have gone back.
-func (d *RollbackDetector) Done() <-chan struct{} { return d.done }
+// Context ends once the store is known to have gone back.
+func (d *RollbackDetector) Context() context.Context { return d.ctx }
 
-// Err is nil until Done is closed. It then stays, even when the count has caught up,
-// since other clients may have seen a higher one.
-func (d *RollbackDetector) Err() error {
-	select {
-	case <-d.done:
-		return d.err
-	default:
-		return nil
-	}
-}
+// Err is nil until the store is known to have gone back. It then stays, even when the
+// count has caught up, since other clients may have seen a higher one.
+func (d *RollbackDetector) Err() error { return context.Cause(d.ctx) }

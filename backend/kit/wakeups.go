@@ -32,11 +32,14 @@ func (ws *Wakeups) Add(id string) {
 	ws.waiters[id] = &waiter{hint: make(chan struct{}, 1)}
 }
 
-// Remove forgets id, if it is registered.
+// Remove forgets id, if it is registered, and ends its wait.
 func (ws *Wakeups) Remove(id string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	delete(ws.waiters, id)
+	if w := ws.waiters[id]; w != nil {
+		w.wake()
+		delete(ws.waiters, id)
+	}
 }
 
 // Wake ends the current or next wait of id, if it is registered.

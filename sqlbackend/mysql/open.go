@@ -63,7 +63,8 @@ func parse(u *backend.URL) (*mysql.Config, error) {
 	}
 	for _, name := range sessionParams {
 		if value, ok := u.Params[name]; ok {
-			if value = strings.Trim(value, `'"`); strings.ContainsAny(value, `'\`) {
+			value = strings.Trim(value, `'"`)
+			if strings.ContainsAny(value, `'\`) {
 				return nil, fmt.Errorf("%w URL: the value of %s has a quote or a backslash in it", backend.ErrInvalid, name)
 			}
 			params = append(params, name+"="+url.QueryEscape("'"+value+"'"))

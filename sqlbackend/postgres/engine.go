@@ -60,8 +60,8 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen 
 	var answer []byte
 	var native bool
 	err = conn.Raw(func(driverConn any) (err error) {
-		c, ok := driverConn.(*stdlib.Conn)
-		if native = ok; native {
+		if c, ok := driverConn.(*stdlib.Conn); ok {
+			native = true
 			answer, err = commit(ctx, c.Conn().PgConn(), call)
 		}
 		return err

@@ -22,7 +22,8 @@ func (e *engine) Listen(ctx context.Context, db *sql.DB, ready func(), wake func
 		return nil
 	}
 	defer hangUp(conn)
-	for ready(); err == nil; {
+	ready()
+	for err == nil {
 		err = conn.WaitForNotification(ctx)
 	}
 	return err

@@ -38,7 +38,8 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, _ sql
 		tx := &transaction{conn: conn, prepared: map[string]*sql.Stmt{}, blocked: map[string]bool{}}
 		defer tx.close()
 		var version sql.NullInt64
-		if tx.row("format")(&version); version.Int64 > sqlstore.Format {
+		tx.row("format")(&version)
+		if version.Int64 > sqlstore.Format {
 			return sqlstore.ErrNewerFormat
 		}
 		for i, op := range ops {

@@ -26,13 +26,6 @@ func checkMount(file string) error {
 }
 
 func isMountPoint(file string) bool {
-	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, file, 0, 0, &stat)
-	if err == nil && stat.Attributes_mask&unix.STATX_ATTR_MOUNT_ROOT != 0 {
-		return stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
-	}
-
-	// Before Linux 5.8 there is only the table of mounts.
 	table, _ := os.ReadFile("/proc/self/mountinfo")
 	escaped := strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(file)
 	for line := range strings.Lines(string(table)) {

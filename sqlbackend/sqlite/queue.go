@@ -45,7 +45,8 @@ func apply(tx *transaction, op sqlstore.Op) sqlstore.Result {
 func (q *queue) acquire(op sqlstore.Op) (sqlstore.Outcome, int64) {
 	var buried, occupied bool
 	var first, last, turn, ticket int64
-	if q.row("survey", q.name, op.ID)(&buried, &occupied, &first, &last); buried {
+	q.row("survey", q.name, op.ID)(&buried, &occupied, &first, &last)
+	if buried {
 		return sqlstore.Gone, 0
 	}
 	if occupied {
@@ -54,7 +55,8 @@ func (q *queue) acquire(op sqlstore.Op) (sqlstore.Outcome, int64) {
 	// Waiters that gave up leave gaps, so the span of turns is only an upper bound.
 	if op.Kind == sqlstore.Acquire && turn-first >= sqlstore.MaxWaiters {
 		var waiters int64
-		if q.row("count waiters", q.name, q.now)(&waiters); waiters >= sqlstore.MaxWaiters {
+		q.row("count waiters", q.name, q.now)(&waiters)
+		if waiters >= sqlstore.MaxWaiters {
 			return sqlstore.Full, 0
 		}
 	}
@@ -87,7 +89,8 @@ func (q *queue) release(id string) sqlstore.Outcome {
 		q.exec("bury", id, q.name, q.now, q.now+sqlstore.Tombstone.Microseconds())
 		return sqlstore.Gone
 	}
-	if q.admit(); expires <= q.now {
+	q.admit()
+	if expires <= q.now {
 		return sqlstore.Gone
 	}
 	return sqlstore.Done
@@ -111,7 +114,8 @@ func (q *queue) replace(oldID, newID string) sqlstore.Outcome {
 // outcome says whether a live claim holds, once those before it have had their turn.
 func (q *queue) outcome(id string, turn int64) sqlstore.Outcome {
 	if turn > 0 && !q.blocked[string(q.name)] {
-		if q.admit(); q.admitted != 0 {
+		q.admit()
+		if q.admitted != 0 {
 			q.row("turn", id)(&turn)
 		}
 	}

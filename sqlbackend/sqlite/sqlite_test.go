@@ -134,7 +134,8 @@ func TestManyCreateTheFileAtOnce(t *testing.T) {
 				}
 			})
 		}
-		if all.Wait(); holders.Load() != 1 {
+		all.Wait()
+		if holders.Load() != 1 {
 			t.Fatalf("%d holders, want 1", holders.Load())
 		}
 	}

@@ -20,16 +20,14 @@ type transaction struct {
 
 func (tx *transaction) prepare(name string) *sql.Stmt {
 	if tx.err == nil && tx.prepared[name] == nil {
-		var stmt *sql.Stmt
-		if stmt, tx.err = tx.conn.PrepareContext(context.Background(), statements[name]); tx.err == nil {
-			tx.prepared[name] = stmt
-		}
+		tx.prepared[name], tx.err = tx.conn.PrepareContext(context.Background(), statements[name])
 	}
 	return tx.prepared[name]
 }
 
 func (tx *transaction) exec(name string, args ...any) {
-	if stmt := tx.prepare(name); tx.err == nil {
+	stmt := tx.prepare(name)
+	if tx.err == nil {
 		_, tx.err = stmt.ExecContext(context.Background(), args...)
 	}
 }
@@ -51,6 +49,8 @@ func (tx *transaction) row(name string, args ...any) func(into ...any) bool {
 
 func (tx *transaction) close() {
 	for _, stmt := range tx.prepared {
-		_ = stmt.Close()
+		if stmt != nil {
+			_ = stmt.Close()
+		}
 	}
 }

@@ -9,41 +9,66 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/backend/queue"
 )
 
 // List reads a page of whole queues at a time, and keeps no query open while
 // its caller works.
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	return func(yield func(backend.Entry, error) bool) {
+	return kit.Pages(func(emit func([]backend.Entry) bool) error {
 		from, to := queueOf(f.Key), queueOf(f.Key)
 		if f.Prefix {
 			to = lastWithPrefix(from)
 		}
 		for from <= to {
-			var entries []backend.Entry
-			var last Bytes
-			err := s.withSchema(ctx, func() (err error) {
-				if err = s.checkFormat(ctx); err == nil {
-					entries, last, err = s.listPage(ctx, from, to)
-				}
+			entries, last, err := s.listPage(ctx, from, to)
+			if err != nil || !emit(entries) || last == "" {
 				return err
-			})
-			if err != nil {
-				yield(backend.Entry{}, err)
-				return
-			}
-			for _, e := range entries {
-				if !yield(e, nil) {
-					return
-				}
-			}
-			if last == "" {
-				return
 			}
 			from = last + "\x00"
 		}
+		return nil
+	})
+}
+
+// Marks reads a page at a time, and keeps no query open while its caller works.
+func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
+	scan := func(rows *sql.Rows) (m backend.Mark, err error) {
+		var queue Bytes
+		err = rows.Scan(&queue, &m.Value)
+		_, m.Name, _ = strings.Cut(string(queue), ":")
+		return m, err
 	}
+	return kit.Pages(func(emit func([]backend.Mark) bool) error {
+		from, to := queueOf(prefix), lastWithPrefix(queueOf(prefix))
+		if prefix.Name == "" {
+			from += "\x00" // past the epoch
+		}
+		for {
+			marks, err := readRange(ctx, s, "marks", from, to, scan)
+			if err != nil || !emit(marks) || len(marks) < page {
+				return err
+			}
+			from = queueOf(backend.Key{Namespace: prefix.Namespace, Name: marks[page-1].Name + "\x00"})
+		}
+	})
+}
+
+// readRange returns the rows of a named statement for a range of queues.
+func readRange[Row any](ctx context.Context, s *store, name string, from, to Bytes, scan func(*sql.Rows) (Row, error)) (all []Row, err error) {
+	err = s.withSchema(ctx, func() error {
+		if err := s.checkFormat(ctx); err != nil {
+			return err
+		}
+		all = nil
+		return s.query(ctx, name, func(rows *sql.Rows) error {
+			row, err := scan(rows)
+			all = append(all, row)
+			return err
+		}, []byte(from), []byte(to))
+	})
+	return all, err
 }
 
 // lastWithPrefix returns a bound that no queue with the prefix exceeds.
@@ -54,22 +79,21 @@ func lastWithPrefix(prefix Bytes) Bytes {
 // listPage returns the live claims of the first queues in a range, and the last
 // queue that it saw.
 func (s *store) listPage(ctx context.Context, from, to Bytes) (entries []backend.Entry, last Bytes, err error) {
-	err = s.query(ctx, "list", func(rows *sql.Rows) error {
-		var e backend.Entry
+	entries, err = readRange(ctx, s, "list", from, to, func(rows *sql.Rows) (e backend.Entry, err error) {
 		var owner Bytes
 		var capacity, since, expires int64
 		var live bool
 		if err := rows.Scan(&last, &e.ID, &owner, &e.Token, &capacity, &since, &expires, &e.Held, &live); err != nil || !live {
-			return err
+			return backend.Entry{}, err
 		}
 		_, e.Name, _ = strings.Cut(string(last), ":")
 		e.Owner, e.Since, e.Expires = string(owner), time.UnixMicro(since), time.UnixMicro(expires)
 		if capacity != Unbounded {
 			e.Limit = int(capacity)
 		}
-		entries = append(entries, e)
-		return nil
-	}, []byte(from), []byte(to))
+		return e, nil
+	})
+	entries = slices.DeleteFunc(entries, func(e backend.Entry) bool { return e.ID == "" })
 	markHolders(entries)
 	return entries, last, err
 }

@@ -72,7 +72,7 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 		// Done here and in order, since a later op may have admitted this very waiter.
 		op := sorted[i]
 		if op.Kind == Acquire && r.Outcome == Waiting {
-			s.waiters.join(op.Queue, op.ID, r.Value)
+			s.waiters.join(op.ID, r.Value)
 		}
 		if r.Admitted != 0 {
 			s.waiters.wakeThrough(op.Queue, r.Admitted)

@@ -44,6 +44,7 @@ func New(config Config) backend.Backend { return newStore(config) }
 
 func newStore(config Config) *store {
 	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal(), tasks: kit.NewTasks()}
+	s.waiters.byID, s.waiters.queues = map[string]*waiter{}, map[Bytes][]*waiter{}
 	s.requests, s.urgent = s.newLane(s.DB), s.newLane(s.UrgentDB)
 	s.tasks.Go(s.poll)
 	s.tasks.Go(s.sweep)
@@ -63,7 +64,7 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 		op.Kind = Try
 	}
 
-	s.waiters.expect(c.ID)
+	s.waiters.expect(op.Queue, c.ID)
 	sent := time.Now()
 	r, err := s.do(ctx, op)
 	switch {
@@ -96,7 +97,8 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 	if t.Held && s.quarantine > 0 {
 		op.Owner, op.Capacity, op.Token = Bytes(t.Owner), capacityOf(t.Claim), t.Token
 	}
-	op.Urgent = t.Held || s.waiters.isAdmitted(t.ID)
+	_, admitted := s.waiters.state(t.ID)
+	op.Urgent = t.Held || admitted
 	sent := time.Now()
 	r, err := s.do(ctx, op)
 	if err != nil {
@@ -113,7 +115,8 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	op.Urgent = !s.waiters.has(c.ID)
+	waits, _ := s.waiters.state(c.ID)
+	op.Urgent = !waits
 	defer s.waiters.leave(op.Queue, c.ID)
 	r, err := s.do(ctx, op)
 	return r.Outcome == Done, err

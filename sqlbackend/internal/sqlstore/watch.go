@@ -58,7 +58,8 @@ func (s *store) poll() {
 		case <-s.tasks.Context().Done():
 			return
 		case <-s.joined:
-			if moved = time.Now(); due == nil {
+			moved = time.Now()
+			if due == nil {
 				looked = moved
 			}
 		case <-due:
@@ -160,7 +161,8 @@ func (s *store) sweepPage() (rows, expired int, err error) {
 		if err := r.Scan(&queue, &over); err != nil {
 			return err
 		}
-		if rows++; over {
+		rows++
+		if over {
 			expired++
 			stale[queue] = newOp(Sweep, queue)
 		}

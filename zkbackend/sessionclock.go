@@ -62,24 +62,25 @@ func (s *session) beat() {
 			s.clock.record(id, b, timeout)
 			close(s.clock.moved)
 			s.clock.moved = make(chan struct{})
-			if wait = timeout / 7; s.clock.reported.IsZero() {
+			wait = timeout / 7
+			if s.clock.reported.IsZero() {
 				wait = min(wait, halfTick(timeout)*8/7)
 			}
 			s.mu.Unlock()
 		}
-		if !kit.Sleep(s.ctx, wait) {
+		if !kit.Sleep(s.tasks.Context(), wait) {
 			return
 		}
 	}
 }
 
 func (s *session) sync() (session int64, b beat, err error) {
-	conn, err := s.await(s.ctx)
+	conn, err := s.await(s.tasks.Context())
 	if err != nil {
 		return 0, b, err
 	}
 	session, b.sent = conn.SessionID(), time.Now()
-	_, err = call(s.ctx, s, func(*zk.Conn) (string, error) { return conn.Sync("/") })
+	_, err = call(s.tasks.Context(), s, func(*zk.Conn) (string, error) { return conn.Sync("/") })
 	b.answered = time.Now()
 	if err == nil && conn.SessionID() != session {
 		return s.sync()
@@ -114,7 +115,7 @@ func (s *session) promise(ctx context.Context, fresh bool) (promise, error) {
 		select {
 		case <-moved:
 		case <-ctx.Done():
-		case <-s.ctx.Done():
+		case <-s.tasks.Context().Done():
 			return promise{}, zk.ErrClosing
 		}
 	}

@@ -12,16 +12,16 @@ import (
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// race returns a link to the first member that passes a probe. The incumbent, if
+// findMember returns a conn to the first member that passes a probe. The incumbent, if
 // there is one, has a head start, and wins by answering anything: leaving a member
 // that is only busy would fail its calls and add to the load.
-func (r *route) race(incumbent *link) (*link, error) {
-	ctx, cancel := context.WithTimeout(r.ctx, searchFor)
+func (r *router) findMember(incumbent *conn) (*conn, error) {
+	ctx, cancel := context.WithTimeout(r.tasks.Context(), searchFor)
 	defer cancel()
 	var first sync.Once
-	var winner *link
-	win := func(l *link) (won bool) {
-		first.Do(func() { winner, won = l, true })
+	var winner *conn
+	win := func(cn *conn) (won bool) {
+		first.Do(func() { winner, won = cn, true })
 		cancel()
 		return won
 	}
@@ -40,19 +40,21 @@ func (r *route) race(incumbent *link) (*link, error) {
 				win(incumbent)
 			}
 		})
-		kit.Sleep(ctx, patience)
+		kit.Sleep(ctx, probeAfter)
 		defend()
 	}
 	endpoints := r.endpoints()
 	errs := make([]error, len(endpoints))
 	for i, endpoint := range endpoints {
 		runners.Go(func() {
-			var l *link
-			if l, errs[i] = r.reach(ctx, endpoint); wrongPassword(errs[i]) {
+			cn, err := r.reach(ctx, endpoint)
+			errs[i] = err
+			if wrongPassword(err) {
 				cancel()
 			}
-			if defend(); l != nil && !win(l) {
-				l.close()
+			defend()
+			if cn != nil && !win(cn) {
+				cn.close()
 			}
 		})
 	}
@@ -73,29 +75,31 @@ func (r *route) race(incumbent *link) (*link, error) {
 	return nil, err
 }
 
-// reach dials a member until it gives a link that is ready for use, or refuses us.
-func (r *route) reach(ctx context.Context, endpoint string) (*link, error) {
+// reach dials a member until it gives a conn that is ready for use, or refuses us.
+func (r *router) reach(ctx context.Context, endpoint string) (*conn, error) {
 	limit := time.Second
 	for wait := minRedial; ctx.Err() == nil; wait = min(2*wait, maxRedial) {
-		conn, err := r.dial(endpoint)
+		client, err := r.dial(endpoint)
 		if err != nil {
 			return nil, fmt.Errorf("%w: endpoint %q: %w", backend.ErrInvalid, endpoint, err)
 		}
-		l := newLink(r.ctx, conn)
+		cn := newConn(r.tasks.Context(), client)
 		try, cancel := context.WithTimeout(ctx, limit)
-		if err = l.run(try, probe); err == nil && r.user != "" {
-			err = l.signIn(ctx, r.user, r.password)
+		err = cn.run(try, probe)
+		if err == nil && r.user != "" {
+			err = cn.signIn(ctx, r.user, r.password)
 		}
 		late := errors.Is(try.Err(), context.DeadlineExceeded)
 		cancel()
 		if err == nil {
-			return l, nil
+			return cn, nil
 		}
-		l.close()
+		cn.close()
 		if late {
 			limit *= 2
 		}
-		if err = explain(err); backend.IsPermanent(err) {
+		err = explain(err)
+		if backend.IsPermanent(err) {
 			return nil, err
 		}
 		if ctx.Err() == nil {

@@ -11,22 +11,23 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
 )
 
-// link is a connection to one member. It is dropped, never mended, so gRPC's
+// conn is a connection to one member. It is dropped, never mended, so gRPC's
 // back-off between reconnections plays no part.
-type link struct {
-	conn    *grpc.ClientConn
+type conn struct {
+	grpc    *grpc.ClientConn
 	kv      pb.KVClient
 	leases  pb.LeaseClient
 	watcher clientv3.Watcher
-	md      metadata.MD // fixed once the link is in use
+	md      metadata.MD // fixed once the conn is in use
 	idle    chan keepAliveStream
 	answers atomic.Int64 // calls that have succeeded
 
 	ctx  context.Context
-	drop context.CancelFunc // fails every call and stream on the link
+	drop context.CancelFunc // fails every call and stream on the conn
 }
 
 // keepAliveStream is kept between calls, because a client with a password signs
@@ -36,37 +37,42 @@ type keepAliveStream struct {
 	cancel context.CancelFunc
 }
 
-func newLink(ctx context.Context, conn *grpc.ClientConn) *link {
-	l := &link{
-		conn:   conn,
-		kv:     pb.NewKVClient(conn),
-		leases: pb.NewLeaseClient(conn),
+func newConn(ctx context.Context, client *grpc.ClientConn) *conn {
+	cn := &conn{
+		grpc:   client,
+		kv:     pb.NewKVClient(client),
+		leases: pb.NewLeaseClient(client),
 		// A member that is cut off then refuses calls, instead of sitting on them.
 		md:   metadata.Pairs(rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader),
 		idle: make(chan keepAliveStream, 8),
 	}
-	l.ctx, l.drop = context.WithCancel(ctx)
-	l.watcher = clientv3.NewWatchFromWatchClient(pb.NewWatchClient(conn), clientv3.NewCtxClient(l.ctx))
-	return l
+	cn.ctx, cn.drop = context.WithCancel(ctx)
+	cn.watcher = clientv3.NewWatchFromWatchClient(pb.NewWatchClient(client), clientv3.NewCtxClient(cn.ctx))
+	return cn
 }
 
-func (l *link) close() {
-	l.drop()
-	_ = l.watcher.Close()
-	_ = l.conn.Close()
+func (cn *conn) close() {
+	cn.drop()
+	_ = cn.watcher.Close()
+	_ = cn.grpc.Close()
 }
 
-// run calls f with a context that has the link's metadata and ends with the link.
-func (l *link) run(ctx context.Context, f func(context.Context, *link) error) error {
-	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(ctx, l.md))
+func (cn *conn) closeWhenBroken() {
+	cn.grpc.WaitForStateChange(cn.ctx, connectivity.Ready)
+	cn.close()
+}
+
+// run calls f with a context that has the conn's metadata and ends with the conn.
+func (cn *conn) run(ctx context.Context, f func(context.Context, *conn) error) error {
+	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(ctx, cn.md))
 	defer cancel()
-	defer context.AfterFunc(l.ctx, cancel)()
-	return f(ctx, l)
+	defer context.AfterFunc(cn.ctx, cancel)()
+	return f(ctx, cn)
 }
 
 // probe returns nil if the member is in touch with a majority.
-func probe(ctx context.Context, l *link) error {
-	_, err := l.kv.Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
+func probe(ctx context.Context, cn *conn) error {
+	_, err := cn.kv.Range(ctx, &pb.RangeRequest{Key: []byte{0}, CountOnly: true})
 	// The server hears from a majority first and checks the user after.
 	if staleToken(err) || is(err, rpctypes.ErrPermissionDenied) {
 		return nil
@@ -74,29 +80,30 @@ func probe(ctx context.Context, l *link) error {
 	return err
 }
 
-func (l *link) signIn(ctx context.Context, user, password string) error {
-	reply, err := pb.NewAuthClient(l.conn).Authenticate(ctx, &pb.AuthenticateRequest{Name: user, Password: password})
+func (cn *conn) signIn(ctx context.Context, user, password string) error {
+	reply, err := pb.NewAuthClient(cn.grpc).Authenticate(ctx, &pb.AuthenticateRequest{Name: user, Password: password})
 	if is(err, rpctypes.ErrAuthNotEnabled) {
 		return nil
 	}
 	if err == nil {
-		l.md.Set(rpctypes.TokenFieldNameGRPC, reply.Token)
+		cn.md.Set(rpctypes.TokenFieldNameGRPC, reply.Token)
 	}
 	return err
 }
 
 // keepAlive restarts the timers of leases. It returns those that are gone, and
 // the earliest Raft term in which the member answered.
-func (l *link) keepAlive(ctx context.Context, ids []int64) (gone map[int64]bool, term uint64, err error) {
+func (cn *conn) keepAlive(ctx context.Context, ids []int64) (gone map[int64]bool, term uint64, err error) {
 	var stream keepAliveStream
 	select {
-	case stream = <-l.idle:
+	case stream = <-cn.idle:
 	default:
 		var streamCtx context.Context
-		streamCtx, stream.cancel = context.WithCancel(metadata.NewOutgoingContext(l.ctx, l.md))
+		streamCtx, stream.cancel = context.WithCancel(metadata.NewOutgoingContext(cn.ctx, cn.md))
 		stop := context.AfterFunc(ctx, stream.cancel)
-		stream.Lease_LeaseKeepAliveClient, err = l.leases.LeaseKeepAlive(streamCtx)
-		if stop(); err != nil {
+		stream.Lease_LeaseKeepAliveClient, err = cn.leases.LeaseKeepAlive(streamCtx)
+		stop()
+		if err != nil {
 			stream.cancel()
 			return nil, 0, err
 		}
@@ -106,7 +113,7 @@ func (l *link) keepAlive(ctx context.Context, ids []int64) (gone map[int64]bool,
 	gone, term, err = stream.exchange(ids)
 	if stop() && err == nil {
 		select {
-		case l.idle <- stream:
+		case cn.idle <- stream:
 			return gone, term, nil
 		default:
 		}

@@ -1,0 +1,114 @@
+package etcdbackend
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
+)
+
+// waitQueue is the queue of a name that this backend has waiters for. A position's Order is
+// its key's create revision, and its Key the slot: what follows the queue's prefix.
+type waitQueue struct {
+	*kit.View
+	prefix string
+
+	// Guarded by store.mu.
+	waiters map[string]bool // by ID
+	watch   *watch
+}
+
+// isAt reports whether a read found a key that was created at revision. Both anylock and
+// concurrency.Mutex use keys again.
+func isAt(reply *pb.ResponseOp, revision int64) bool {
+	kvs := reply.GetResponseRange().GetKvs()
+	return len(kvs) > 0 && kvs[0].CreateRevision == revision
+}
+
+// reads asks for c's key, and then whether each of the sample's exists.
+func (c *claim) reads(sample kit.Sample) []*pb.RequestOp {
+	ops := []*pb.RequestOp{opGet(c.key())}
+	for _, p := range sample.Positions {
+		ops = append(ops, opStat(c.prefix+p.Key))
+	}
+	return ops
+}
+
+// check takes in the replies to reads, and reports whether only a listing can tell
+// if the claim holds. q is nil for a holder.
+func (c *claim) check(q *waitQueue, sample kit.Sample, replies []*pb.ResponseOp) (refresh bool, err error) {
+	if !c.ownedIn(replies[0]) {
+		return false, backend.ErrLost
+	}
+	return q != nil && q.Check(sample, func(i int) bool { return isAt(replies[1+i], sample.Positions[i].Order) }), nil
+}
+
+func (s *store) enterQueue(c *claim) *waitQueue {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q := s.queues[c.prefix]
+	if q == nil {
+		q = &waitQueue{prefix: c.prefix, waiters: map[string]bool{}}
+		q.View = kit.NewView(func(ctx context.Context) ([]kit.Position, error) { return s.positions(ctx, q.prefix) }, &s.wakeups)
+	}
+	if !c.released {
+		s.queues[c.prefix], c.queue = q, q
+		q.waiters[c.id] = true
+		s.wakeups.Add(c.id)
+	}
+	return q
+}
+
+// leaveQueue needs s.mu.
+func (s *store) leaveQueue(c *claim) {
+	q := c.queue
+	if q == nil {
+		return
+	}
+	c.queue = nil
+	s.wakeups.Remove(c.id)
+	delete(q.waiters, c.id)
+	if len(q.waiters) == 0 {
+		delete(s.queues, q.prefix)
+		if q.watch != nil {
+			q.watch.cancel()
+		}
+	}
+}
+
+func (s *store) positions(ctx context.Context, prefix string) ([]kit.Position, error) {
+	kvs, entries, err := s.readQueue(ctx, prefix)
+	positions := make([]kit.Position, len(entries))
+	for i, e := range entries {
+		positions[i] = kit.Position{Order: kvs[i].CreateRevision, Key: string(kvs[i].Key[len(prefix):]), ID: e.ID, Limit: e.Limit}
+	}
+	return positions, err
+}
+
+// readQueue returns the keys of one name in queue order, and what each says.
+func (s *store) readQueue(ctx context.Context, prefix string) ([]*mvccpb.KeyValue, []backend.Entry, error) {
+	reply, err := s.read(ctx, rangeOf(prefix))
+	if err != nil {
+		return nil, nil, err
+	}
+	entries, err := decodeQueue(reply.Kvs)
+	return reply.Kvs, entries, err
+}
+
+// decodeQueue puts the keys of one name in queue order, and decodes each.
+func decodeQueue(kvs []*mvccpb.KeyValue) (entries []backend.Entry, err error) {
+	// They come sorted by key, which settles the order of those created together.
+	slices.SortStableFunc(kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.CreateRevision, b.CreateRevision) })
+	entries = make([]backend.Entry, len(kvs))
+	for i, kv := range kvs {
+		if entries[i], err = decodeClaim(kv); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
