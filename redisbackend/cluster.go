@@ -57,9 +57,7 @@ func (c *cluster) do(ctx context.Context, req *request) reply {
 				return r
 			}
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !kit.Sleep(ctx, pause) {
 			return reply{err: fmt.Errorf("slot %d is migrating: %w", req.slot(), ctx.Err())}
 		}
 	}

@@ -59,7 +59,8 @@ func (c *cluster) confirm(ctx context.Context, b *ballot[clusterView], client *r
 	err := b.await(ctx, func(views map[string]clusterView) bool {
 		own, answered := views[addr]
 		id, owner := own.server(req, addr)
-		if req.ownsNoSlot = !owner; !owner {
+		req.ownsNoSlot = !owner
+		if !owner {
 			return answered // it is importing its first slot, and has the word of that slot's primary
 		}
 		req.slotsAbove = uint16(slots - 1 - own.highest[id])

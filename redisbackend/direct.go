@@ -31,7 +31,8 @@ func newDirect(opts redis.Options, dial dialFunc, config *tls.Config) *direct {
 		}
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.conn = conn; d.aborted {
+		d.conn = conn
+		if d.aborted {
 			_ = conn.Close()
 		}
 		return conn, nil
@@ -47,11 +48,13 @@ func (d *direct) run(ctx context.Context, f func(context.Context)) {
 		defer close(done)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.aborted = true; d.conn != nil {
+		d.aborted = true
+		if d.conn != nil {
 			_ = d.conn.Close()
 		}
 	})
-	if f(undated{ctx}); stop() {
+	f(withoutDeadline{ctx})
+	if stop() {
 		return
 	}
 	<-done
@@ -60,8 +63,8 @@ func (d *direct) run(ctx context.Context, f func(context.Context)) {
 	d.aborted = false
 }
 
-// undated hides a context's deadline, at which the driver would fail a moment before
+// withoutDeadline hides a context's deadline, at which the driver would fail a moment before
 // the context says why.
-type undated struct{ context.Context }
+type withoutDeadline struct{ context.Context }
 
-func (undated) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (withoutDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }

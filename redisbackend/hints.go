@@ -23,8 +23,8 @@ const (
 	probeEvery = time.Second
 	// subscribeWait is how long a server has to confirm a subscription.
 	subscribeWait = 3 * time.Second
-	// deafPoll is how often a subscription is tried again, and how often waiters ask while it is refused.
-	deafPoll = 250 * time.Millisecond
+	// resubscribeEvery is how often a subscription is tried again, and how often waiters ask while it is refused.
+	resubscribeEvery = 250 * time.Millisecond
 )
 
 // hints wakes a backend's waiters when a script publishes their IDs and tokens. It
@@ -35,23 +35,20 @@ type hints struct {
 	client  string
 	sources []redis.UniversalClient
 
-	ctx       context.Context
-	cancel    context.CancelFunc
+	listeners *kit.Tasks
 	start     sync.Once
-	listeners sync.WaitGroup
 	waiting   atomic.Int64
 	hearing   atomic.Int64 // sources with a confirmed subscription
 }
 
 func newHints(sources ...redis.UniversalClient) *hints {
-	h := &hints{sources: sources}
+	h := &hints{sources: sources, listeners: kit.NewTasks()}
 	h.setLedger(true)
-	h.ctx, h.cancel = context.WithCancel(context.Background())
 	return h
 }
 
 // setLedger names the channel. Its start tells scripts whether this client's releases
-// update the ledger: see KEEPS_LEDGER in queue.lua.
+// update the ledger: see KEEPS_LEDGER in load.lua.
 func (h *hints) setLedger(kept bool) {
 	var id [8]byte
 	rand.Read(id[2:])
@@ -79,10 +76,8 @@ func (h *hints) wait(ctx context.Context, t backend.Ticket) (token int64) {
 }
 
 func (h *hints) close() {
-	h.cancel()
-	h.start.Do(func() {})
 	h.WakeAll()
-	h.listeners.Wait()
+	h.listeners.Stop()
 }
 
 func (h *hints) listen(source redis.UniversalClient) {
@@ -93,9 +88,7 @@ func (h *hints) listen(source redis.UniversalClient) {
 		if refused && h.hearing.Load() < h.majority() {
 			h.WakeAll()
 		}
-		select {
-		case <-time.After(deafPoll):
-		case <-h.ctx.Done():
+		if !kit.Sleep(h.listeners.Context(), resubscribeEvery) {
 			return
 		}
 	}
@@ -103,11 +96,11 @@ func (h *hints) listen(source redis.UniversalClient) {
 
 // subscribe passes on hints until the subscription fails.
 func (h *hints) subscribe(source redis.UniversalClient) error {
-	sub := source.Subscribe(h.ctx)
+	sub := source.Subscribe(h.listeners.Context())
 	defer sub.Close()
-	defer context.AfterFunc(h.ctx, func() { _ = sub.Close() })()
+	defer context.AfterFunc(h.listeners.Context(), func() { _ = sub.Close() })()
 
-	ctx, cancel := context.WithTimeout(h.ctx, subscribeWait)
+	ctx, cancel := context.WithTimeout(h.listeners.Context(), subscribeWait)
 	defer cancel()
 	if err := sub.Subscribe(ctx, h.channel()); err != nil {
 		return err
@@ -121,7 +114,7 @@ func (h *hints) subscribe(source redis.UniversalClient) error {
 	defer h.hearing.Add(-1)
 
 	for probed := false; ; {
-		received, err := sub.ReceiveTimeout(h.ctx, probeEvery)
+		received, err := sub.ReceiveTimeout(h.listeners.Context(), probeEvery)
 		message, isMessage := received.(*redis.Message)
 		switch {
 		case isMessage:
@@ -141,7 +134,7 @@ func (h *hints) subscribe(source redis.UniversalClient) error {
 // probe publishes on the backend's own channel. Unlike a ping, that also finds
 // out a subscription which a failover has left on the old primary.
 func (h *hints) probe(source redis.UniversalClient) error {
-	ctx, cancel := context.WithTimeout(h.ctx, probeEvery)
+	ctx, cancel := context.WithTimeout(h.listeners.Context(), probeEvery)
 	defer cancel()
 	return source.Publish(ctx, h.channel(), "").Err()
 }

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const scanPage = 1000
@@ -54,47 +54,25 @@ func (s *store) scan(ctx context.Context, prefix backend.Key, nameOf keyReader) 
 	return names, nil
 }
 
-func holdersFirst(a, b backend.Entry) int {
-	switch {
-	case a.Held == b.Held:
-		return 0
-	case a.Held:
-		return -1
-	default:
-		return 1
+func holdersFirst(a, b backend.Entry) int { return cmp.Compare(bit(b.Held), bit(a.Held)) }
+
+// list yields the queue of each name that f selects.
+func list(ctx context.Context, f backend.Filter, scan scanner, read func(backend.Key) ([]backend.Entry, error)) iter.Seq2[backend.Entry, error] {
+	names := func() ([]string, error) {
+		if !f.Prefix {
+			return []string{f.Name}, nil
+		}
+		return sortedNames(scan(ctx, f.Key, nameOf))
 	}
+	return kit.ReadEach(names, func(name string) ([]backend.Entry, error) {
+		return read(backend.Key{Namespace: f.Namespace, Name: name})
+	})
 }
 
-// list yields the queue of each name that f selects. It reads a batch of them at a time.
-func list(ctx context.Context, f backend.Filter, scan scanner, read func(backend.Key) ([]backend.Entry, error)) iter.Seq2[backend.Entry, error] {
-	return func(yield func(backend.Entry, error) bool) {
-		names := []string{f.Name}
-		if f.Prefix {
-			var err error
-			if names, err = scan(ctx, f.Key, nameOf); err != nil {
-				yield(backend.Entry{}, err)
-				return
-			}
-			slices.Sort(names)
-		}
-		for chunk := range slices.Chunk(slices.Compact(names), maxBatch) {
-			queues, errs := make([][]backend.Entry, len(chunk)), make([]error, len(chunk))
-			var reads sync.WaitGroup
-			for i, name := range chunk {
-				reads.Go(func() { queues[i], errs[i] = read(backend.Key{Namespace: f.Namespace, Name: name}) })
-			}
-			reads.Wait()
-			if err := cmp.Or(errs...); err != nil {
-				yield(backend.Entry{}, err)
-				return
-			}
-			for _, entry := range slices.Concat(queues...) {
-				if !yield(entry, nil) {
-					return
-				}
-			}
-		}
-	}
+// sortedNames takes a scanner's results, and returns each name once.
+func sortedNames(names []string, err error) ([]string, error) {
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 // scan is a scanner of one server.
@@ -111,7 +89,7 @@ func scan(ctx context.Context, client *redis.Client, prefix backend.Key, nameOf 
 	})
 }
 
-// decodeEntries reads the rows of ops.list in queue.lua.
+// decodeEntries reads the rows of on_queue.list in requests.lua.
 func decodeEntries(name string, r reply) (entries []backend.Entry, err error) {
 	number := func(digits string) int64 {
 		n, parseErr := strconv.ParseInt(digits, 10, 64)

@@ -3,10 +3,11 @@ package redisbackend
 import (
 	"cmp"
 	"errors"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -76,8 +77,7 @@ func (m *markers) found(prefix string) {
 // unreachable reports whether err says that a request did nothing because it could not
 // reach its marker. If so, later requests look elsewhere.
 func (m *markers) unreachable(err error) bool {
-	refusal, ok := errors.AsType[serverError](err)
-	if !ok || !strings.HasPrefix(string(refusal), "NOMARKER ") {
+	if !redis.HasErrorPrefix(err, "NOMARKER ") {
 		return false
 	}
 	m.mu.Lock()

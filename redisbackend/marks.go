@@ -3,7 +3,6 @@ package redisbackend
 import (
 	"context"
 	"iter"
-	"slices"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -31,28 +30,12 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 
 // listMarks yields the mark of each name that scan finds.
 func listMarks(ctx context.Context, b backend.Backend, prefix backend.Key, scan scanner) iter.Seq2[backend.Mark, error] {
-	return func(yield func(backend.Mark, error) bool) {
-		names, err := scan(ctx, prefix, markedName)
-		if err != nil {
-			yield(backend.Mark{}, err)
-			return
+	names := func() ([]string, error) { return sortedNames(scan(ctx, prefix, markedName)) }
+	return kit.ReadEach(names, func(name string) ([]backend.Mark, error) {
+		value, err := b.Mark(ctx, backend.Key{Namespace: prefix.Namespace, Name: name}, 0)
+		if value == 0 {
+			return nil, backend.DespiteQuarantine(err)
 		}
-		slices.Sort(names)
-		for chunk := range slices.Chunk(slices.Compact(names), maxBatch) {
-			values := make([]int64, len(chunk))
-			err := kit.Each(len(chunk), func(i int) (err error) {
-				values[i], err = b.Mark(ctx, backend.Key{Namespace: prefix.Namespace, Name: chunk[i]}, 0)
-				return backend.DespiteQuarantine(err)
-			})
-			if err != nil {
-				yield(backend.Mark{}, err)
-				return
-			}
-			for i, name := range chunk {
-				if values[i] > 0 && !yield(backend.Mark{Name: name, Value: values[i]}, nil) {
-					return
-				}
-			}
-		}
-	}
+		return []backend.Mark{{Name: name, Value: value}}, backend.DespiteQuarantine(err)
+	})
 }

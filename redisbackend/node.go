@@ -1,6 +1,7 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,11 +21,10 @@ const (
 
 // nodeConfig says how to talk to a server.
 type nodeConfig struct {
-	script     script
 	quarantine *quarantine
-	// nodeQuarantine is how long a Redlock node that lost data may not vote.
-	nodeQuarantine time.Duration
-	replicas       int
+	// nodeWait is how long a Redlock node that lost data may not vote, and zero for any other server.
+	nodeWait time.Duration
+	replicas int
 	// sharded is set in a Cluster, where a script's keys must share a slot.
 	sharded bool
 	// direct has a connection for each lane, or none, on which callers send lone requests themselves.
@@ -46,10 +46,10 @@ const (
 // node carries requests to one server, in batches.
 type node struct {
 	nodeConfig
-	client  *redis.Client
-	lanes   [laneCount]*kit.Lane[*request, reply]
-	markers markers
-	whole   wholeness
+	client   *redis.Client
+	lanes    [laneCount]*kit.Lane[*request, reply]
+	markers  markers
+	sharding sharding
 }
 
 func newNode(client *redis.Client, config nodeConfig) *node {
@@ -60,7 +60,8 @@ func newNode(client *redis.Client, config nodeConfig) *node {
 		}}
 		if d != nil {
 			lane.Direct = func(ctx context.Context, reqs []*request) (replies []reply, err error) {
-				if d.run(ctx, func(ctx context.Context) { replies = n.send(ctx, d.client, reqs) }); replies[0].err != nil {
+				d.run(ctx, func(ctx context.Context) { replies = n.send(ctx, d.client, reqs) })
+				if replies[0].err != nil {
 					err = ctx.Err()
 				}
 				return replies, err
@@ -73,9 +74,7 @@ func newNode(client *redis.Client, config nodeConfig) *node {
 
 func (n *node) do(ctx context.Context, req *request) reply {
 	r, err := n.lanes[req.lane].Do(ctx, req)
-	if err != nil {
-		return reply{err: err}
-	}
+	r.err = cmp.Or(err, r.err)
 	return r
 }
 
@@ -185,11 +184,11 @@ func (n *node) learn(c *call, server serverInfo) {
 	if server.longest > 0 {
 		n.quarantine.longest.Store(int64(server.longest))
 		n.markers.found(c.marker)
-		n.whole.answeredBy(server.incarnation)
+		n.sharding.answeredBy(server.incarnation)
 	}
 }
 
-// split puts a batch in one call if the server is known to be whole, and the requests
+// split puts a batch in one call if the server is known to have every key, and the requests
 // share their marker. In a Cluster each request has its own, since the server redirects
 // or defers a call as a whole.
 func (n *node) split(reqs []*request) []*call {
@@ -198,14 +197,14 @@ func (n *node) split(reqs []*request) []*call {
 	if len(reqs) == 1 || n.sharded || mixed {
 		return apart(reqs)
 	}
-	if n.whole.due(len(reqs)) {
+	if n.sharding.due(len(reqs)) {
 		go func() {
 			ctx, cancel := context.WithTimeout(context.Background(), probeWait)
 			defer cancel()
 			n.probe(ctx, namespace)
 		}()
 	}
-	if !n.whole.known() {
+	if !n.sharding.isRuledOut() {
 		return apart(reqs)
 	}
 	return []*call{{reqs: reqs, at: positions(len(reqs))}}
@@ -229,10 +228,11 @@ func positions(n int) []int {
 }
 
 func (n *node) settings(req *request) settings {
+	set := settings{redlock: n.nodeWait > 0}
 	if n.quarantine.length == 0 {
-		return settings{}
+		return set
 	}
-	set := settings{extra: n.nodeQuarantine.Milliseconds()}
+	set.nodeWait = n.nodeWait
 	if !req.aboutNode() {
 		set.length, set.longest = n.quarantine.length, time.Duration(n.quarantine.longest.Load())
 		set.marker, set.seenBefore = n.markers.locate(req)
@@ -246,7 +246,7 @@ func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call
 	confirm := false
 	for _, c := range calls {
 		set := n.settings(c.reqs[0])
-		c.cmd, c.marker = n.script.command(ctx, c.reqs, set, c.load), set.marker
+		c.cmd, c.marker = command(ctx, c.reqs, set, c.load), set.marker
 		confirm = confirm || n.replicas > 0 && slices.ContainsFunc(c.reqs, mustLast)
 	}
 	if len(calls) == 1 && !confirm && !calls[0].reqs[0].asking {

@@ -61,14 +61,13 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 			query.Set(name, strings.ToLower(value))
 		}
 	}
-	t := &target{driverURL: "redis://localhost?" + query.Encode()}
 
 	path, param := strings.TrimPrefix(u.Path, "/"), u.Params["db"]
 	if path != "" && param != "" && path != param {
 		return nil, invalidURL("it names two databases, %q and db=%q", path, param)
 	}
-	var err error
-	if t.db, err = strconv.Atoi(cmp.Or(path, param, "0")); err != nil || t.db < 0 {
+	db, err := strconv.Atoi(cmp.Or(path, param, "0"))
+	if err != nil || db < 0 {
 		return nil, invalidURL("the database %q is not a number, as in redis://host:6379/0", cmp.Or(path, param))
 	}
 
@@ -83,7 +82,8 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 	} else if skipVerify {
 		return nil, invalidURL("skip_verify is for TLS, which %s:// does not use; write its scheme for TLS, such as rediss://", u.Scheme)
 	}
-	if t.dial, t.tls = u.Dial, config; t.dial == nil {
+	t := &target{db: db, dial: u.Dial, tls: config, driverURL: "redis://localhost?" + query.Encode()}
+	if t.dial == nil {
 		t.dial = new(net.Dialer).DialContext
 	}
 	return t, err
@@ -122,7 +122,7 @@ func openServer(u *backend.URL) (backend.Backend, error) {
 		return nil, err
 	}
 	n := t.connect(*opts, config)
-	return newStore("redis://"+address(n.client), n, n.client, config), nil
+	return newStore("redis://"+address(n.client), n, config, n.client), nil
 }
 
 // connect returns a node with clients of its own.
@@ -143,7 +143,8 @@ func openSentinel(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, invalidURL("%w", err)
 	}
-	if opts.MasterName = u.Params["master_name"]; opts.MasterName == "" {
+	opts.MasterName = u.Params["master_name"]
+	if opts.MasterName == "" {
 		return nil, invalidURL("%s:// needs master_name, the name under which the sentinels watch the primary", u.Scheme)
 	}
 	opts.SentinelAddrs, opts.DB, opts.Dialer = u.Addrs("26379"), t.db, dialer(t.dial, t.tls)
@@ -172,7 +173,7 @@ func openSentinel(u *backend.URL) (backend.Backend, error) {
 	connect := func(addr string) *node { return t.connect(at(addr), config) }
 
 	subscriber := redis.NewFailoverClient(opts)
-	s := newStore(name, newSentinels(opts.MasterName, u.Addrs("26379"), config.quarantine, dialSentinel, connect), subscriber, config)
+	s := newStore(name, newSentinels(opts.MasterName, u.Addrs("26379"), config.quarantine, dialSentinel, connect), config, subscriber)
 	s.owned = []redis.UniversalClient{subscriber}
 	return s, nil
 }
@@ -197,7 +198,7 @@ func openCluster(u *backend.URL) (backend.Backend, error) {
 		return nil, err
 	}
 	client := redis.NewClusterClient(opts)
-	s := newStore("redis+cluster://"+sorted(opts.Addrs), newCluster(client, config), client, config)
+	s := newStore("redis+cluster://"+sorted(opts.Addrs), newCluster(client, config), config, client)
 	s.owned = []redis.UniversalClient{client}
 	return s, nil
 }

@@ -7,22 +7,24 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 	"github.com/anylock/anylock/internal/claimid"
 )
 
 const (
-	// grace is GRACE in queue.lua.
+	// grace is GRACE in requests.lua.
 	grace = 5 * time.Second
 	// slack covers the server's rounding to milliseconds and a waiter's timer.
 	slack = 10 * time.Millisecond
@@ -52,22 +54,46 @@ func WithReplicas(n int) Option {
 func New(client redis.UniversalClient, opts ...Option) backend.Backend {
 	config, err := newConfig(opts...)
 	if err != nil {
-		return unusable{err}
+		return unusable(err)
 	}
-	s, err := storeOver(client, config)
-	if err != nil {
-		return unusable{err}
+	switch client := client.(type) {
+	case *redis.Client:
+		if client != nil && client.Options().Addr == sentinelAddr {
+			return newStore("redis://"+address(client), newFailoverClient(client, config), config, client)
+		}
+		if client != nil {
+			return newStore("redis://"+address(client), newNode(client, config), config, client)
+		}
+	case *redis.ClusterClient:
+		if client != nil {
+			return newStore("redis+cluster://"+sorted(client.Options().Addrs), newCluster(client, config), config, client)
+		}
 	}
-	return s
+	return unusable(fmt.Errorf("%w: the client is a %T: it must be a *redis.Client or a *redis.ClusterClient, and not nil", backend.ErrInvalid, client))
 }
+
+// unusable is what a constructor returns for bad arguments. Every call fails with err.
+func unusable(err error) backend.Backend {
+	return newStore("redis", refusingRouter{err}, nodeConfig{quarantine: new(quarantine)})
+}
+
+type refusingRouter struct{ err error }
+
+func (r refusingRouter) do(context.Context, *request) reply                 { return reply{err: r.err} }
+func (r refusingRouter) primaries(context.Context) ([]*redis.Client, error) { return nil, r.err }
+func (refusingRouter) close()                                               {}
 
 // router takes a request to the primary that has its name.
 type router interface {
 	do(ctx context.Context, req *request) reply
-	// askEach returns a reply of each primary, whatever it says.
-	askEach(ctx context.Context, namespace string) ([]reply, error)
 	primaries(ctx context.Context) ([]*redis.Client, error)
 	close()
+}
+
+// shardedRouter is one that may have several primaries behind it.
+type shardedRouter interface {
+	// askEach returns a reply of each, whatever it says.
+	askEach(ctx context.Context, namespace string) ([]reply, error)
 }
 
 // store is the backend for one server, for Sentinel and for Cluster.
@@ -89,7 +115,7 @@ var _ interface {
 
 // newConfig returns the settings of a store's nodes.
 func newConfig(opts ...Option) (nodeConfig, error) {
-	config := nodeConfig{script: singleScript, quarantine: &quarantine{length: backend.DefaultQuarantine}}
+	config := nodeConfig{quarantine: &quarantine{length: backend.DefaultQuarantine}}
 	for _, opt := range opts {
 		opt(&config)
 	}
@@ -99,27 +125,9 @@ func newConfig(opts ...Option) (nodeConfig, error) {
 	return config, nil
 }
 
-// newStore returns a backend that is woken through subscriber.
-func newStore(name string, r router, subscriber redis.UniversalClient, config nodeConfig) *store {
-	return &store{router: r, hints: newHints(subscriber), quarantine: config.quarantine, replicas: config.replicas, name: name}
-}
-
-// storeOver returns a backend over client, which is of a kind that New takes.
-func storeOver(client redis.UniversalClient, config nodeConfig) (*store, error) {
-	switch client := client.(type) {
-	case *redis.Client:
-		if client != nil && client.Options().Addr == sentinelAddr {
-			return newStore("redis://"+address(client), newFailoverClient(client, config), client, config), nil
-		}
-		if client != nil {
-			return newStore("redis://"+address(client), newNode(client, config), client, config), nil
-		}
-	case *redis.ClusterClient:
-		if client != nil {
-			return newStore("redis+cluster://"+sorted(client.Options().Addrs), newCluster(client, config), client, config), nil
-		}
-	}
-	return nil, fmt.Errorf("%w: the client is a %T: it must be a *redis.Client or a *redis.ClusterClient, and not nil", backend.ErrInvalid, client)
+// newStore returns a backend that is woken through subscribers.
+func newStore(name string, r router, config nodeConfig, subscribers ...redis.UniversalClient) *store {
+	return &store{router: r, hints: newHints(subscribers...), quarantine: config.quarantine, replicas: config.replicas, name: name}
 }
 
 // address names a client's database.
@@ -151,7 +159,7 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 	r := s.do(ctx, req)
 	switch r.status {
 	case statusGone:
-		r.err = errReleased
+		r.err = queue.ErrOvertaken
 	case statusQuarantined:
 		s.hints.Remove(c.ID)
 		r.err = r.quarantineError()
@@ -159,8 +167,6 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 	}
 	return s.ticket(c, r)
 }
-
-var errReleased = errors.New("the claim was released before it arrived")
 
 func (s *store) Wait(ctx context.Context, t backend.Ticket) int64 {
 	// Only a renewal can have the replicas confirm a grant.
@@ -232,10 +238,8 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 }
 
 func replacement(k backend.Key, oldID, newID string) (*request, error) {
-	if !claimid.Valid(oldID) || !claimid.Valid(newID) {
-		return nil, fmt.Errorf("%w: the IDs %q and %q are not both 32 lower-case hex digits", backend.ErrInvalid, oldID, newID)
-	}
-	return &request{op: opReplace, claim: backend.Claim{Key: k, ID: oldID, Owner: newID}}, nil
+	req := &request{op: opReplace, claim: backend.Claim{Key: k, ID: oldID, Owner: newID}}
+	return req, cmp.Or(claimid.Check(oldID), claimid.Check(newID))
 }
 
 func (s *store) SetQuarantine(length time.Duration) {
@@ -244,8 +248,12 @@ func (s *store) SetQuarantine(length time.Duration) {
 }
 
 func (s *store) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
-	replies, err := s.router.askEach(ctx, namespace)
-	return lossOf(replies...), explain(err)
+	if sharded, ok := s.router.(shardedRouter); ok {
+		replies, err := sharded.askEach(ctx, namespace)
+		return lossOf(replies...), explain(err)
+	}
+	r := s.do(ctx, readEpoch(namespace))
+	return lossOf(r), r.err
 }
 
 func (s *store) Info() backend.Info {
@@ -268,19 +276,14 @@ func shutDown(clients []redis.UniversalClient, stops ...func()) {
 	for _, client := range clients {
 		stops = append(stops, func() { _ = client.Close() })
 	}
-	done := make(chan struct{}, len(stops))
-	for _, stop := range stops {
-		go func() {
-			stop()
-			done <- struct{}{}
-		}()
-	}
-	timeout := time.After(closeWait)
-	for range stops {
-		select {
-		case <-done:
-		case <-timeout:
-			return
+	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
+	defer cancel()
+	_, _ = promptly(ctx, func() (struct{}, error) {
+		var running sync.WaitGroup
+		for _, stop := range stops {
+			running.Go(stop)
 		}
-	}
+		running.Wait()
+		return struct{}{}, nil
+	})
 }

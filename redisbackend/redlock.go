@@ -50,14 +50,14 @@ func WithQuarantine(on bool) RedlockOption {
 func NewRedlock(nodes []*redis.Client, opts ...RedlockOption) backend.Backend {
 	r, err := newRedlock(nodes, opts...)
 	if err != nil {
-		return unusable{err}
+		return unusable(err)
 	}
 	return r
 }
 
 // redlock is the backend for a majority of independent servers.
 type redlock struct {
-	*electorate
+	*quorum
 	hints      *hints
 	info       backend.Info
 	quarantine *quarantine
@@ -100,12 +100,11 @@ func newRedlock(clients []*redis.Client, opts ...RedlockOption) (*redlock, error
 	}
 
 	nodes := nodeConfig{
-		script: redlockScript, quarantine: &quarantine{length: backend.DefaultQuarantine},
-		nodeQuarantine: config.maxTTL + config.maxTTL/100 + linger, // a hundredth more, for a clock that runs fast
+		quarantine: &quarantine{length: backend.DefaultQuarantine},
+		nodeWait:   config.maxTTL + config.maxTTL/100 + linger, // a hundredth more, for a clock that runs fast
 	}
-	nodes.script.key = nodeKey
 	r := &redlock{
-		electorate: newElectorate(clients, nodes),
+		quorum:     newQuorum(clients, nodes),
 		hints:      newHints(sources...),
 		quarantine: nodes.quarantine,
 		info: backend.Info{
@@ -163,18 +162,18 @@ func (r *redlock) hold(ctx context.Context, t backend.Ticket) (backend.Ticket, e
 		req.permit, _ = stored.(int64)
 	}
 	start := time.Now()
-	p := r.poll(req)
-	lost := func() bool { return p.count(statusGone) > r.minority }
-	p.await(ctx, func() bool { return p.has(statusHeld) || lost() || p.failed() })
+	b := r.broadcast(req)
+	lost := func() bool { return b.count(statusGone) > b.minority() }
+	b.await(ctx, func() bool { return b.has(statusHeld) || lost() || b.failed() })
 	switch {
-	case p.has(statusHeld):
-		r.restore(p, *req)
+	case b.has(statusHeld):
+		r.restore(b, *req)
 		t.Until = start.Add(t.TTL)
 		return t, nil
 	case lost():
 		return backend.Ticket{}, backend.ErrLost
 	default:
-		return backend.Ticket{}, p.failure(ctx, statusHeld)
+		return backend.Ticket{}, b.err(ctx, statusHeld)
 	}
 }
 
@@ -184,13 +183,13 @@ func (r *redlock) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	}
 	r.hints.Remove(c.ID)
 	r.permits.Delete(c.ID)
-	p := r.poll(&request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}})
-	p.awaitLive(ctx, func() bool { return p.has(statusOK) || p.has(statusGone) || p.failed() })
-	if !p.has(statusOK, statusGone) {
-		return false, p.failure(ctx, statusOK, statusGone)
+	b := r.broadcast(&request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}})
+	b.awaitLive(ctx, func() bool { return b.has(statusOK) || b.has(statusGone) || b.failed() })
+	if !b.has(statusOK, statusGone) {
+		return false, b.err(ctx, statusOK, statusGone)
 	}
 	// A node that is down may be the one that completed the claim's majority.
-	return p.count(statusOK) > 0 && p.count(statusGone) <= r.minority, nil
+	return b.count(statusOK) > 0 && b.count(statusGone) <= b.minority(), nil
 }
 
 // Replace has done its work once a majority lacks oldID, since that is then never renewed.
@@ -199,17 +198,17 @@ func (r *redlock) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 	if err != nil {
 		return err
 	}
-	p := r.poll(req)
-	p.awaitLive(ctx, p.down)
+	b := r.broadcast(req)
+	b.awaitLive(ctx, b.down)
 	switch {
-	case !p.answered():
-		return p.failure(ctx, statusOK, statusGone)
-	case p.count(statusOK) > 0:
+	case !b.answered():
+		return b.err(ctx, statusOK, statusGone)
+	case b.count(statusOK) > 0:
 		return nil
-	case p.has(statusGone):
+	case b.has(statusGone):
 		return backend.ErrLost
 	default:
-		return p.failure(ctx, statusGone)
+		return b.err(ctx, statusGone)
 	}
 }
 
@@ -219,13 +218,13 @@ func (r *redlock) SetQuarantine(length time.Duration) {
 }
 
 func (r *redlock) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
-	p := r.poll(readEpoch(namespace))
-	p.awaitLive(ctx, p.down)
-	if !p.answered() {
-		return time.Time{}, p.failure(ctx, statusOK, statusQuarantined)
+	b := r.broadcast(readEpoch(namespace))
+	b.awaitLive(ctx, b.down)
+	if !b.answered() {
+		return time.Time{}, b.err(ctx, statusOK, statusQuarantined)
 	}
 	var replies []reply
-	for _, a := range p.answers {
+	for _, a := range b.answers {
 		replies = append(replies, a.reply)
 	}
 	return lossOf(replies...), nil

@@ -20,21 +20,21 @@ func (r *redlock) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 func (r *redlock) scan(ctx context.Context, prefix backend.Key, nameOf keyReader) (names []string, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	p := r.newPoll()
-	for _, v := range r.voters {
-		r.spawn(func() {
-			a := answer{from: v}
-			if a.rows, a.err = scan(ctx, v.client, prefix, nameOf); a.err == nil {
-				a.status = statusOK
+	b := r.newBroadcast()
+	for node, v := range r.voters {
+		go func() {
+			if names, err := scan(ctx, v.client, prefix, nameOf); err != nil {
+				b.deliver(answer{reply{err: explain(err)}, node})
+			} else {
+				b.deliver(answer{reply{status: statusOK, rows: names}, node})
 			}
-			a.err = explain(a.err)
-			p.deliver(a)
-		})
+		}()
 	}
-	if p.await(ctx, func() bool { return p.has(statusOK) || p.failed() }); !p.has(statusOK) {
-		return nil, p.failure(ctx, statusOK)
+	b.await(ctx, func() bool { return b.has(statusOK) || b.failed() })
+	if !b.has(statusOK) {
+		return nil, b.err(ctx, statusOK)
 	}
-	for _, a := range p.answers {
+	for _, a := range b.answers {
 		names = append(names, a.rows...)
 	}
 	return names, nil
@@ -43,13 +43,13 @@ func (r *redlock) scan(ctx context.Context, prefix backend.Key, nameOf keyReader
 // queue returns the claims on k that a majority has, or may have if the nodes that are
 // silent or in quarantine are counted.
 func (r *redlock) queue(ctx context.Context, k backend.Key) ([]backend.Entry, error) {
-	p := r.poll(&request{op: opList, claim: backend.Claim{Key: k}})
-	p.awaitLive(ctx, p.failed)
-	if !p.has(statusOK) {
-		return nil, p.failure(ctx, statusOK)
+	b := r.broadcast(&request{op: opList, claim: backend.Claim{Key: k}})
+	b.awaitLive(ctx, b.failed)
+	if !b.has(statusOK) {
+		return nil, b.err(ctx, statusOK)
 	}
 	copies, trusted := map[string][]backend.Entry{}, 0
-	for _, a := range p.answers {
+	for _, a := range b.answers {
 		if a.err == nil && a.recheck == 0 { // not in quarantine
 			trusted++
 		}
@@ -61,7 +61,7 @@ func (r *redlock) queue(ctx context.Context, k backend.Key) ([]backend.Entry, er
 			copies[e.ID] = append(copies[e.ID], e)
 		}
 	}
-	enough := max(trusted-r.minority, 1)
+	enough := max(trusted-b.minority(), 1)
 	var queue []backend.Entry
 	for seen := range maps.Values(copies) {
 		if len(seen) >= enough {
@@ -83,38 +83,41 @@ func merge(copies []backend.Entry, enough int) backend.Entry {
 	for _, c := range copies {
 		if c.Held {
 			votes++
-			if tokens[c.Token]++; tokens[c.Token] > tokens[e.Token] {
+			tokens[c.Token]++
+			if tokens[c.Token] > tokens[e.Token] {
 				e.Token = c.Token
 			}
 		}
 	}
-	if e.Held = votes >= enough; !e.Held {
+	e.Held = votes >= enough
+	if !e.Held {
 		e.Token = 0
 	}
 	return e
 }
 
 func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
-	p := r.poll(&request{op: opSurvey})
-	if p.awaitLive(ctx, p.failed); !p.has(statusOK) {
-		return nil, p.failure(ctx, statusOK)
+	b := r.broadcast(&request{op: opSurvey})
+	b.awaitLive(ctx, b.failed)
+	if !b.has(statusOK) {
+		return nil, b.err(ctx, statusOK)
 	}
-	if err := r.twins(); err != nil {
+	if err := r.checkDistinct(); err != nil {
 		return nil, err
 	}
 	var warnings []backend.Warning
-	if p.count(statusOK) < len(r.voters) {
+	if b.count(statusOK) < len(r.voters) {
 		warnings = append(warnings, backend.Warning{
-			Problem: fmt.Sprintf("only %d of the %d nodes answer (%s)", p.count(statusOK), len(r.voters), p.causes(statusOK)),
+			Problem: fmt.Sprintf("only %d of the %d nodes answer (%s)", b.count(statusOK), len(r.voters), b.causes(statusOK)),
 			Fix:     "bring the others back",
 		})
 	}
-	slices.SortFunc(p.answers, func(a, b answer) int { return strings.Compare(a.from.addr, b.from.addr) })
-	for _, answer := range p.answers {
+	slices.SortFunc(b.answers, func(a, b answer) int { return cmp.Compare(a.node, b.node) })
+	for _, answer := range b.answers {
 		if answer.err != nil {
 			continue
 		}
-		a, err := newAudit(ctx, answer.from.client, answer.from.addr, r.quarantine)
+		a, err := newAudit(ctx, r.voters[answer.node].client, r.addrs[answer.node], r.quarantine)
 		if err != nil {
 			return nil, err
 		}
@@ -126,7 +129,7 @@ func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
 		if replicas := a.settings["connected_slaves"]; replicas != "" && replicas != "0" {
 			a.warn("give Redlock nodes no replicas", "has replicas, and nothing would stop it from voting beside one that took over")
 		}
-		if answer.recheck > 0 && p.inService() {
+		if answer.recheck > 0 && b.inService() {
 			a.warn("wait", "may have lost data, and is in quarantine for another %v", answer.recheck)
 		}
 		warnings = append(warnings, a.warnings...)
@@ -135,8 +138,8 @@ func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
 }
 
 // inService reports whether a survey shows anything but a set that is yet to be founded.
-func (p *poll) inService() bool {
-	return p.pending() > 0 || slices.ContainsFunc(p.answers, func(a answer) bool {
+func (t *tally) inService() bool {
+	return t.pending() > 0 || slices.ContainsFunc(t.answers, func(a answer) bool {
 		return a.err != nil || a.rows[0] != "empty" || a.recheck == 0
 	})
 }

@@ -2,7 +2,7 @@ package redisbackend
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"slices"
 	"strconv"
 	"time"
@@ -10,44 +10,38 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var (
-	//go:embed lua/start.lua
-	startLua string
-	//go:embed lua/quick.lua
-	quickLua string
-	//go:embed lua/queue.lua
-	queueLua string
-	//go:embed lua/common.lua
-	commonLua string
-	//go:embed lua/single.lua
-	singleLua string
-	//go:embed lua/redlock.lua
-	redlockLua string
-	//go:embed lua/marker.lua
-	markerLua string
-	//go:embed lua/reclaim.lua
-	reclaimLua string
-	//go:embed lua/node.lua
-	nodeLua string
-	//go:embed lua/batch.lua
-	batchLua string
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
-	singleScript  = newScript(startLua + markerLua + quickLua + queueLua + reclaimLua + commonLua + singleLua + batchLua)
-	redlockScript = newScript(startLua + markerLua + nodeLua + quickLua + queueLua + reclaimLua + commonLua + redlockLua + batchLua)
-)
+var primaryScript, redlockScript = newScript("primary"), newScript("redlock")
 
 // script is a Lua program that serves a batch of requests.
-type script struct {
-	source, hash string
-	// key, if set, follows the requests' keys.
-	key string
+type script struct{ source, hash string }
+
+// newScript puts a script together, with the requests of one kind of store. What only
+// the long path needs goes in a function, which a call that can do without never runs.
+func newScript(kind string) script {
+	source := lua("base", "node", "marker", "quick") +
+		"local function define_serve()\n" + lua("queue", "load", "reclaim", "requests", kind, "serve") + "return serve\nend\n" +
+		lua("main")
+	return script{source: source, hash: redis.NewScript(source).Hash()}
+}
+
+func lua(names ...string) (source string) {
+	for _, name := range names {
+		file, _ := luaFiles.ReadFile("lua/" + name + ".lua") // no script works without it
+		source += string(file)
+	}
+	return source
 }
 
 // settings is a script's first argument.
 type settings struct {
-	// extra is for node.lua how long a node that lost data may not vote, in milliseconds,
-	// and for single.lua the number of keys that come as arguments.
-	extra int64
+	// undeclared is the number of keys that come as the last arguments.
+	undeclared int64
+	// redlock says that the last key is nodeKey, and nodeWait how long a node that lost data may not vote.
+	redlock  bool
+	nodeWait time.Duration
 	// length is the client's quarantine, and longest what a marker last said.
 	length, longest time.Duration
 	// seenBefore says that the client has found this marker before.
@@ -57,11 +51,17 @@ type settings struct {
 }
 
 func (s settings) encode() []byte {
-	b := make([]byte, 0, 32+len(s.marker))
-	for _, n := range [...]int64{s.extra, s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore)} {
-		b = append(strconv.AppendInt(b, n, 10), ' ')
-	}
+	b := appendNumbers(make([]byte, 0, 40+len(s.marker)),
+		s.undeclared, bit(s.redlock), s.nodeWait.Milliseconds(), s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore))
 	return append(b, s.marker...)
+}
+
+// appendNumbers puts a space after each.
+func appendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = append(strconv.AppendUint(b, uint64(n), 10), ' ')
+	}
+	return b
 }
 
 func bit(b bool) int64 {
@@ -71,13 +71,13 @@ func bit(b bool) int64 {
 	return 0
 }
 
-func newScript(source string) script {
-	return script{source: source, hash: redis.NewScript(source).Hash()}
-}
-
 // command returns the call that serves reqs. With load it carries the source,
 // for a server that does not know the hash.
-func (s script) command(ctx context.Context, reqs []*request, set settings, load bool) sendOnce {
+func command(ctx context.Context, reqs []*request, set settings, load bool) sendOnce {
+	s := primaryScript
+	if set.redlock {
+		s = redlockScript
+	}
 	args := append(make([]any, 0, 5+8*len(reqs)), "evalsha", s.hash, 0)
 	if load {
 		args[0], args[1] = "eval", s.source
@@ -89,13 +89,13 @@ func (s script) command(ctx context.Context, reqs []*request, set settings, load
 		encoded[i] = r.encode(len(args) - before)
 	}
 	if reqs[0].undeclared {
-		// In a Cluster a call has one request. single.lua takes its side keys back.
+		// In a Cluster a call has one request. main.lua takes its side keys back.
 		side := args[4:]
-		args[2], set.extra = 1, int64(len(side))
+		args[2], set.undeclared = 1, int64(len(side))
 		return sendOnce{redis.NewCmd(ctx, slices.Concat(args[:4], []any{set.encode()}, encoded, side)...)}
 	}
-	if s.key != "" {
-		args = append(args, s.key)
+	if set.redlock {
+		args = append(args, nodeKey)
 	}
 	args[2] = len(args) - 3
 	return sendOnce{redis.NewCmd(ctx, append(append(args, set.encode()), encoded...)...)}

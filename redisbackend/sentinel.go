@@ -171,11 +171,6 @@ func (s *sentinels) do(ctx context.Context, req *request) reply {
 	return r
 }
 
-func (s *sentinels) askEach(ctx context.Context, namespace string) ([]reply, error) {
-	r := s.do(ctx, readEpoch(namespace))
-	return []reply{r}, r.err
-}
-
 func (s *sentinels) primaries(ctx context.Context) ([]*redis.Client, error) {
 	n, _, err := s.find(ctx)
 	if err != nil {
@@ -199,12 +194,13 @@ func (s *sentinels) close() {
 // failoverClient routes requests through a user's client that follows Sentinel. That does
 // not tell who its sentinels are, but each dial asks one and leaves a former primary.
 type failoverClient struct {
-	*node
+	router
+	client *redis.Client
 	arbiters[struct{}]
 }
 
 func newFailoverClient(client *redis.Client, config nodeConfig) *failoverClient {
-	f := &failoverClient{node: newNode(client, config)}
+	f := &failoverClient{router: newNode(client, config), client: client}
 	f.quarantine = config.quarantine
 	f.ask = func(ctx context.Context, client *redis.Client) (struct{}, error) {
 		conn, err := client.Options().Dialer(ctx, "tcp", sentinelAddr)
@@ -222,12 +218,7 @@ func (f *failoverClient) do(ctx context.Context, req *request) reply {
 	if err := b.await(ctx, func(answers map[string]struct{}) bool { return len(answers) > 0 }); err != nil {
 		return reply{err: fmt.Errorf("asking a sentinel: %w", err)}
 	}
-	r := f.node.do(ctx, req)
+	r := f.router.do(ctx, req)
 	r.confirmed = b.began
 	return r
-}
-
-func (f *failoverClient) askEach(ctx context.Context, namespace string) ([]reply, error) {
-	r := f.do(ctx, readEpoch(namespace))
-	return []reply{r}, r.err
 }

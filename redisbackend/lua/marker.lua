@@ -9,16 +9,6 @@ local MARKER = '^anylock1 (%S+) (%d+) (%d+) (%d+) (%a+)$'
 local UNKNOWN = '-' -- the incarnation of a server that refuses INFO
 local REFRESH = 60000 -- ms between notes that the longest quarantine is still in use
 
-local marker = marker_prefix .. 'marker'
-local ledger = length ~= '0' and marker_prefix .. 'ledger'
-local since, longest = 0, 0 -- when the last quarantine began, and how long it lasts
-local left, cause -- what is left of it
-
-local function info(section)
-  local text = redis.pcall('INFO', section)
-  return type(text) == 'string' and text or ''
-end
-
 -- The replication ID changes with a restart and with a promotion.
 local function incarnation(replication)
   return string.match(replication, 'master_replid:(%x+)') or UNKNOWN
@@ -30,7 +20,7 @@ end
 
 -- Returns from when a server without a valid marker must be in quarantine, and why. One that
 -- has been in use counts from now, so that clients have time to put back what they know.
-local function last_loss(replication, in_use)
+local function last_loss(replication, in_use, now)
   local uptime = string.match(info('server'), 'uptime_in_seconds:(%d+)')
   if not uptime then
     return now, 'unmarked'
@@ -50,7 +40,7 @@ end
 
 -- Drops some of the ledger's entries that are over, and reports whether there is a ledger.
 -- Its last entry never ends, and those below zero are marks.
-local function sweep_ledger()
+local function sweep_ledger(ledger, now)
   local first = call('ZRANGEBYSCORE', ledger, 0, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
   if first[1] and first[1] ~= '' and tonumber(first[2]) < now then
     call('ZREM', ledger, unpack(call('ZRANGEBYSCORE', ledger, 0, now, 'LIMIT', 0, 256)))
@@ -58,87 +48,97 @@ local function sweep_ledger()
   return first[1] ~= nil
 end
 
--- A marker that is missing has no server.
-local function read_marker()
-  local value = redis.pcall('GET', marker)
+-- A marker that is missing has no incarnation.
+local function read_marker(key)
+  local value = redis.pcall('GET', key)
   if type(value) == 'table' then
     error({ err = 'NOMARKER ' .. value.err })
   end
-  local named, began, most, used, why = string.match(value or '', MARKER)
+  local named, since, longest, used, cause = string.match(value or '', MARKER)
   if value and not named then
     refuse_newer(value)
   end
-  return { server = named, since = tonumber(began) or 0, longest = tonumber(most) or 0, used = tonumber(used) or 0, cause = why }
-end
-
-local function write_marker(m)
-  call('DEL', marker) -- lets the next write through on a full server
-  call('SET', marker, FORMAT .. table.concat({ m.server, digits(m.since), digits(m.longest), digits(now), m.cause }, ' '))
+  return { incarnation = named, since = tonumber(since) or 0, longest = tonumber(longest) or 0, used = tonumber(used) or 0, cause = cause }
 end
 
 -- Reports whether the marker should take this client's length as the longest in use.
-local function is_longest(m, own)
-  if own == m.longest then
+local function is_longest(m, length, now)
+  if length == m.longest then
     return now > m.used + REFRESH
   end
-  return own > m.longest or now > m.used + m.longest + 2 * REFRESH
+  return length > m.longest or now > m.used + m.longest + 2 * REFRESH
 end
 
-local function check_marker()
-  local m, replication, own = read_marker(), info('replication'), tonumber(length)
+-- Brings the marker up to date. Returns it, and the server's incarnation.
+local function check_marker(key, ledger, settings, now)
+  local m, replication = read_marker(key), info('replication')
   if string.find(replication, 'role:slave', 1, true) then
     error({ err = 'READONLY' })
   end
   local current = incarnation(replication)
-  local same_server = m.server and (m.server == current or current == UNKNOWN)
+  local same_server = m.incarnation and (m.incarnation == current or current == UNKNOWN)
+  local intact = sweep_ledger(ledger, now) and same_server
 
-  if not (sweep_ledger() and same_server) then
-    m.since, m.cause = last_loss(replication, m.server or seen_before == '1')
-    m.server, m.longest = current, math.max(m.longest, own, tonumber(last_longest))
-    write_marker(m)
-    call('ZADD', ledger, '+inf', '')
-  elseif is_longest(m, own) then
-    m.longest = own
-    write_marker(m)
-  elseif m.since > now then -- the clock has been set back
-    m.since = now
-    write_marker(m)
+  if not intact then
+    m.since, m.cause = last_loss(replication, m.incarnation or settings.seen_before, now)
+    m.incarnation, m.longest = current, math.max(m.longest, settings.length, settings.last_longest)
+  elseif is_longest(m, settings.length, now) then
+    m.longest = settings.length
+  elseif m.since <= now then
+    return m, current
   end
-  since, longest, cause = math.min(m.since, now), m.longest, m.cause
-  server[1], server[2], server[3] = current, longest, now - since
+  m.since = math.min(m.since, now) -- the clock may have been set back
+  call('DEL', key) -- lets the next write through on a full server
+  call('SET', key, FORMAT .. table.concat({ m.incarnation, digits(m.since), digits(m.longest), digits(now), m.cause }, ' '))
+  if not intact then
+    call('ZADD', ledger, '+inf', '')
+  end
+  return m, current
 end
 
--- Returns the ms for which this server may not grant.
-local function quarantine()
-  if left then
-    return left
+-- Returns the table that the other files call server.
+local function check_server(settings)
+  local time = call('TIME')
+  local micros = time[1] * 1000000 + time[2]
+  local now = math.floor(micros / 1000)
+  local server = {
+    micros = micros, now = now, importing = settings.undeclared > 0,
+    ledger = settings.length > 0 and settings.prefix .. 'ledger', -- its key, unless the quarantine is off
+    incarnation = '',
+    since = 0, longest = 0, -- when the last quarantine began, and how long it lasts
+    left = 0, cause = '', -- what is left of it, and what began it
+  }
+  if server.ledger then
+    local m, current = check_marker(settings.prefix .. 'marker', server.ledger, settings, now)
+    server.incarnation, server.since, server.longest, server.cause = current, m.since, m.longest, m.cause
+    server.left = math.max(m.since + m.longest - now, 0)
   end
-  read_clock()
-  if ledger then
-    check_marker()
+  if settings.node_key then
+    server.node = check_node(settings.node_key, settings.node_wait, now)
+    if server.node.left > server.left then
+      server.left, server.cause = server.node.left, 'forgetful'
+    end
   end
-  local own, node = math.max(since + longest - now, 0), node_quarantine and node_quarantine() or 0
-  left, cause = math.max(own, node), node > own and 'forgetful' or cause
-  return left
+  return server
 end
 
 -- Notes that the name with this lock key is held until expires. The entry ends when the
 -- holder's trust does, except that a minimum hold counts in full.
-local function enter_in_ledger(lock, expires, lasting)
-  if ledger then
-    call('ZADD', ledger, 'GT', lasting and expires or math.min(expires, now + longest), 'held ' .. lock)
+local function enter_in_ledger(server, lock, expires, lasting)
+  if server.ledger then
+    call('ZADD', server.ledger, 'GT', lasting and expires or math.min(expires, server.now + server.longest), 'held ' .. lock)
   end
 end
 
 -- Frees a name that has an exclusive holder and nothing else to see to. It does nothing,
 -- and says so, if the server or the name is in quarantine.
-local function delete_lock(lock)
-  if quarantine() > 0 or ledger and call('ZSCORE', ledger, 'lost ' .. lock) then
+local function delete_lock(server, lock)
+  if server.left > 0 or server.ledger and call('ZSCORE', server.ledger, 'lost ' .. lock) then
     return false
   end
   call('DEL', lock)
-  if ledger then
-    call('ZREM', ledger, 'held ' .. lock)
+  if server.ledger then
+    call('ZREM', server.ledger, 'held ' .. lock)
   end
   return true
 end

@@ -15,50 +15,50 @@ const (
 	// probes is how many keys are tried to find every server behind an address. A proxy
 	// over two would send them all to the same once in two billion times.
 	probes = 32
-	// probeAgain is how long an address that is not known to be whole is left so.
+	// probeAgain is how long an address that may be sharded is taken to be.
 	probeAgain = time.Minute
 	// worthProbing is how many requests must have travelled together, but in a script each.
 	worthProbing = 4 * probes
 	probeWait    = 4 * time.Second
 )
 
-// wholeness knows whether an address leads to one server that has every key. Only then
-// may a script serve several names: a proxy sends it wherever its first key belongs, and
-// a server in cluster mode refuses it.
-type wholeness struct {
+// sharding knows whether the keys behind an address may be spread over several servers.
+// Only once that is ruled out may a script serve several names: a proxy sends it wherever its
+// first key belongs, and a server in cluster mode refuses it.
+type sharding struct {
 	mu          sync.Mutex
-	incarnation string // of the whole server, or empty
+	incarnation string // of the one server, or empty
 	probed      time.Time
 	unmerged    int
 }
 
-func (w *wholeness) known() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.incarnation != ""
+func (s *sharding) isRuledOut() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.incarnation != ""
 }
 
 // answeredBy forgets the finding if another server has answered.
-func (w *wholeness) answeredBy(incarnation string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.incarnation != "" && incarnation != "" && incarnation != w.incarnation {
-		w.incarnation, w.probed = "", time.Time{}
+func (s *sharding) answeredBy(incarnation string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.incarnation != "" && incarnation != "" && incarnation != s.incarnation {
+		s.incarnation, s.probed = "", time.Time{}
 	}
 }
 
 // due takes note of a batch of n requests, and reports whether the caller is to probe.
-func (w *wholeness) due(n int) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.incarnation != "" {
+func (s *sharding) due(n int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.incarnation != "" {
 		return false
 	}
-	w.unmerged += n
-	if w.unmerged < worthProbing || time.Since(w.probed) < probeAgain {
+	s.unmerged += n
+	if s.unmerged < worthProbing || time.Since(s.probed) < probeAgain {
 		return false
 	}
-	w.probed, w.unmerged = time.Now(), 0
+	s.probed, s.unmerged = time.Now(), 0
 	return true
 }
 
@@ -76,16 +76,16 @@ func (n *node) probe(ctx context.Context, namespace string) []reply {
 	// A proxy may route by a prefix that no probe has. Few pass on a command without a key.
 	incarnation := replies[0].rows[0]
 	if strings.Contains(n.client.Info(ctx, "replication").Val(), "master_replid:"+incarnation) {
-		n.whole.mu.Lock()
-		defer n.whole.mu.Unlock()
-		n.whole.incarnation = incarnation
+		n.sharding.mu.Lock()
+		defer n.sharding.mu.Unlock()
+		n.sharding.incarnation = incarnation
 	}
 	return replies
 }
 
 // askEach returns a reply of each server behind the node's address.
 func (n *node) askEach(ctx context.Context, namespace string) ([]reply, error) {
-	if n.whole.known() {
+	if n.sharding.isRuledOut() {
 		r := n.do(ctx, readEpoch(namespace))
 		return []reply{r}, r.err
 	}

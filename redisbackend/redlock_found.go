@@ -15,17 +15,17 @@ import (
 // surveyWait is how long every node has to answer when a set may be new.
 const surveyWait = 2 * time.Second
 
-// pollInService runs ask, and once more if it failed only because the set is new.
-func (r *redlock) pollInService(ctx context.Context, ask func() *poll) *poll {
-	p := ask()
-	if p.failed() && p.count("") == 0 && slices.ContainsFunc(p.answers, answer.forgetful) && r.found(ctx) {
-		p = ask()
+// askInService runs ask, and once more if it failed only because the set is new.
+func (r *redlock) askInService(ctx context.Context, ask func() *broadcast) *broadcast {
+	b := ask()
+	if b.failed() && b.count(statusFailed) == 0 && slices.ContainsFunc(b.answers, answer.forgetful) && r.found(ctx) {
+		b = ask()
 	}
-	if p.failed() && p.count(statusQuarantined) > 0 {
+	if b.failed() && b.count(statusQuarantined) > 0 {
 		// Only the rest can tell a quarantine, which is waited for, from an outage.
-		p.await(ctx, func() bool { return p.answered() || p.down() })
+		b.await(ctx, func() bool { return b.answered() || b.down() })
 	}
-	return p
+	return b
 }
 
 // forgetful reports whether the node is in the quarantine that founding a set can end.
@@ -37,8 +37,8 @@ func (a answer) forgetful() bool { return a.status == statusQuarantined && a.row
 func (r *redlock) found(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, surveyWait)
 	defer cancel()
-	survey := r.poll(&request{op: opSurvey})
-	survey.await(ctx, func() bool { return survey.count("") > 0 })
+	survey := r.broadcast(&request{op: opSurvey})
+	survey.await(ctx, func() bool { return survey.count(statusFailed) > 0 })
 	if survey.count(statusOK) < len(r.voters) {
 		return false
 	}
@@ -57,10 +57,10 @@ func (r *redlock) found(ctx context.Context) bool {
 		}
 	}
 
-	p := r.newPoll()
+	b := r.newBroadcast()
 	for _, a := range survey.answers {
-		r.ask(p.ctx, a.from, &request{op: opFound, claim: backend.Claim{ID: set}, number: a.number}, p.deliver)
+		r.ask(b.ctx, a.node, &request{op: opFound, claim: backend.Claim{ID: set}, number: a.number}, b.deliver)
 	}
-	p.await(ctx, func() bool { return false })
-	return p.has(statusOK)
+	b.await(ctx, func() bool { return false })
+	return b.has(statusOK)
 }

@@ -1,0 +1,34 @@
+-- What every other file uses. script.go lists the files in order, and
+-- docs/stores/redis.md describes the keys.
+--
+-- The files define constants and functions, and only main.lua runs anything. All
+-- that a function knows comes in its arguments, above all in three tables:
+--
+--   server   the time, and the state of the quarantine    made in marker.lua
+--   r        one request, with its keys                   made in serve.lua
+--   q        the queue of that request's name             made in load.lua
+
+local FORMAT = 'anylock1 '
+local STATE = '^anylock1 (%d+) ([01])$'
+local FLOOR_LIFE = 4000 -- ms that the last token is kept after the clock has passed it
+local WINDOW = 500000 -- µs by which a Redlock's proposed token may differ from this node's clock
+
+local call = redis.call
+
+-- Lua would print a token as 1.8e+15.
+local function digits(n)
+  return string.format('%.0f', n)
+end
+
+local function refuse_newer(value)
+  local version = string.match(value, '^anylock(%d+) ')
+  if version and version ~= '1' then
+    error({ err = 'INVALID the stored format is version ' .. version .. ' and this client knows 1: upgrade anylock' })
+  end
+end
+
+-- Returns nothing from a server that refuses INFO.
+local function info(section)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and text or ''
+end
