@@ -37,7 +37,8 @@ func TestLosses(t *testing.T) {
 			store := start(t)
 			s := newSearch(t, store, quarantine)
 			for round := 0; round < *lossRounds || s.reclaims == 0 || s.handOffs == 0; round++ {
-				if s.round(); s.violation != nil {
+				s.round()
+				if s.violation != nil {
 					t.Fatalf("in round %d: %v, after:\n%s", round, s.violation, strings.Join(s.history[max(len(s.history)-400, 0):], "\n"))
 				}
 				if round > 20**lossRounds {
@@ -48,7 +49,8 @@ func TestLosses(t *testing.T) {
 
 			control := newSearch(t, store, 0)
 			for round := 0; control.violation == nil; round++ {
-				if control.round(); round > 200 {
+				control.round()
+				if round > 200 {
 					t.Fatal("without a quarantine, the search found nothing")
 				}
 			}
@@ -112,7 +114,8 @@ func (s *search) round() {
 	}
 	s.work(s.IntN(20))
 	for end := time.Now().Add(s.quarantine * 5 / 4); ; time.Sleep(quarantine / 40) {
-		if s.work(4); time.Now().After(end) {
+		s.work(4)
+		if time.Now().After(end) {
 			return
 		}
 	}

@@ -1,4 +1,4 @@
-// Package model_test compares random histories on each backend with a simple model.
+// Package model_test compares random histories on each backend with package queue.
 package model_test
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/queue"
 	"github.com/anylock/anylock/internal/claimid"
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/locktest"
@@ -45,96 +46,95 @@ func check(t *testing.T, url string) {
 	rapid.Check(t, func(t *rapid.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), ttl)
 		defer cancel()
-		m := &model{ctx: ctx, hosts: hosts}
-		for _, name := range []string{"a", "a/"} {
-			m.names = append(m.names, &queue{key: backend.Key{Namespace: "model" + claimid.New(), Name: name}})
+		m, namespace := &model{ctx: ctx, hosts: hosts}, "model"+claimid.New()
+		for _, text := range []string{"a", "a/"} {
+			m.names = append(m.names, &name{key: backend.Key{Namespace: namespace, Name: text}})
 		}
-		m.names[1].key.Namespace = m.names[0].key.Namespace
 		t.Repeat(rapid.StateMachineActions(m))
 	})
 }
 
-// ttl outlasts a history, so nothing expires.
+// ttl outlasts a history, so nothing expires, and the model's clock can stand still.
 const ttl = time.Minute
 
-// model is what a store should be. Its exported methods are the steps of a history.
+var now time.Time
+
+// model sends each request to a store and to a queue.Queue. Its exported methods are the
+// steps of a history.
 type model struct {
 	ctx   context.Context
 	hosts []backend.Backend
-	names []*queue
+	names []*name
 }
 
-type queue struct {
-	key  backend.Key
-	live []*claim // in order of arrival
-	all  []*claim // the released ones too
-	mark int64
+type name struct {
+	key   backend.Key
+	queue queue.Queue
+	all   []*claim // in order of arrival, the released ones too
+	mark  int64
 }
 
 type claim struct {
 	backend.Ticket
-	host backend.Backend
+	host     backend.Backend
+	storedID string // differs from ID once it is replaced
 }
 
-// holds states the admission rule afresh: no claim up to the ith has a limit of i or less.
-func (q *queue) holds(i int) bool {
-	return !slices.ContainsFunc(q.live[:i+1], func(c *claim) bool { return c.Limit != backend.Shared && c.Limit <= i })
-}
-
-func (m *model) draw(t *rapid.T) (*queue, backend.Backend) {
+func (m *model) draw(t *rapid.T) (*name, backend.Backend) {
 	return m.names[rapid.IntRange(0, 3).Draw(t, "name")/3], m.hosts[rapid.IntRange(0, 1).Draw(t, "host")]
 }
 
-func (m *model) drawClaim(t *rapid.T) (*queue, backend.Backend, *claim) {
-	q, host := m.draw(t)
-	from := q.live
+func (m *model) drawClaim(t *rapid.T) (*name, backend.Backend, *claim) {
+	n, host := m.draw(t)
+	from := slices.DeleteFunc(slices.Clone(n.all), func(c *claim) bool { return n.queue.Index(c.storedID) < 0 })
 	if len(from) == 0 || rapid.IntRange(0, 4).Draw(t, "released too") == 4 {
-		from = q.all
+		from = n.all
 	}
 	if len(from) == 0 {
-		return q, host, nil
+		return n, host, nil
 	}
-	return q, host, from[rapid.IntRange(0, len(from)-1).Draw(t, "claim")]
+	return n, host, from[rapid.IntRange(0, len(from)-1).Draw(t, "claim")]
 }
 
 func (m *model) Lock(t *rapid.T) { m.acquire(t, false) }
 func (m *model) Try(t *rapid.T)  { m.acquire(t, true) }
 
 func (m *model) acquire(t *rapid.T, try bool) {
-	q, host := m.draw(t)
-	c := &claim{host: host}
-	c.Claim = backend.Claim{Key: q.key, ID: claimid.New(), Limit: rapid.IntRange(0, 3).Draw(t, "limit"), TTL: ttl, Try: try}
-	q.live = append(q.live, c)
+	n, host := m.draw(t)
+	c := &claim{host: host, storedID: claimid.New()}
+	c.Claim = backend.Claim{Key: n.key, ID: c.storedID, Limit: rapid.IntRange(0, 3).Draw(t, "limit"), TTL: ttl, Try: try}
+	want, wantErr := n.queue.Acquire(c.Claim, 1, now)
 	got, err := host.Acquire(m.ctx, c.Claim)
-	if last := len(q.live) - 1; try && !q.holds(last) {
-		if q.live = q.live[:last]; !errors.Is(err, backend.ErrBusy) {
-			t.Fatalf("a try that should be busy gave %+v, %v", got, err)
-		}
-		return
+	if !errors.Is(err, wantErr) || got.Held != want.Held {
+		t.Fatalf("got %+v, %v; want held=%v, %v", got, err, want.Held, wantErr)
 	}
-	q.all = append(q.all, c)
-	q.learn(t, c, got, err)
+	if err == nil {
+		n.all = append(n.all, c)
+		n.learn(t, c, got)
+	}
 }
 
 func (m *model) Renew(t *rapid.T) {
-	q, _, c := m.drawClaim(t)
+	n, _, c := m.drawClaim(t)
 	if c == nil {
 		return
 	}
+	want, wantErr := n.queue.Renew(c.ID, ttl, now)
 	got, err := c.host.Renew(m.ctx, c.Ticket)
-	if slices.Contains(q.live, c) {
-		q.learn(t, c, got, err)
-	} else if !errors.Is(err, backend.ErrLost) {
-		t.Fatalf("renewing a released claim gave %+v, %v", got, err)
+	if !errors.Is(err, wantErr) || got.Held != want.Held {
+		t.Fatalf("got %+v, %v; want held=%v, %v", got, err, want.Held, wantErr)
+	}
+	if err == nil {
+		n.learn(t, c, got)
 	}
 }
 
-// learn checks a ticket against the model, and keeps it.
-func (q *queue) learn(t *rapid.T, c *claim, got backend.Ticket, err error) {
-	if want := q.holds(slices.Index(q.live, c)); err != nil || got.Held != want || c.Held && got.Token != c.Token {
-		t.Fatalf("got %+v, %v; want held=%v, after %+v", got, err, want, c.Ticket)
+// learn checks a ticket's token, which each store draws in its own way, and keeps the ticket.
+func (n *name) learn(t *rapid.T, c *claim, got backend.Ticket) {
+	if c.Held && got.Token != c.Token {
+		t.Fatalf("the token %d has become %d", c.Token, got.Token)
 	}
-	for _, earlier := range q.all[:slices.Index(q.all, c)] {
+	for _, earlier := range n.all[:slices.Index(n.all, c)] {
 		ordered := earlier.Limit == backend.Exclusive || c.Limit == backend.Exclusive
 		if got.Held && earlier.Held && ordered && got.Token <= earlier.Token {
 			t.Fatalf("token %d came after %d", got.Token, earlier.Token)
@@ -145,29 +145,45 @@ func (q *queue) learn(t *rapid.T, c *claim, got backend.Ticket, err error) {
 
 // Release is forced when another host than the claim's sends it.
 func (m *model) Release(t *rapid.T) {
-	q, host, c := m.drawClaim(t)
+	n, host, c := m.drawClaim(t)
 	if c == nil {
 		return
 	}
-	wasLive, err := host.Release(m.ctx, backend.Claim{Key: c.Key, ID: c.ID})
-	if want := slices.Contains(q.live, c); err != nil || wasLive != want {
+	id := rapid.SampledFrom([]string{c.storedID, c.ID}).Draw(t, "ID")
+	wasLive, err := host.Release(m.ctx, backend.Claim{Key: c.Key, ID: id})
+	if want := n.queue.Release(id, now); err != nil || wasLive != want {
 		t.Fatalf("got %v, %v; want %v", wasLive, err, want)
 	}
-	q.live = slices.DeleteFunc(q.live, func(other *claim) bool { return other == c })
+}
+
+func (m *model) Replace(t *rapid.T) {
+	n, host, c := m.drawClaim(t)
+	if c == nil {
+		return
+	}
+	id := claimid.New()
+	err := host.(backend.Replacer).Replace(m.ctx, c.Key, c.storedID, id)
+	if want := n.queue.Replace(c.storedID, id, now); !errors.Is(err, want) {
+		t.Fatalf("got %v, want %v", err, want)
+	}
+	if err == nil {
+		c.storedID = id
+	}
 }
 
 func (m *model) Mark(t *rapid.T) {
-	q, host := m.draw(t)
-	n := rapid.Int64Range(-1, 5).Draw(t, "mark, or -1 to remove it")
-	if n < 0 {
-		if q.mark = 0; host.Unmark(m.ctx, q.key) != nil {
-			t.Fatal("Unmark failed")
+	n, host := m.draw(t)
+	value := rapid.Int64Range(-1, 5).Draw(t, "mark, or -1 to remove it")
+	if value < 0 {
+		n.mark = 0
+		if err := host.Unmark(m.ctx, n.key); err != nil {
+			t.Fatal(err)
 		}
 		return
 	}
-	q.mark = max(q.mark, n)
-	if got, err := host.Mark(m.ctx, q.key, n); err != nil || got != q.mark {
-		t.Fatalf("got %d, %v; want %d", got, err, q.mark)
+	n.mark = max(n.mark, value)
+	if got, err := host.Mark(m.ctx, n.key, value); err != nil || got != n.mark {
+		t.Fatalf("got %d, %v; want %d", got, err, n.mark)
 	}
 }
 
@@ -178,19 +194,19 @@ func (m *model) Check(t *rapid.T) {
 		limit int
 		held  bool
 	}
-	for _, q := range m.names {
+	for _, n := range m.names {
 		var got, want []row
-		for e, err := range m.hosts[0].List(m.ctx, backend.Filter{Key: q.key}) {
+		for e, err := range m.hosts[0].List(m.ctx, backend.Filter{Key: n.key}) {
 			if err != nil {
 				t.Fatal(err)
 			}
 			got = append(got, row{e.ID, e.Limit, e.Held})
 		}
-		for i, c := range q.live {
-			want = append(want, row{c.ID, c.Limit, q.holds(i)})
+		for _, e := range n.queue.Entries() {
+			want = append(want, row{e.ID, e.Limit, e.Held})
 		}
 		if !slices.Equal(got, want) {
-			t.Fatalf("%q lists\n%v, want\n%v", q.key.Name, got, want)
+			t.Fatalf("%q lists\n%v, want\n%v", n.key.Name, got, want)
 		}
 	}
 }
