@@ -81,7 +81,8 @@ func ExampleClient_Lead() {
 
 	terms := 0
 	err = locks.Lead(context.Background(), "scheduler", func(ctx context.Context, _ anylock.Lease) error {
-		if terms++; terms == 1 {
+		terms++
+		if terms == 1 {
 			store.Lose("scheduler")
 		}
 		return ctx.Err()

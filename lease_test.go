@@ -121,7 +121,8 @@ func TestMinHold(t *testing.T) {
 			inWorld(t, func(w *world) {
 				l := w.take(w.c, "a", anylock.WithMinHold(hold))
 				w.takes(0, 0, func() {
-					if w.is(l.Unlock(w.ctx), nil); closing {
+					w.is(l.Unlock(w.ctx), nil)
+					if closing {
 						w.is(w.c.Close(), nil)
 					}
 				})

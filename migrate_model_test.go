@@ -114,7 +114,8 @@ func (p plan) moves(s state, i int) (states []state, broken string) {
 		if restarted, ok := p.restart(s, i); ok {
 			states = append(states, restarted)
 		}
-		if s.asked++; s.asked > 4 {
+		s.asked++
+		if s.asked > 4 {
 			return states, ""
 		}
 	}
@@ -123,7 +124,8 @@ func (p plan) moves(s state, i int) (states []state, broken string) {
 		if s.marks[now.store] > url.epoch[now.store] {
 			return nil, "a live client is refused"
 		}
-		if s.marks[now.store] = url.epoch[now.store]; p.noGrantIn > 0 && c.stage == p.noGrantIn {
+		s.marks[now.store] = url.epoch[now.store]
+		if p.noGrantIn > 0 && c.stage == p.noGrantIn {
 			return append(states, s), ""
 		}
 	case join:
@@ -168,7 +170,8 @@ func (c client) token(url stage) token {
 	epoch := url.epoch[store]
 	if len(url.stores()) == 2 {
 		lead, fromNew := epochMarks{int64(c.marks[old]), int64(c.marks[next])}.tokenSource(int64(url.epoch[old]))
-		if epoch, store = int8(lead), old; fromNew {
+		epoch, store = int8(lead), old
+		if fromNew {
 			store = next
 		}
 	}
@@ -203,7 +206,8 @@ func (p plan) explore() (broken []string, arrived int) {
 			}
 			stuck = stuck && (c.step == 0 || len(states) == 0 && why == "")
 			for _, s := range states {
-				if s.sortClients(); !seen[s] {
+				s.sortClients()
+				if !seen[s] {
 					seen[s], todo = true, append(todo, s)
 				}
 			}

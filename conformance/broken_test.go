@@ -115,12 +115,14 @@ func (s *toy) settle() {
 		})
 		for _, c := range q[:s.admitted(q)] {
 			if !c.Held {
-				if c.Held = true; s.fault == deadlinesChain {
+				c.Held = true
+				if s.fault == deadlinesChain {
 					c.Until = time.Now().Add(c.TTL)
 				}
 			}
 		}
-		if s.queues[key] = q; len(q) == 0 {
+		s.queues[key] = q
+		if len(q) == 0 {
 			delete(s.queues, key)
 		}
 	}
@@ -136,7 +138,8 @@ func (s *toy) expiry(c *toyClaim) time.Time {
 func (s *toy) admitted(q []*toyClaim) int {
 	var limits []int
 	for _, c := range q {
-		if limits = append(limits, c.Limit); s.fault == oneTooMany && c.Limit > 1 {
+		limits = append(limits, c.Limit)
+		if s.fault == oneTooMany && c.Limit > 1 {
 			limits[len(limits)-1]++
 		}
 	}
@@ -251,7 +254,8 @@ func (s *toy) release(c backend.Claim) (wasLive bool) {
 		} else if s.fault == noOwnerCheck && i < 0 {
 			i = 0
 		}
-		if wasLive = 0 <= i && i < len(s.queues[key]); wasLive {
+		wasLive = 0 <= i && i < len(s.queues[key])
+		if wasLive {
 			s.queues[key] = slices.Delete(s.queues[key], i, i+1)
 			if s.fault != lostWakeUp {
 				s.notify()

@@ -44,7 +44,8 @@ var exclusion = []testCase{
 				name, queue := fmt.Sprint(first, "then", later), []int{first}
 				a.take(name, mode(first))
 				for range 3 {
-					if queue = append(queue, later); backend.Admitted(queue) < len(queue) {
+					queue = append(queue, later)
+					if backend.Admitted(queue) < len(queue) {
 						b.busy(name, mode(later))
 						break
 					}

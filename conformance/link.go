@@ -166,7 +166,8 @@ func carry[T any](ctx context.Context, l *callLink, call func(context.Context) (
 	go func() {
 		if l.pass(c, &l.holdRequests) {
 			var err error
-			if result, err = call(context.WithoutCancel(ctx)); l.pass(c, &l.holdReplies) {
+			result, err = call(context.WithoutCancel(ctx))
+			if l.pass(c, &l.holdReplies) {
 				answer <- err
 			}
 		}

@@ -42,7 +42,8 @@ var nothingLeft = []testCase{
 				p.cancel()
 			})
 			holder.unlock(l)
-			if s.await(p.done, generous, "Lock returns"); p.err == nil {
+			s.await(p.done, generous, "Lock returns")
+			if p.err == nil {
 				waiter.unlock(p.lease)
 			}
 			holder.sees(name, 0)

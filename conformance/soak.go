@@ -110,7 +110,8 @@ func (k *soak) visit(ctx context.Context, c *client) {
 	}
 	k.grants.Add(1)
 	k.must(w.enter(l, limit))
-	if k.sleep(rand.N(10 * time.Millisecond)); rand.N(300) == 0 {
+	k.sleep(rand.N(10 * time.Millisecond))
+	if rand.N(300) == 0 {
 		k.sleep(rand.N(2 * short))
 	}
 	if errors.Is(l.Unlock(ctx), anylock.ErrLost) {
@@ -150,7 +151,8 @@ func (w *ward) enter(l anylock.Lease, limit int) error {
 	if limit == backend.Exclusive {
 		floor, w.writer = w.highest, l.Token()
 	}
-	if w.highest = max(w.highest, l.Token()); l.Token() <= floor {
+	w.highest = max(w.highest, l.Token())
+	if l.Token() <= floor {
 		return fmt.Errorf("token %d came after %d", l.Token(), floor)
 	}
 	return nil

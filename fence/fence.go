@@ -126,7 +126,8 @@ func (g *Guard) enter(resource string, token anylock.Token) (*fence, error) {
 func (g *Guard) leave(resource string, f *fence) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if f.calls--; f.calls == 0 && f.forgotten {
+	f.calls--
+	if f.calls == 0 && f.forgotten {
 		delete(g.fences, resource)
 	}
 }

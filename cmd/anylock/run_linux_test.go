@@ -77,7 +77,8 @@ func TestUsageErrorsNameTheFault(t *testing.T) {
 		"schema oracle":                           "known ones",
 	} {
 		stderr := &u.Run(64, strings.Fields(args)...).Stderr
-		if u.Sees(stderr, says); strings.Contains(stderr.String(), "SECRET") {
+		u.Sees(stderr, says)
+		if strings.Contains(stderr.String(), "SECRET") {
 			t.Errorf("%s shows the password: %q", args, stderr)
 		}
 	}

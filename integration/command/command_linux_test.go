@@ -14,8 +14,8 @@ import (
 
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 

@@ -212,7 +212,8 @@ func (s server) ttlChanges(t *testing.T) {
 		ticket, err = b.Renew(t.Context(), ticket)
 		must(t, err)
 		lease, err := s.raw.TimeToLive(t.Context(), s.leaseOf(t, ticket.Claim))
-		if must(t, err); lease.GrantedTTL != int64(ttl.Seconds()) || ticket.Token != first.Token {
+		must(t, err)
+		if lease.GrantedTTL != int64(ttl.Seconds()) || ticket.Token != first.Token {
 			t.Fatalf("renewing for %v gave %d s, and token %d for %d", ttl, lease.GrantedTTL, ticket.Token, first.Token)
 		}
 	}
@@ -230,7 +231,8 @@ func (s server) longQueue(t *testing.T) {
 		release(t, others, c)
 	}
 	ticket, err := b.Renew(t.Context(), ticket)
-	if must(t, err); ticket.Held {
+	must(t, err)
+	if ticket.Held {
 		t.Fatal("a waiter passed the holder when those between them left")
 	}
 	release(t, others, ahead[0])
@@ -253,7 +255,8 @@ func (s server) wideSemaphore(t *testing.T) {
 	release(t, others, held[permits/2])
 	admitted(t, b, first)
 	second, err := b.Renew(t.Context(), second)
-	if must(t, err); second.Held {
+	must(t, err)
+	if second.Held {
 		t.Fatal("one permit admitted two waiters")
 	}
 }
@@ -267,7 +270,8 @@ func (s server) usersClient(t *testing.T) {
 	busy(t, other, "own")
 	must(t, c.Close())
 	left, err := keys(t.Context(), s.raw, "anylock/own/")
-	if must(t, err); len(left) > 0 {
+	must(t, err)
+	if len(left) > 0 {
 		t.Fatalf("Close left %q", left)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/locktest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )

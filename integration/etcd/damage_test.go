@@ -6,8 +6,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
@@ -15,7 +15,8 @@ func TestEtcdAlarm(t *testing.T) {
 	d := testenv.Start(t, servers.Etcd, servers.Options{})
 	c, raw := open(t, d.URL), driver(t, d, "", "")
 	warnings, err := c.Check(t.Context())
-	if must(t, err); len(warnings) > 0 {
+	must(t, err)
+	if len(warnings) > 0 {
 		t.Fatalf("a sound server has the warnings %+v", warnings)
 	}
 	member, err := raw.Status(t.Context(), d.Nodes[0].Addr)

@@ -34,7 +34,8 @@ func (s server) tooManyClaims(t *testing.T) {
 	_, err := open(t, s.url).Lock(t.Context(), "full")
 	wantError(t, err, anylock.ErrInvalid, "20000")
 	reply, err := s.raw.Delete(t.Context(), "anylock/full/", clientv3.WithPrefix())
-	if must(t, err); reply.Deleted != 20_000 {
+	must(t, err)
+	if reply.Deleted != 20_000 {
 		t.Fatalf("the refused claim left the queue at %d", reply.Deleted)
 	}
 }

@@ -87,7 +87,8 @@ func TestEtcdAuthentication(t *testing.T) {
 		denied(t, d, as("reader", password), "readwrite")
 		denied(t, d, as("locker", password)+"?namespace=other", "readwrite")
 		left, err := keys(t.Context(), root, "")
-		if must(t, err); len(left) > 0 {
+		must(t, err)
+		if len(left) > 0 {
 			t.Fatalf("refused clients left %q", left)
 		}
 	})

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 

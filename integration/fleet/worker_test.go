@@ -87,7 +87,8 @@ func newResource() *Resource {
 }
 
 func (r *Resource) admits(a Access) bool {
-	if r.highest = max(r.highest, a.Token); a.Token < r.highest {
+	r.highest = max(r.highest, a.Token)
+	if a.Token < r.highest {
 		r.faults["refused holder"]++
 	}
 	return a.Token == r.highest
@@ -96,7 +97,8 @@ func (r *Resource) admits(a Access) bool {
 func (r *Resource) Read(a Access, value *int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inside++; r.inside > 1 {
+	r.inside++
+	if r.inside > 1 {
 		r.faults["overlap"]++
 	}
 	r.admits(a)
@@ -119,7 +121,8 @@ func (r *Resource) Write(a Access, _ *int) error {
 func (r *Resource) Run(tick int64, _ *int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ticks[tick]++; r.ticks[tick] > 1 {
+	r.ticks[tick]++
+	if r.ticks[tick] > 1 {
 		r.faults["tick run twice"]++
 	}
 	return nil

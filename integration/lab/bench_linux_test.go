@@ -19,8 +19,8 @@ import (
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all"
-	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/lab/result"
+	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
@@ -107,7 +107,8 @@ func TestBenchKeepsItsStoreFromBeingOverwritten(t *testing.T) {
 	has(t, &u.run(64, "bench", "--duration=100ms", "--json=locks.db", url).Stderr, "would overwrite")
 	u.run(0, "bench", "--duration=100ms", url)
 	p := u.run(64, "bench", "--duration=100ms", "--json=locks.db", url)
-	if has(t, &p.Stderr, "would overwrite"); !strings.HasPrefix(u.Read("locks.db"), "SQLite") {
+	has(t, &p.Stderr, "would overwrite")
+	if !strings.HasPrefix(u.Read("locks.db"), "SQLite") {
 		t.Error("the store was overwritten")
 	}
 }
@@ -120,7 +121,8 @@ func TestAnInterruptedBenchTidiesUp(t *testing.T) {
 	p := newUser(t).start("bench", "--duration=10m", d.URL)
 	eventually(t, "the bench has a node", inUse)
 	p.Signal(os.Interrupt)
-	if p.Exits(130); inUse() {
+	p.Exits(130)
+	if inUse() {
 		t.Errorf("left behind: %q", zooKeeperContents(t, d))
 	}
 }

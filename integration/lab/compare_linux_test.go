@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/anylock/anylock/internal/testenv/cmdtest"
-	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/trial"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
@@ -47,7 +47,8 @@ func TestBadInput(t *testing.T) {
 		{73, "no such file", []string{"compare", "--html", url + "/0"}},
 	} {
 		p := u.run(c.code, c.args...)
-		if has(t, &p.Stderr, c.says); strings.Contains(p.Stderr.String()+p.Stdout.String(), "secret") {
+		has(t, &p.Stderr, c.says)
+		if strings.Contains(p.Stderr.String()+p.Stdout.String(), "secret") {
 			t.Errorf("%q shows the password: %s", c.args, &p.Stderr)
 		}
 	}
@@ -83,7 +84,8 @@ func TestAnInterruptLeavesNothing(t *testing.T) {
 				})
 			})
 			must(t, syscall.Kill(-p.Process.Pid, signal)) // as a terminal does
-			if p.Exits(code); signal == syscall.SIGKILL {
+			p.Exits(code)
+			if signal == syscall.SIGKILL {
 				eventually(t, "the guards have tidied up", func() bool { return len(u.leftovers()) == 0 })
 			}
 			u.leftNothing()
@@ -100,7 +102,8 @@ func TestAFaultThatMissesIsNotExercised(t *testing.T) {
 	d.URL = strings.TrimSuffix(d.URL, "/0") + "/1"
 	fault := trial.Faults[slices.IndexFunc(trial.Faults, func(f trial.Fault) bool { return f.Name == "early-expiry" })]
 	c := result.Cell{Trials: []result.Trial{fault.Plans(trial.Stores[0], 1, 1)[0].Run(t.Context(), d, []string{program, "worker"})}}
-	if c.Judge(); c.Verdict != result.NotExercised || !strings.Contains(c.Trials[0].NotExercised, "has no holder") {
+	c.Judge()
+	if c.Verdict != result.NotExercised || !strings.Contains(c.Trials[0].NotExercised, "has no holder") {
 		t.Errorf("got %+v", c)
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/lab/result"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 )
 
 // program is the command, built for these tests.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 

@@ -77,7 +77,8 @@ func TestClusterSlotMigration(t *testing.T) {
 		check(t, holder.Renew(t.Context()))
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		_, err := c.TryLock(ctx, onFirst+"held")
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			t.Fatalf("a second holder got in before %q moved", key)
 		}
 		check(t, source.Migrate(t.Context(), host, port, key, 0, patience).Err())

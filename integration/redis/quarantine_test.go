@@ -83,7 +83,8 @@ func TestRedisDataLost(t *testing.T) {
 		rival := open(t, storeURL)
 		_, err := rival.TryLock(t.Context(), "name")
 		wantErr(t, err, anylock.ErrUnavailable, "quarantine")
-		if once(rival); runs != 1 {
+		once(rival)
+		if runs != 1 {
 			t.Errorf("the tick ran %d times", runs)
 		}
 		wantKept(t, first, rival)
@@ -125,7 +126,8 @@ func TestNewServer(t *testing.T) {
 			everywhere(t, drivers(t, d.Nodes), "flushdb")
 			time.Sleep(length + 2*time.Second)
 			c, begin := open(t, with(d.URL, "quarantine="+length.String())), time.Now()
-			if lock(t, c, "name"); time.Since(begin) < length {
+			lock(t, c, "name")
+			if time.Since(begin) < length {
 				t.Errorf("the first grant came after %v", time.Since(begin))
 			}
 		})
@@ -137,7 +139,8 @@ func TestLongestQuarantineCounts(t *testing.T) {
 	lock(t, open(t, with(d.URL, "quarantine=1h")), "name", long)
 	c := open(t, with(d.URL, "quarantine=1s"))
 	warnings, err := c.Check(t.Context())
-	if check(t, err); !strings.Contains(fmt.Sprint(warnings), "another client has quarantine=1h") {
+	check(t, err)
+	if !strings.Contains(fmt.Sprint(warnings), "another client has quarantine=1h") {
 		t.Errorf("got the warnings %v", warnings)
 	}
 	everywhere(t, drivers(t, d.Nodes), "flushall")

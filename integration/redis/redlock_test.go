@@ -13,8 +13,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/redisbackend"
 )

@@ -11,8 +11,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/redisbackend"
 )
@@ -35,7 +35,8 @@ func handOff(t *testing.T, c *anylock.Client) {
 		check(t, second.Unlock(t.Context()))
 	}
 	ran, err := c.Once(t.Context(), "job", time.Now(), func(context.Context, anylock.Lease) error { return nil })
-	if check(t, err); !ran {
+	check(t, err)
+	if !ran {
 		t.Fatal("the first tick did not run")
 	}
 	check(t, c.Forget(t.Context(), "job"))

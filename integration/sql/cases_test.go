@@ -135,7 +135,8 @@ var commonCases = []storeCase{
 			FROM `+db.numbers+` WHERE n <= 1500`)
 		seen := map[string]bool{}
 		for e, err := range c.List(t.Context(), "b") {
-			if must(t, err); seen[e.ID] || !e.Held {
+			must(t, err)
+			if seen[e.ID] || !e.Held {
 				t.Fatalf("%+v is repeated, or does not hold", e)
 			}
 			seen[e.ID] = true

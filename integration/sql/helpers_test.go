@@ -101,7 +101,8 @@ func withParams(t *testing.T, rawURL string, pairs ...string) string {
 	u := parse(t, rawURL)
 	query := u.Query()
 	for i := 0; i < len(pairs); i += 2 {
-		if query.Set(pairs[i], pairs[i+1]); pairs[i+1] == "" {
+		query.Set(pairs[i], pairs[i+1])
+		if pairs[i+1] == "" {
 			query.Del(pairs[i])
 		}
 	}

@@ -68,7 +68,8 @@ func TestMariaDBCheck(t *testing.T) {
 	exec(t, manual, "SET autocommit = 0")
 	b := mysql.New(manual)
 	warnings, err := b.Check(t.Context())
-	if must(t, b.Close()); err != nil || len(warnings) != 1 {
+	must(t, b.Close())
+	if err != nil || len(warnings) != 1 {
 		t.Errorf("want a warning about autocommit; got %v, %v", warnings, err)
 	}
 

@@ -17,8 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
@@ -147,7 +147,8 @@ func admissionIsAnnounced(t *testing.T, db database) {
 	ctx, cancel := context.WithTimeout(t.Context(), generous)
 	defer cancel()
 	heard, err := conn.WaitForNotification(ctx)
-	if must(t, err); heard.Payload != id {
+	must(t, err)
+	if heard.Payload != id {
 		t.Errorf("heard of %q, want %q", heard.Payload, id)
 	}
 	granted()
@@ -190,7 +191,8 @@ func sendsNoCancelRequest(t *testing.T, db database) {
 		t.Fatal("Check succeeded without a reply")
 	}
 	link.Heal()
-	if eventually(t, "the connection is closed", closed.Load); cancelled.Load() {
+	eventually(t, "the connection is closed", closed.Load)
+	if cancelled.Load() {
 		t.Error("a cancel request was sent")
 	}
 }

@@ -193,12 +193,14 @@ func (s server) longQueue(t *testing.T) {
 		release(t, others, c)
 	}
 	ticket, err := b.Renew(t.Context(), ticket)
-	if must(t, err); ticket.Held {
+	must(t, err)
+	if ticket.Held {
 		t.Fatal("a waiter passed the holder when those between them left")
 	}
 	release(t, others, ahead[0])
 	ticket, err = b.Renew(t.Context(), ticket)
-	if must(t, err); !ticket.Held {
+	must(t, err)
+	if !ticket.Held {
 		t.Fatal("the last claim does not hold")
 	}
 }
@@ -242,13 +244,15 @@ func (s server) usersConnection(t *testing.T) {
 	l := lock(t, other, "own")
 	done := queue(t, c, "own")
 	must(t, l.Unlock(t.Context()))
-	if l = granted(t, done); time.Until(l.ValidUntil()) > timeout {
+	l = granted(t, done)
+	if time.Until(l.ValidUntil()) > timeout {
 		t.Fatalf("the lease is valid for %v, in a session of %v", time.Until(l.ValidUntil()), timeout)
 	}
 	outlives(t, 2*timeout, l)
 	busy(t, other, "own")
 	warnings, err := c.Check(t.Context())
-	if must(t, err); len(warnings) > 0 {
+	must(t, err)
+	if len(warnings) > 0 {
 		t.Fatalf("the warnings are %+v", warnings)
 	}
 	must(t, c.Close())
@@ -257,7 +261,8 @@ func (s server) usersConnection(t *testing.T) {
 	acquire(t, b, newClaim("own", time.Hour))
 	must(t, b.Close())
 	left, err := children(conn, "/anylock/own")
-	if must(t, err); len(left) > 0 {
+	must(t, err)
+	if len(left) > 0 {
 		t.Fatalf("Close left %q in a session that lives on", left)
 	}
 	wantError(t, over(t, zkbackend.New(conn, 30)).Ping(t.Context()), anylock.ErrInvalid, "30ns")
@@ -271,7 +276,8 @@ func (s server) overstatedTimeout(t *testing.T) {
 		t.Fatalf("the lease is valid for %v, in a session of %v", time.Until(l.ValidUntil()), timeout)
 	}
 	warnings, err := c.Check(t.Context())
-	if must(t, err); len(warnings) != 1 || !strings.Contains(warnings[0].Problem, "is 4s, not 1m0s") {
+	must(t, err)
+	if len(warnings) != 1 || !strings.Contains(warnings[0].Problem, "is 4s, not 1m0s") {
 		t.Fatalf("the warnings are %+v", warnings)
 	}
 }

@@ -79,7 +79,8 @@ func TestZooKeeperAuthentication(t *testing.T) {
 		denied(t, d, as("locker", password)+"?namespace=other", "ACL")
 		wantError(t, open(t, as("locker", password+"!")).Ping(t.Context()), anylock.ErrDenied)
 		left, err := children(admin, "/anylock")
-		if must(t, err); len(left) > 0 {
+		must(t, err)
+		if len(left) > 0 {
 			t.Fatalf("refused clients left %q", left)
 		}
 	})

@@ -8,8 +8,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
@@ -80,11 +80,13 @@ func TestZooKeeperClampedSession(t *testing.T) {
 	link := newLink(t)
 	c, rival := openThrough(t, d.URL+"?ttl=1m", link.Dial), open(t, d.URL+"?session_timeout=3s")
 	warnings, err := c.Check(t.Context())
-	if must(t, err); len(warnings) != 1 || !strings.Contains(warnings[0].Problem, "from 2m0s to 3s") {
+	must(t, err)
+	if len(warnings) != 1 || !strings.Contains(warnings[0].Problem, "from 2m0s to 3s") {
 		t.Fatalf("the warnings are %+v", warnings)
 	}
 	warnings, err = rival.Check(t.Context())
-	if must(t, err); len(warnings) > 0 {
+	must(t, err)
+	if len(warnings) > 0 {
 		t.Fatalf("a session that was granted in full has the warnings %+v", warnings)
 	}
 	l := lock(t, c, "name")

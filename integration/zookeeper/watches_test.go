@@ -23,7 +23,8 @@ func (s server) watchesRenewedFirst(t *testing.T) {
 		return &tap{Conn: conn, sent: func(opcode uint32) {
 			const setWatches, heldBack = 101, 50 * time.Millisecond
 			if opcode == setWatches {
-				if renewals.Add(1); 0 < first && first < heldBack {
+				renewals.Add(1)
+				if 0 < first && first < heldBack {
 					overtaken.Add(1)
 				}
 			} else if first == 0 {

@@ -18,8 +18,8 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/oncehook"
 	"github.com/anylock/anylock/internal/cli/supervise"
+	"github.com/anylock/anylock/internal/oncehook"
 )
 
 func run(ctx context.Context, s *store, f *runFlags, name string, args []string) error {
@@ -117,7 +117,8 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 	defer cancel(nil)
 	endWait := j.attend(ctx, cancel)
 	work := func(ctx context.Context, l anylock.Lease) error {
-		if endWait(); ctx.Err() != nil {
+		endWait()
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		return j.execute(l)

@@ -66,7 +66,8 @@ func run() error {
 	var known []string
 	found := false
 	for _, s := range stores {
-		if known = append(known, s.name); !ofStore.MatchString(s.name) {
+		known = append(known, s.name)
+		if !ofStore.MatchString(s.name) {
 			continue
 		}
 		found = true

@@ -56,7 +56,8 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 		select {
 		case <-limits.next():
 		case <-overdueTimer.C:
-			if _ = watchdog.Process.Signal(unix.SIGCONT); group != 0 {
+			_ = watchdog.Process.Signal(unix.SIGCONT)
+			if group != 0 {
 				overdue = true
 				_ = unix.Kill(-group, unix.SIGKILL)
 			}

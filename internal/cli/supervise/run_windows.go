@@ -48,7 +48,8 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 
 	var result Result
 	for limits := (deadlines{lease: l, stopAt: c.StopAt}); ; {
-		if limits.update(); !time.Now().Before(limits.term) {
+		limits.update()
+		if !time.Now().Before(limits.term) {
 			result.Expired = true
 			_ = windows.TerminateJobObject(job, 1)
 		}

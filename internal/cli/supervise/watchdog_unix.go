@@ -101,7 +101,8 @@ type watchdog struct {
 func (w *watchdog) send(r report) { _ = w.reports.Encode(r) } // orders shows a closed line
 
 func (w *watchdog) run(foreground bool, path string, args []string) {
-	if w.order = <-w.orders; clock() >= w.Term {
+	w.order = <-w.orders
+	if clock() >= w.Term {
 		w.send(report{Result: &Result{Expired: true}})
 		return
 	}
@@ -135,7 +136,8 @@ func (w *watchdog) run(foreground bool, path string, args []string) {
 		case o, ok := <-w.orders:
 			switch {
 			case !ok:
-				if w.orders = nil; w.Warned {
+				w.orders = nil
+				if w.Warned {
 					w.Kill = min(w.Kill, clock())
 				}
 				w.end()

@@ -68,7 +68,8 @@ func Run(ctx context.Context, o Options) (result.Run, error) {
 		Machine:  fmt.Sprintf("%s/%s, %d cores, %s", runtime.GOOS, runtime.GOARCH, cores, runtime.Version()),
 	}
 	for i, s := range o.Stores {
-		if run.Stores[i] = r.measure(ctx, s); ctx.Err() != nil {
+		run.Stores[i] = r.measure(ctx, s)
+		if ctx.Err() != nil {
 			return run, ctx.Err()
 		}
 	}
@@ -194,7 +195,8 @@ func (r *runner) play(ctx context.Context, j job) {
 	if err != nil {
 		*j.unavailable = err.Error()
 	}
-	if r.done++; ctx.Err() == nil {
+	r.done++
+	if ctx.Err() == nil {
 		r.Progress(fmt.Sprintf("[%d/%d] %s: %s (%.0f s)", r.done, r.total, j.name, alone.Outcome(), time.Since(start).Seconds()))
 	}
 }

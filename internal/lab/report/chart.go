@@ -41,7 +41,8 @@ func chart(run result.Run) (bands []band) {
 		return cmp.Or(cmp.Compare(len(a.Broken()), len(b.Broken())), cmp.Compare(b.Speed.Throughput, a.Speed.Throughput))
 	})
 	for _, p := range points {
-		if p.Share = 100 * p.Speed.Throughput / best; len(bands) == 0 || bands[len(bands)-1].Broken != len(p.Broken()) {
+		p.Share = 100 * p.Speed.Throughput / best
+		if len(bands) == 0 || bands[len(bands)-1].Broken != len(p.Broken()) {
 			bands = append(bands, band{Broken: len(p.Broken())})
 		}
 		last := &bands[len(bands)-1]

@@ -44,10 +44,12 @@ func TestTextStaysText(t *testing.T) {
 	if err := xml.Unmarshal([]byte(picture.String()), new(struct{})); err != nil {
 		t.Errorf("the picture is not XML: %v", err)
 	}
-	if Text(&plain, hostileRun(), Plain); strings.Contains(plain.String(), "\x1b") {
+	Text(&plain, hostileRun(), Plain)
+	if strings.Contains(plain.String(), "\x1b") {
 		t.Errorf("the terminal gets an escape: %q", &plain)
 	}
-	if Speeds(&markdown, hostileRun().Stores, Markdown); !strings.Contains(markdown.String(), `\<script>`) || !strings.Contains(markdown.String(), `\|`) {
+	Speeds(&markdown, hostileRun().Stores, Markdown)
+	if !strings.Contains(markdown.String(), `\<script>`) || !strings.Contains(markdown.String(), `\|`) {
 		t.Errorf("the table has markup: %q", &markdown)
 	}
 }

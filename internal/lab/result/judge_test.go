@@ -63,7 +63,8 @@ func TestContradictions(t *testing.T) {
 
 func TestAnOverlapCountsInASpoiledTrial(t *testing.T) {
 	cell := Cell{Promise: guarantees.Holds, Trials: []Trial{{Counts: history.Counts{Overlaps: 1}, NotExercised: "spoiled"}}}
-	if cell.Judge(); !cell.Contradicts {
+	cell.Judge()
+	if !cell.Contradicts {
 		t.Errorf("got %+v", cell)
 	}
 }

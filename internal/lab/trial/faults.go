@@ -1,8 +1,8 @@
 package trial
 
 import (
-	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/control"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/history"
 	"github.com/anylock/anylock/internal/lab/worker"
 )

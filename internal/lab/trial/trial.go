@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/control"
+	"github.com/anylock/anylock/internal/lab/guarantees"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/lab/scene"
 	"github.com/anylock/anylock/internal/lab/worker"

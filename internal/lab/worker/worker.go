@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/lab/history"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 // A round's work takes from leastWork to three times that.

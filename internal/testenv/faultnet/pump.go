@@ -33,7 +33,8 @@ func (l *Link) serve(client net.Conn, target string) {
 	}
 	c := &conn{client: client, server: server}
 	l.change(func() {
-		if l.conns[c] = struct{}{}; l.cut {
+		l.conns[c] = struct{}{}
+		if l.cut {
 			l.drop(c)
 		}
 	})

@@ -81,7 +81,8 @@ func (d *Deployment) linkZooKeeper() ([][]string, error) {
 		lists[i] = []string{member(i, quorums[i], elections[i])}
 		// A follower may call before its new leader listens. It tries again when it is
 		// refused, but a proxy that accepts and hangs up would cost it the election.
-		if quorums[i], quorumErr = d.relay("tcp", loopback+":0", dialPatiently, quorums[i], splice); quorumErr != nil {
+		quorums[i], quorumErr = d.relay("tcp", loopback+":0", dialPatiently, quorums[i], splice)
+		if quorumErr != nil {
 			return nil, quorumErr
 		}
 	}
