@@ -11,10 +11,15 @@ else ifneq ($(strip $(SERVERS)),native)
 $(error SERVERS is "$(SERVERS)"; it must be native or docker)
 endif
 
-# Go's cache of results cannot see that a server has changed, hence -count=1.
-# SQLite's driver is C turned into Go. The checks of pointers that come with -race
-# make it so slow that leases run out on a busy machine.
-GOTEST = go test -race -gcflags='modernc.org/...=-d=checkptr=0' -count=1 -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
+# SQLite's driver is C turned into Go. The checks of pointers that come with -race make
+# it so slow that leases run out. As a variable, this also reaches what the tests build.
+test test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/...=-d=checkptr=0
+
+# Go's cache of results cannot see that a server has changed, hence -count=1. Most tests
+# wait for a lease, so more run at once than there may be cores. make lint vets.
+GOTEST = go test -race -count=1 -p=4 -parallel=4 -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
+# The packages that take longest start first.
+LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
 
 .PHONY: test test-all test-peers test-short soak bench lint check-api check-install
@@ -23,7 +28,7 @@ test:
 ifeq ($(strip $(SERVERS)),native)
 	scripts/install-servers $(NEEDS)
 endif
-	$(GOTEST) $(PKGS)
+	$(GOTEST) $(LONGEST) $(PKGS)
 
 test-all: TAGS += slow
 test-all: NEEDS := all

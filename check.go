@@ -32,7 +32,7 @@ func (c *Client) Check(ctx context.Context) (warnings []Warning, err error) {
 		return err
 	})
 	if d, moving := c.store.(*dualStore); moving && err == nil {
-		err = d.carry(ctx, carryLimit, 0)
+		err = d.carry(ctx, carryLimit, everyClaim)
 	}
 	return warnings, c.wrapError("check", "", err)
 }

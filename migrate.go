@@ -286,7 +286,7 @@ func (d *dualStore) info() backend.Info {
 
 func (d *dualStore) close() error {
 	d.carrying.Wait()
-	if err := d.carry(context.Background(), carryAtClose, 0); err != nil {
+	if err := d.carry(context.Background(), carryAtClose, everyClaim); err != nil {
 		d.log.Warn("marks and minimum holds were not carried over", "error", err)
 	}
 	return errors.Join(d.clients[0].Close(), d.clients[1].Close())

@@ -22,17 +22,21 @@ const (
 	carryAtClose = 5 * time.Second
 	// carryRest is how many times as long as a pass took a client rests after it.
 	carryRest = 100
-	// carryMinAge is the age below which a pass that another will follow leaves a claim alone.
-	// Most leases have ended by then.
-	carryMinAge = time.Second
 	// copySlack covers a store's coarse report of when a claim expires.
 	copySlack = time.Second
 )
 
+// keepCarrying copies a claim only when a second pass finds it missing. Most leases have
+// ended by then, and a claim of both stores is in just one only while it joins or leaves.
 func (d *dualStore) keepCarrying(ctx context.Context) {
+	var missedBefore map[string]bool
 	for {
-		start := time.Now()
-		_ = d.carry(ctx, carryLimit, carryMinAge) // Check and Close report a failure
+		start, missed := time.Now(), map[string]bool{}
+		_ = d.carry(ctx, carryLimit, func(e Entry) bool { // Check and Close report a failure
+			missed[e.ID] = true
+			return missedBefore[e.ID]
+		})
+		missedBefore = missed
 		rest := min(max(carryRest*time.Since(start), time.Second), carryLimit)
 		if !sleep(ctx, rest) {
 			return
@@ -40,19 +44,20 @@ func (d *dualStore) keepCarrying(ctx context.Context) {
 	}
 }
 
-// carry makes one pass, within limit. It leaves out claims that are younger than minAge.
-func (d *dualStore) carry(ctx context.Context, limit, minAge time.Duration) error {
-	forward := func(e Entry) bool { return minAge == 0 || time.Since(e.Since) >= minAge }
+func everyClaim(Entry) bool { return true }
+
+// carry makes one pass, within limit. Of the claims that a store lacks, it copies those that are wanted.
+func (d *dualStore) carry(ctx context.Context, limit time.Duration, wanted func(Entry) bool) error {
 	// Going back is rare, and a copy in the old store holds up clients of both. So what
 	// an ordinary lease could account for is left out.
-	back := func(e Entry) bool { return forward(e) && time.Until(e.Expires) > d.ttl+2*copySlack }
+	back := func(e Entry) bool { return wanted(e) && time.Until(e.Expires) > d.ttl+2*copySlack }
 
 	return withTimeout(ctx, limit, func(ctx context.Context) error {
 		// In a quarantine this fails, as it must: what a store lacks then may only be forgotten.
 		if _, err := d.checkEpochs(ctx); err != nil {
 			return err
 		}
-		return errors.Join(d.carryMarks(ctx), carryHolds(ctx, d.from, d.to, forward), carryHolds(ctx, d.to, d.from, back))
+		return errors.Join(d.carryMarks(ctx), carryHolds(ctx, d.from, d.to, wanted), carryHolds(ctx, d.to, d.from, back))
 	})
 }
 

@@ -127,6 +127,7 @@ func decode(key backend.Key, stored Record, now time.Time) (*record, error) {
 	if len(fields) != 3 || fields[0] != format {
 		return nil, fmt.Errorf("%w record of %q: it starts with %.40q, so it is another program's or a later anylock's", backend.ErrInvalid, key.Name, header)
 	}
+	r.queue.Claims = make([]queue.Claim, 0, strings.Count(rest, "\nclaim ")+1)
 	err := parseNumbers(fields[2:], &r.lastToken)
 	for line := range strings.Lines(rest) {
 		if err == nil {

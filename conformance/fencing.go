@@ -70,7 +70,7 @@ var fencing = []testCase{
 
 	{name: "AcrossRestart", alone: true, run: func(s *scene) {
 		var r room
-		c := s.faulty(s.long())
+		c := s.faulty(min(generous, s.long()))
 		for range 3 {
 			r.visit(c, backend.Exclusive)
 		}

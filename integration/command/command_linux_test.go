@@ -28,24 +28,17 @@ func TestMain(m *testing.M) {
 	os.Exit(cmdtest.Main(m))
 }
 
-func TestStores(t *testing.T) {
-	for store, start := range map[string]servers.Start{
-		"SQLite": nil, "Redis": servers.Redis, "Etcd": servers.Etcd, "ZooKeeper": servers.ZooKeeper, "Postgres": servers.Postgres,
-	} {
-		t.Run(store, func(t *testing.T) {
-			var url string
-			if start != nil {
-				url = testenv.Start(t, start, servers.Options{}).URL
-			}
-			t.Run("Counter", func(t *testing.T) { counter(cmdtest.NewUser(t, url)) })
-			t.Run("Killed", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGKILL, -1) })
-			t.Run("Stopped", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGSTOP, 75) })
-			t.Run("SkewedClocks", func(t *testing.T) { skewedClocks(cmdtest.NewUser(t, url)) })
-			t.Run("RunnerKilled", func(t *testing.T) { runnerKilled(cmdtest.NewUser(t, url)) })
-			t.Run("Released", func(t *testing.T) { released(cmdtest.NewUser(t, url)) })
-			t.Run("MinHold", func(t *testing.T) { minHold(cmdtest.NewUser(t, url)) })
-		})
-	}
+func TestRedis(t *testing.T) { testStore(t, testenv.Start(t, servers.Redis, servers.Options{}).URL) }
+
+// testStore runs the command on the store at url, or on SQLite if that is empty.
+func testStore(t *testing.T, url string) {
+	t.Run("Counter", func(t *testing.T) { counter(cmdtest.NewUser(t, url)) })
+	t.Run("Killed", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGKILL, -1) })
+	t.Run("Stopped", func(t *testing.T) { takeOver(cmdtest.NewUser(t, url), syscall.SIGSTOP, 75) })
+	t.Run("SkewedClocks", func(t *testing.T) { skewedClocks(cmdtest.NewUser(t, url)) })
+	t.Run("RunnerKilled", func(t *testing.T) { runnerKilled(cmdtest.NewUser(t, url)) })
+	t.Run("Released", func(t *testing.T) { released(cmdtest.NewUser(t, url)) })
+	t.Run("MinHold", func(t *testing.T) { minHold(cmdtest.NewUser(t, url)) })
 }
 
 func counter(u *cmdtest.User) {

@@ -232,3 +232,64 @@ func TestMarksWrittenToTheOldPrimaryArePutBack(t *testing.T) {
 		t.Errorf("some of %d ticks ran again", len(names))
 	}
 }
+
+func TestRedlockFailover(t *testing.T) {
+	for name, fail := range map[string]func(*servers.Node) error{"killed": (*servers.Node).Kill, "frozen": (*servers.Node).Freeze} {
+		t.Run(name, func(t *testing.T) {
+			d, storeURL := startRedlock(t, 5)
+			// A call that waited for a frozen node would now wait for good.
+			a, b := open(t, with(storeURL, "read_timeout=-1")), open(t, with(storeURL, "read_timeout=-1"))
+			first := lock(t, a, "held", long)
+			queued(t, b, "held", 1)
+			check(t, errors.Join(fail(d.Nodes[0]), fail(d.Nodes[1])))
+			wantBusy(t, b, "held")
+			check(t, first.Renew(t.Context()))
+			next := lockBehind(t, b, "held")
+			queued(t, a, "held", 2)
+			check(t, first.Unlock(t.Context()))
+			wantLater(t, first, await(t, next))
+
+			// Waiting out even 250 ms a call would take 100 s.
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			for range 200 {
+				l, err := a.TryLock(ctx, "name")
+				check(t, err)
+				check(t, l.Unlock(ctx))
+			}
+
+			check(t, d.Nodes[2].Kill())
+			err := a.Ping(t.Context())
+			wantErr(t, err, anylock.ErrUnavailable, "no majority", d.Nodes[2].Addr)
+		})
+	}
+}
+
+func TestRedlockAllDataLost(t *testing.T) {
+	t.Parallel()
+	d, storeURL := startRedlock(t, 5)
+	first := lock(t, open(t, storeURL), "name", long)
+	wipe(t, d.Nodes...)
+
+	// While one node is silent, the others cannot know that it is empty too.
+	_, err := around(t, storeURL, d.Nodes[0]).TryLock(t.Context(), "name")
+	wantErr(t, err, anylock.ErrUnavailable, "no majority", "has lost its data")
+	wantKept(t, first, open(t, storeURL))
+}
+
+func TestRedlockQuickRollingRestart(t *testing.T) { testRollingRestart(t, time.Second) }
+
+func testRollingRestart(t *testing.T, apart time.Duration) {
+	t.Parallel()
+	d, storeURL := startRedlock(t, 5)
+	first, rival := lock(t, open(t, storeURL), "name"), open(t, storeURL)
+	for i, n := range d.Nodes {
+		if i > 0 {
+			time.Sleep(apart)
+		}
+		wipe(t, n)
+		wantRefused(t, rival, "name")
+		check(t, first.Err())
+	}
+	wantKept(t, first, rival)
+}

@@ -1,3 +1,5 @@
+//go:build slow
+
 package redis_test
 
 import (

@@ -47,38 +47,6 @@ func around(t *testing.T, storeURL string, nodes ...*servers.Node) *anylock.Clie
 	return wrap(t, b)
 }
 
-func TestRedlockFailover(t *testing.T) {
-	for name, fail := range map[string]func(*servers.Node) error{"killed": (*servers.Node).Kill, "frozen": (*servers.Node).Freeze} {
-		t.Run(name, func(t *testing.T) {
-			d, storeURL := startRedlock(t, 5)
-			// A call that waited for a frozen node would now wait for good.
-			a, b := open(t, with(storeURL, "read_timeout=-1")), open(t, with(storeURL, "read_timeout=-1"))
-			first := lock(t, a, "held", long)
-			queued(t, b, "held", 1)
-			check(t, errors.Join(fail(d.Nodes[0]), fail(d.Nodes[1])))
-			wantBusy(t, b, "held")
-			check(t, first.Renew(t.Context()))
-			next := lockBehind(t, b, "held")
-			queued(t, a, "held", 2)
-			check(t, first.Unlock(t.Context()))
-			wantLater(t, first, await(t, next))
-
-			// Waiting out even 250 ms a call would take 100 s.
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			defer cancel()
-			for range 200 {
-				l, err := a.TryLock(ctx, "name")
-				check(t, err)
-				check(t, l.Unlock(ctx))
-			}
-
-			check(t, d.Nodes[2].Kill())
-			err := a.Ping(t.Context())
-			wantErr(t, err, anylock.ErrUnavailable, "no majority", d.Nodes[2].Addr)
-		})
-	}
-}
-
 func TestRedlockTokensRiseAcrossMajorities(t *testing.T) {
 	d, storeURL := startRedlock(t, 5)
 	var clients []*anylock.Client
@@ -127,7 +95,10 @@ func TestRedlockLateRoundKeepsTheGrant(t *testing.T) {
 	holder := lock(t, observer, "name", long)
 	ticket, err := b.Acquire(t.Context(), newClaim("name"))
 	check(t, err)
-	queued(t, observer, "name", 2)
+	// The call returns with a majority. A node that is still being dialled would never get the renewal.
+	for _, node := range nodes {
+		eventually(t, "the waiter is on every node", func() bool { return len(node.Keys(t.Context(), "*}waiters:name").Val()) > 0 })
+	}
 
 	link.HoldRequests()
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
@@ -242,35 +213,6 @@ func TestRedlockWithoutQuarantine(t *testing.T) {
 	second := lock(t, rival, "name")
 	check(t, first.Err())
 	wantLater(t, first, second)
-}
-
-func TestRedlockAllDataLost(t *testing.T) {
-	t.Parallel()
-	d, storeURL := startRedlock(t, 5)
-	first := lock(t, open(t, storeURL), "name", long)
-	wipe(t, d.Nodes...)
-
-	// While one node is silent, the others cannot know that it is empty too.
-	_, err := around(t, storeURL, d.Nodes[0]).TryLock(t.Context(), "name")
-	wantErr(t, err, anylock.ErrUnavailable, "no majority", "has lost its data")
-	wantKept(t, first, open(t, storeURL))
-}
-
-func TestRedlockQuickRollingRestart(t *testing.T) { testRollingRestart(t, time.Second) }
-
-func testRollingRestart(t *testing.T, apart time.Duration) {
-	t.Parallel()
-	d, storeURL := startRedlock(t, 5)
-	first, rival := lock(t, open(t, storeURL), "name"), open(t, storeURL)
-	for i, n := range d.Nodes {
-		if i > 0 {
-			time.Sleep(apart)
-		}
-		wipe(t, n)
-		wantRefused(t, rival, "name")
-		check(t, first.Err())
-	}
-	wantKept(t, first, rival)
 }
 
 func TestRedlockRefusesOneNodeTwice(t *testing.T) {

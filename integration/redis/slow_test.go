@@ -15,3 +15,5 @@ func TestSentinelReplicas(t *testing.T) { runSuite(t, servers.Sentinel, "replica
 func TestCluster(t *testing.T) { runSuite(t, servers.Cluster, "") }
 
 func TestClusterReplicas(t *testing.T) { runSuite(t, servers.ClusterWithReplicas, "replicas=1") }
+
+func TestRedlock(t *testing.T) { runSuite(t, servers.Redlock, "") }

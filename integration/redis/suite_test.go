@@ -35,5 +35,3 @@ func runSuite(t *testing.T, start servers.Start, params string) {
 		}
 	})
 }
-
-func TestRedlock(t *testing.T) { runSuite(t, servers.Redlock, "") }

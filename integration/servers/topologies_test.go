@@ -106,3 +106,18 @@ func awaitReplicas(t *testing.T, primary *servers.Node, want int64) {
 		return err
 	})
 }
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	each(t, singles, func(t *testing.T, k kind) {
+		d := testenv.Start(t, k.start, servers.Options{})
+		testFaults(t, k, d)
+
+		must(t, d.Kill())
+		must(t, d.Nodes[0].Wipe())
+		must(t, d.Start(within(t, patience)))
+		if count := k.serves(t, loginTo(d)); count != 1 {
+			t.Errorf("the counter is %d after a wipe and one write", count)
+		}
+	})
+}

@@ -25,3 +25,21 @@ func TestMariaDBOddSettings(t *testing.T) {
 		"--sql-mode=ORACLE,NO_BACKSLASH_ESCAPES,EMPTY_STRING_IS_NULL,ONLY_FULL_GROUP_BY,PAD_CHAR_TO_FULL_LENGTH",
 	}}, "clientFoundRows", "true")
 }
+
+func TestPgBouncerCases(t *testing.T) {
+	runCases(t, servers.PgBouncer, postgresDialect, storeCase{"NoSessionListens", func(t *testing.T, db database) {
+		holder, waiter := open(t, db.url), open(t, db.url)
+		eventually(t, "the waiter asks for no announcement", func() bool {
+			l := take(t, holder, "a")
+			granted := queue(t, waiter, "a")
+			asking := count(t, db.admin, "SELECT count(channel) FROM anylock_claim WHERE turn > 0")
+			must(t, l.Unlock(t.Context()))
+			must(t, granted().Unlock(t.Context()))
+			return asking == 0
+		})
+	}})
+}
+
+func TestPgBouncerTLS(t *testing.T) {
+	testTLS(t, servers.PgBouncer, "sslmode", "verify-full", "disable")
+}

@@ -104,6 +104,7 @@ type storeCase struct {
 }
 
 func runCases(t *testing.T, start servers.Start, lang dialect, own ...storeCase) {
+	t.Parallel()
 	d := testenv.Start(t, start, servers.Options{User: "admin", Password: awkward})
 	for _, c := range slices.Concat(own, commonCases, markerCases) {
 		t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) })

@@ -52,6 +52,7 @@ func TestMariaDBCases(t *testing.T) {
 }
 
 func TestMariaDBCheck(t *testing.T) {
+	t.Parallel()
 	d := testenv.Start(t, servers.MariaDB, servers.Options{Args: []string{"--log-bin=log", "--sync-binlog=1"}})
 	admin, c := connect(t, d.URL), open(t, d.URL)
 	warns(t, c)

@@ -62,20 +62,6 @@ func TestPostgresCases(t *testing.T) {
 	)
 }
 
-func TestPgBouncerCases(t *testing.T) {
-	runCases(t, servers.PgBouncer, postgresDialect, storeCase{"NoSessionListens", func(t *testing.T, db database) {
-		holder, waiter := open(t, db.url), open(t, db.url)
-		eventually(t, "the waiter asks for no announcement", func() bool {
-			l := take(t, holder, "a")
-			granted := queue(t, waiter, "a")
-			asking := count(t, db.admin, "SELECT count(channel) FROM anylock_claim WHERE turn > 0")
-			must(t, l.Unlock(t.Context()))
-			must(t, granted().Unlock(t.Context()))
-			return asking == 0
-		})
-	}})
-}
-
 func usersPool(t *testing.T, db database) {
 	pool, err := pgxpool.New(t.Context(), withParams(t, db.url, "pool_max_conns", "1"))
 	must(t, err)
@@ -198,6 +184,7 @@ func sendsNoCancelRequest(t *testing.T, db database) {
 }
 
 func TestPostgresCheck(t *testing.T) {
+	t.Parallel()
 	d := testenv.Start(t, servers.Postgres, servers.Options{})
 	admin, c := connect(t, d.URL), open(t, d.URL)
 	warns(t, c)
@@ -212,6 +199,7 @@ func TestPostgresCheck(t *testing.T) {
 
 // With these settings, a commit that did not ask for better stays in memory for ten seconds.
 func TestPostgresGrantOutlivesCrash(t *testing.T) {
+	t.Parallel()
 	d := testenv.Start(t, servers.Postgres, servers.Options{Args: []string{"--synchronous_commit=off", "--wal_writer_delay=10s"}})
 	exec(t, connect(t, d.URL), postgres.Schema(), "CHECKPOINT")
 	l := take(t, open(t, d.URL), "a", long)

@@ -13,14 +13,11 @@ func TestPostgresTLS(t *testing.T) {
 	testTLS(t, servers.Postgres, "sslmode", "verify-full", "disable")
 }
 
-func TestPgBouncerTLS(t *testing.T) {
-	testTLS(t, servers.PgBouncer, "sslmode", "verify-full", "disable")
-}
-
 func TestMariaDBTLS(t *testing.T) { testTLS(t, servers.MariaDB, "tls", "true", "false") }
 
 // testTLS takes the driver's own parameter for TLS, and its values for on and off.
 func testTLS(t *testing.T, start servers.Start, param, on, off string) {
+	t.Parallel()
 	d := testenv.Start(t, start, servers.Options{ClientCerts: true, User: "admin", Password: awkward})
 	handOff(t, open(t, d.URL), open(t, withParams(t, d.URL, param, "")))
 
@@ -42,6 +39,7 @@ func testTLS(t *testing.T, start servers.Start, param, on, off string) {
 
 // With sslmode=prefer, the driver's error also tells of the handshake that it fell back from.
 func TestPostgresFailureBehindARefusedHandshakeIsNotFinal(t *testing.T) {
+	t.Parallel()
 	d := testenv.Start(t, servers.Postgres, servers.Options{TLS: true})
 	required := withParams(t, d.URL, "ca", "", "sslmode", "require")
 	exec(t, connect(t, required),

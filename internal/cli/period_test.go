@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"testing"
 	"time"
 	_ "time/tzdata"
@@ -85,23 +86,40 @@ func TestEarliestIsAfterThePreviousStart(t *testing.T) {
 }
 
 func TestAnyTwoZonesRunOncePerPeriod(t *testing.T) {
-	for _, here := range zones {
-		for _, there := range append(zones, "Pacific/Kiritimati", "Pacific/Pago_Pago") {
-			other, err := time.LoadLocation(there)
+	type period struct{ start, earliest time.Time }
+	const quarter = 15 * time.Minute
+	first := time.Date(2025, 12, 31, 0, 0, 1, 0, time.UTC)
+	others := append(zones, "Pacific/Kiritimati", "Pacific/Pago_Pago")
+	for _, d := range []time.Duration{24 * time.Hour, 168 * time.Hour} {
+		periods := map[string][]period{} // of each zone, at each quarter of an hour from first
+		for _, zone := range others {
+			loc, err := time.LoadLocation(zone)
 			if err != nil {
 				t.Fatal(err)
 			}
-			for _, d := range []time.Duration{24 * time.Hour, 168 * time.Hour} {
+			for i := range 367 * 24 * time.Hour / quarter {
+				start := periodStart(first.Add(i*quarter).In(loc), d)
+				periods[zone] = append(periods[zone], period{start, earliestStart(start, d)})
+			}
+		}
+		for _, here := range zones {
+			var from, to time.Duration
+			year(t, here, func(now time.Time) {
+				to = now.Sub(first) / quarter
+				from = cmp.Or(from, to)
+			})
+			for _, there := range others {
 				var mark time.Time
 				var runs int
-				year(t, here, func(now time.Time) {
-					for _, now := range []time.Time{now, now.In(other)} {
-						if start := periodStart(now, d); mark.Before(earliestStart(start, d)) {
-							mark = start
+				both := [...][]period{periods[here], periods[there]}
+				for i := from; i <= to; i++ {
+					for _, zone := range both {
+						if mark.Before(zone[i].earliest) {
+							mark = zone[i].start
 							runs++
 						}
 					}
-				})
+				}
 				// The year's ends can each cut a period.
 				if least := int(365 * 24 * time.Hour / d); runs < least || runs > least+2 {
 					t.Errorf("%s and %s ran %d periods of %v in a year", here, there, runs, d)

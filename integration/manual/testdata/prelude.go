@@ -4,8 +4,11 @@ package manual
 import (
 	"context"
 	"database/sql"
+	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-co-op/gocron/v2"
 	"github.com/go-zookeeper/zk"
@@ -14,6 +17,23 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/conformance"
+	"github.com/anylock/anylock/contrib/gocronlock"
+	"github.com/anylock/anylock/contrib/otellock"
+	"github.com/anylock/anylock/etcdbackend"
+	"github.com/anylock/anylock/fence"
+	"github.com/anylock/anylock/fence/httpfence"
+	"github.com/anylock/anylock/fence/redisfence"
+	"github.com/anylock/anylock/fence/sqlfence"
+	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/servers"
+	"github.com/anylock/anylock/redisbackend"
+	"github.com/anylock/anylock/rowlock"
+	"github.com/anylock/anylock/sqlbackend/mysql"
+	"github.com/anylock/anylock/sqlbackend/postgres"
+	"github.com/anylock/anylock/sqlbackend/sqlite"
+	"github.com/anylock/anylock/zkbackend"
 )
 
 var (
