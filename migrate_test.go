@@ -243,7 +243,7 @@ func TestCopyOfAnEndedLeaseHoldsNobodyUp(t *testing.T) {
 	for _, wait := range []time.Duration{0, time.Minute} {
 		inMove(t, func(m *moving) {
 			l := m.take(m.c, "a", anylock.WithTTL(time.Hour))
-			time.Sleep(1500 * time.Millisecond)
+			time.Sleep(2500 * time.Millisecond) // two passes
 			entries, err := m.stage3.Inspect(m.ctx, "a")
 			m.expect(len(entries) == 1 && err == nil, "the new store has %+v, %v", entries, err)
 			m.is(l.Unlock(m.ctx), nil)

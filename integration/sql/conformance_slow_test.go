@@ -39,7 +39,3 @@ func TestPgBouncerCases(t *testing.T) {
 		})
 	}})
 }
-
-func TestPgBouncerTLS(t *testing.T) {
-	testTLS(t, servers.PgBouncer, "sslmode", "verify-full", "disable")
-}

@@ -1,3 +1,5 @@
+//go:build slow
+
 package sql_test
 
 import (
@@ -52,4 +54,8 @@ func TestPostgresFailureBehindARefusedHandshakeIsNotFinal(t *testing.T) {
 
 	preferred := withParams(t, withUser(t, required, "crowded", ""), "sslmode", "prefer")
 	refused(t, open(t, preferred), "a", anylock.ErrUnavailable, "handshake failure", "too many connections")
+}
+
+func TestPgBouncerTLS(t *testing.T) {
+	testTLS(t, servers.PgBouncer, "sslmode", "verify-full", "disable")
 }

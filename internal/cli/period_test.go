@@ -97,15 +97,15 @@ func TestAnyTwoZonesRunOncePerPeriod(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			for i := range 367 * 24 * time.Hour / quarter {
-				start := periodStart(first.Add(i*quarter).In(loc), d)
+			for now := first; now.Sub(first) < 367*24*time.Hour; now = now.Add(quarter) {
+				start := periodStart(now.In(loc), d)
 				periods[zone] = append(periods[zone], period{start, earliestStart(start, d)})
 			}
 		}
 		for _, here := range zones {
-			var from, to time.Duration
+			var from, to int
 			year(t, here, func(now time.Time) {
-				to = now.Sub(first) / quarter
+				to = int(now.Sub(first) / quarter)
 				from = cmp.Or(from, to)
 			})
 			for _, there := range others {
