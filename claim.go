@@ -17,7 +17,7 @@ import (
 //	from       to         when
 //	waiting    holding    the store's grant is confirmed (wait.go)
 //	holding    ending     it is unlocked, lost or out of time, or the client closes
-//	ending     releasing  the holder has unlocked, or has had its time to stop
+//	ending     releasing  the holder has unlocked or has had its time to stop, or Close finds no function running
 //	waiting    releasing  the wait fails
 //	releasing  gone       the release has worked, or has been given up (release.go)
 type phase int
@@ -48,9 +48,9 @@ type claim struct {
 	timeouts timeouts
 
 	// Set when it becomes holding.
-	id      string
-	token   Token
-	granted time.Time
+	id        string
+	token     Token
+	grantedAt time.Time
 
 	minHoldWaived atomic.Bool
 	functions     atomic.Int32 // calls of Do, Lead and Once that are running under it
@@ -76,7 +76,7 @@ func (cl *claim) becomeHolding(ctx context.Context, g grant) (*lease, error) {
 		return nil, ErrClosed
 	}
 	cl.phase = holding
-	cl.id, cl.token, cl.granted = g.id, g.token, g.at
+	cl.id, cl.token, cl.grantedAt = g.id, g.token, g.at
 	cl.extend(g.status, byHolder)
 	l := cl.newLease(ctx)
 	alreadyRemoved := cl.removedID == cl.id
@@ -141,10 +141,10 @@ func (cl *claim) becomeGone(releaseErr error) {
 	switch {
 	case releaseErr != nil && !errors.Is(releaseErr, ErrLost):
 		cl.warn("release failed; the claim will expire", releaseErr)
-	case !cl.granted.IsZero():
+	case !cl.grantedAt.IsZero():
 		cl.debug("lock released")
 	}
-	if releaseErr == nil && cl.mayBeStored() {
+	if keptForMinHold := releaseErr == nil && cl.mayBeStored(); keptForMinHold {
 		cl.releaseAfterMinHold()
 	}
 	cl.mu.Lock()
@@ -160,9 +160,8 @@ func (cl *claim) err() error {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	if cl.phase == holding && cl.term.expired() {
-		cause := cl.whyExpired()
 		cl.mu.Unlock()
-		cl.becomeEnding(cause)
+		cl.becomeEnding(ErrLost) // which works out why
 		cl.mu.Lock()
 	}
 	return cl.cause

@@ -61,6 +61,7 @@ func (o outcome) join() error {
 // run calls fn under l, and unlocks.
 func (c *Client) run(ctx context.Context, l *lease, fn func(context.Context, Lease) error) (result outcome) {
 	if !c.beginFunction(l.claim) {
+		l.waiveMinHold()
 		return outcome{ended: c.wrapError("lock", l.Name(), ErrClosed)}
 	}
 	defer func() {

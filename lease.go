@@ -106,7 +106,7 @@ func (l *lease) Renew(ctx context.Context) error {
 func (l *lease) Unlock(ctx context.Context) error {
 	cl := l.claim
 	cause := l.end(cmp.Or(cl.err(), ErrReleased))
-	wasLive := errors.Is(cause, ErrReleased)
+	unlocked := errors.Is(cause, ErrReleased)
 
 	cl.mu.Lock()
 	cl.leases = slices.DeleteFunc(cl.leases, func(other *lease) bool { return other == l })
@@ -116,16 +116,14 @@ func (l *lease) Unlock(ctx context.Context) error {
 		cl.becomeEnding(ErrReleased)
 	}
 
-	var err error
-	switch {
-	case wasLive && last:
-		err = cl.releaseAndWait(ctx, callTimeout)
-	case last:
-		// The answer is known, and the store is likely out of reach.
-		_ = cl.releaseAndWait(ctx, minTimeout)
-		err = cause
-	case !wasLive:
-		err = cause
+	if !unlocked {
+		if last {
+			_ = cl.releaseAndWait(ctx, minTimeout) // the answer is known, and the store is likely out of reach
+		}
+		return cl.client.wrapError("unlock", cl.name, cause)
 	}
-	return cl.client.wrapError("unlock", cl.name, err)
+	if !last {
+		return nil
+	}
+	return cl.client.wrapError("unlock", cl.name, cl.releaseAndWait(ctx, callTimeout))
 }

@@ -27,16 +27,18 @@ const (
 )
 
 // keepCarrying copies a claim only when a second pass finds it missing. Most leases have
-// ended by then, and a claim of both stores is in just one only while it joins or leaves.
+// ended by then, and a claim made in both stores is missing from one only while it joins or leaves.
 func (d *dualStore) keepCarrying(ctx context.Context) {
 	var missedBefore map[string]bool
 	for {
 		start, missed := time.Now(), map[string]bool{}
-		_ = d.carry(ctx, carryLimit, func(e Entry) bool { // Check and Close report a failure
+		err := d.carry(ctx, carryLimit, func(e Entry) bool {
 			missed[e.ID] = true
 			return missedBefore[e.ID]
 		})
-		missedBefore = missed
+		if err == nil || len(missed) > 0 { // Check and Close report a failure
+			missedBefore = missed
+		}
 		rest := min(max(carryRest*time.Since(start), time.Second), carryLimit)
 		if !sleep(ctx, rest) {
 			return

@@ -110,3 +110,32 @@ func TestQuarantineOutOfRange(t *testing.T) {
 		})
 	}
 }
+
+// stalling is a store whose first renewal hangs, and can be delivered later.
+type stalling struct {
+	backend.Backend
+	stalled chan backend.Ticket
+}
+
+func (s stalling) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	select {
+	case s.stalled <- t:
+		<-ctx.Done()
+		return backend.Ticket{}, ctx.Err()
+	default:
+		return s.Backend.Renew(ctx, t)
+	}
+}
+
+func TestLateConfirmationDoesNotUndoTheHoldersRenewal(t *testing.T) {
+	inWorld(t, func(w *world) {
+		store := stalling{justStarted{Backend: w.store}, make(chan backend.Ticket, 1)}
+		l := w.take(w.client(store), "a", anylock.WithTTL(16*time.Second), anylock.ManualRenew())
+		time.Sleep(6 * time.Second)
+		w.is(l.Renew(w.ctx), nil)
+		_, err := w.store.Renew(w.ctx, <-store.stalled)
+		w.is(err, nil)
+		entries, _ := w.rival.Inspect(w.ctx, "a")
+		w.expect(entries[0].Expires.After(l.ValidUntil()), "the lease outlasts its claim by %v", l.ValidUntil().Sub(entries[0].Expires))
+	})
+}

@@ -27,7 +27,7 @@ func (cl *claim) abandon() {
 // releaseInBackground releases a claim whose lease has ended, unless that has begun.
 func (cl *claim) releaseInBackground() {
 	if cl.becomeReleasing(ending) {
-		go func() { _ = cl.release(cl.client.background, requestTimeout) }()
+		go func() { _ = cl.firstRelease(cl.client.background, requestTimeout) }()
 	}
 }
 
@@ -40,7 +40,7 @@ func (cl *claim) releaseAndWait(ctx context.Context, limit time.Duration) error 
 		cl.releaseInBackground()
 	} else if cl.becomeReleasing(ending) {
 		// The first try runs here, which spares the usual case a goroutine.
-		failure = cl.release(ctx, limit)
+		failure = cl.firstRelease(ctx, limit)
 		if failure == nil || errors.Is(failure, ErrLost) {
 			return failure
 		}
@@ -55,12 +55,12 @@ func (cl *claim) releaseAndWait(ctx context.Context, limit time.Duration) error 
 	}
 }
 
-// release makes the first try, and returns its error. If that is the store's failure,
+// firstRelease makes the first try, and returns its error. If that is the store's failure,
 // a goroutine goes on trying.
 //
 // Only this try can show that the lease had been lost unnoticed. A later one may find
 // the claim gone through an earlier try's doing, and a slow one through its expiry.
-func (cl *claim) release(ctx context.Context, limit time.Duration) error {
+func (cl *claim) firstRelease(ctx context.Context, limit time.Duration) error {
 	wasLive, err := cl.sendRelease(ctx, min(limit, cl.releaseTimeout()))
 	if err != nil {
 		go func() { cl.becomeGone(cl.retryRelease()) }()
@@ -81,7 +81,7 @@ func (cl *claim) release(ctx context.Context, limit time.Duration) error {
 // retryRelease tries until the release works, cannot work, or the claim must have
 // expired by itself.
 func (cl *claim) retryRelease() error {
-	ctx, cancel := context.WithTimeout(cl.client.background, max(cl.opts.ttl, minCleanUp))
+	ctx, cancel := context.WithTimeout(cl.client.background, max(cl.opts.ttl, cl.opts.minHold, minCleanUp))
 	defer cancel()
 	var pause backoff
 	var tries timeouts

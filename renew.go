@@ -56,7 +56,7 @@ func (cl *claim) extend(got status, by renewer) {
 		t.renewAt = time.Time{}
 	}
 	if o.maxHold > 0 {
-		end = earlier(end, cl.granted.Add(o.maxHold))
+		end = earlier(end, cl.grantedAt.Add(o.maxHold))
 		t.margin = min(t.margin, marginOf(o.maxHold))
 	}
 	if validUntil := end.Add(-t.margin); validUntil.After(t.validUntil) {
@@ -151,11 +151,12 @@ func (cl *claim) sendRenewal(ctx context.Context, by renewer) (status, error) {
 	live, term := cl.isLive(), cl.term
 	cl.mu.Unlock()
 	if !live {
-		return status{}, ErrLost
+		return status{}, ErrLost // becomeEnding keeps the real cause
 	}
 	ttl := cl.opts.ttl
 	if cl.opts.manual && by == byTimer {
-		ttl = max(wholeMilliseconds(time.Until(term.manualEnd)), time.Millisecond)
+		// With less than the length, a late request could cut short what the holder's next Renew is promised.
+		ttl = wholeMilliseconds(max(time.Until(term.manualEnd), term.length))
 	}
 	// The store's TTL covers a minimum hold, so that the hold outlives this process.
 	ttl = max(ttl, cl.minHoldLeft())
@@ -168,7 +169,7 @@ func (cl *claim) sendRenewal(ctx context.Context, by renewer) (status, error) {
 func (cl *claim) whyExpired() error {
 	o := &cl.opts
 	switch {
-	case o.maxHold > 0 && !cl.term.validUntil.Before(cl.granted.Add(o.maxHold-cl.term.margin)):
+	case o.maxHold > 0 && !cl.term.validUntil.Before(cl.grantedAt.Add(o.maxHold-cl.term.margin)):
 		return fmt.Errorf("%w: its maximum hold of %v is over", ErrLost, o.maxHold)
 	case cl.term.renewErr != nil:
 		return fmt.Errorf("%w: it could not be renewed in time: %s", ErrLost, cl.term.renewErr.Error())
@@ -188,7 +189,7 @@ func (cl *claim) minHoldLeft() time.Duration {
 	if cl.minHoldWaived.Load() {
 		return 0
 	}
-	return timeLeft(cl.granted, cl.opts.minHold)
+	return timeLeft(cl.grantedAt, cl.opts.minHold)
 }
 
 // timeLeft returns what is left of a time that began at start, or zero if it has not begun.

@@ -29,10 +29,10 @@ type waiter struct {
 	caller   context.Context
 	deadline time.Time // of WithMaxWait; zero for none
 
-	id       string
-	inQueue  bool          // the store is known to have id
-	askedTTL time.Duration // in the last request
-	granted  time.Time     // zero unless the last answer said that the claim holds
+	id        string
+	inQueue   bool          // the store is known to have id
+	askedTTL  time.Duration // in the last request
+	grantedAt time.Time     // zero unless the last answer said that the claim holds
 
 	lastAnswer time.Time // when the store last gave an answer of use
 	lastErr    error     // ErrBusy, or the store's last failure
@@ -50,10 +50,10 @@ func (cl *claim) waitForGrant(caller context.Context) (grant, error) {
 	for {
 		got, err := w.attempt()
 		if err == nil {
-			return grant{status: got, id: w.id, at: w.granted}, nil
+			return grant{status: got, id: w.id, at: w.grantedAt}, nil
 		}
 		if w.stopped() == nil {
-			err = w.pauseAfter(err)
+			err = w.pauseOrGiveUp(err)
 		}
 		if err := cmp.Or(w.stopped(), err); err != nil {
 			return grant{}, err
@@ -73,9 +73,9 @@ func (w *waiter) attempt() (status, error) {
 	return w.confirm(got)
 }
 
-// join puts the claim in the queue, or renews it if an earlier attempt has.
+// join renews a claim that an earlier attempt has put in the queue.
 //
-// It joins under a fresh ID. An earlier ID whose fate is unknown is released first, so
+// Otherwise it joins under a fresh ID. An earlier ID whose fate is unknown is released first, so
 // that the claim never waits behind itself, and no late request can touch the new one.
 func (w *waiter) join() (status, error) {
 	if w.inQueue {
@@ -109,7 +109,7 @@ func (w *waiter) wait(got status) (status, error) {
 			return status{}, ErrBusy
 		}
 		if w.needsNoRenewal(woken) {
-			w.granted = time.Now()
+			w.grantedAt = time.Now()
 			return woken, nil
 		}
 		var err error
@@ -164,7 +164,7 @@ func (w *waiter) renew() (status, error) {
 
 // storeTTL is the TTL to ask for. Once the claim holds, it covers the minimum hold.
 func (w *waiter) storeTTL() time.Duration {
-	return max(w.cl.opts.ttl, timeLeft(w.granted, w.cl.opts.minHold))
+	return max(w.cl.opts.ttl, timeLeft(w.grantedAt, w.cl.opts.minHold))
 }
 
 // request sends one request, and notes when the claim came to hold.
@@ -172,9 +172,9 @@ func (w *waiter) request(send func(context.Context) (status, error)) (status, er
 	got, err := w.cl.send(w.caller, w.timeout(), send)
 	switch {
 	case err != nil || !got.held:
-		w.granted = time.Time{}
-	case w.granted.IsZero():
-		w.granted = time.Now()
+		w.grantedAt = time.Time{}
+	case w.grantedAt.IsZero():
+		w.grantedAt = time.Now()
 	}
 	return got, err
 }
@@ -189,14 +189,14 @@ func (w *waiter) timeout() time.Duration {
 	// However short the wait, the store gets as long to answer as for TryLock, unless it
 	// has already said that the name is busy.
 	least := callTimeout - silence
-	if w.inQueue && w.granted.IsZero() {
+	if w.inQueue && w.grantedAt.IsZero() {
 		least = minTimeout
 	}
 	return min(timeout, max(w.untilDeadline(timeout), least))
 }
 
-// pauseAfter returns nil when it is time for another attempt, or the error to give up with.
-func (w *waiter) pauseAfter(err error) error {
+// pauseOrGiveUp returns nil when it is time for another attempt, or the error to give up with.
+func (w *waiter) pauseOrGiveUp(err error) error {
 	switch {
 	case errors.Is(err, ErrBusy) || backend.IsPermanent(err):
 		return err
@@ -204,8 +204,9 @@ func (w *waiter) pauseAfter(err error) error {
 		return w.pauseInQuarantine(err)
 	case !errors.Is(err, ErrLost):
 		return w.pauseAfterFailure(err)
+	// From here on, the store has said that it no longer has the claim.
 	case errors.Is(w.lastErr, ErrBusy) && !w.rejoined:
-		// The claim expired or was removed while it waited. It joins again, at the back.
+		// It expired or was removed while it waited. It joins again, at the back.
 		w.lastAnswer, w.rejoined = time.Now(), true
 		return nil
 	case errors.Is(w.lastErr, ErrUnavailable):

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 )
 
 func TestContextBoundsOnlyTheWait(t *testing.T) {
@@ -137,5 +138,27 @@ func TestLockGivesAnOverloadedStoreMoreTime(t *testing.T) {
 		slow.delay.Store(int64(6 * time.Second))
 		_, err := w.client(slow).Lock(w.ctx, "a", anylock.WithTTL(time.Minute))
 		w.is(err, nil)
+	})
+}
+
+// muted is a store that falls silent once it has carried out a renewal.
+type muted struct{ *line }
+
+func (m muted) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	away := errors.New("the store is away")
+	_, _ = m.line.Renew(ctx, t)
+	m.fails.Store(&away)
+	return backend.Ticket{}, away
+}
+
+func TestFailedLockLeavesNoMinimumHoldAfterALongOutage(t *testing.T) {
+	inWorld(t, func(w *world) {
+		store := muted{&line{Backend: w.store}}
+		_, err := w.client(store).TryLock(w.ctx, "a", anylock.WithMinHold(time.Hour))
+		w.is(err, anylock.ErrUnavailable)
+		time.Sleep(5 * time.Minute)
+		store.fails.Store(nil)
+		time.Sleep(2 * time.Second)
+		w.expect(w.claims("a") == 0, "the hold of a Lock that failed is still there")
 	})
 }

@@ -48,13 +48,14 @@ type name struct {
 	changed chan struct{} // asks follow to read the record
 
 	// The rest is guarded by adapter.mu.
-	known     *record // the latest that was read or written; nil before the first
-	current   bool    // known is thought to be what the store has, so a write needs no read
-	pacer     pacer
-	users     int // calls that are under way
-	sweepAt   time.Time
-	waiters   map[string]bool // by ID, those that are in Wait
-	following bool
+	known      *record // the latest that was read or written; nil before the first
+	current    bool    // known is thought to be what the store has, so a write needs no read
+	pacer      pacer
+	users      int // calls that are under way
+	sweepAt    time.Time
+	waiters    map[string]bool // by ID, those that are in Wait
+	following  bool
+	nextExpiry time.Time // the first that the waiters have not been woken for
 }
 
 // use returns the name of key, which is kept until the call of done.

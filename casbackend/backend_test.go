@@ -200,3 +200,72 @@ func TestUnknownRecordIsRefusedAndKept(t *testing.T) {
 		}
 	}
 }
+
+// late is a store whose writes take a while to land. Their ages count from the call.
+type late struct {
+	*memory
+	delay time.Duration
+}
+
+func (l late) Put(ctx context.Context, key casbackend.Key, value []byte, version string, keep time.Duration) (string, error) {
+	called := time.Now()
+	time.Sleep(l.delay)
+	version, err := l.memory.Put(ctx, key, value, version, keep)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r := l.records[key]; err == nil {
+		r.written = called
+		l.records[key] = r
+	}
+	return version, err
+}
+
+// The first record comes and goes while the second creation is on its way.
+func TestTwoLateCreationsAreNotBothGranted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newMemory()
+		_, err := open(t, store, casbackend.Config{Scan: time.Second}).Release(t.Context(), backend.Claim{Key: backend.Key{Namespace: key.Namespace, Name: "other"}, ID: claimid.New()})
+		must(t, err)
+		first := make(chan error)
+		go func() {
+			c := newClaim(backend.Exclusive)
+			c.TTL = 4 * time.Second
+			_, err := open(t, late{store, 2600 * time.Millisecond}, casbackend.Config{}).Acquire(t.Context(), c)
+			first <- err
+		}()
+		time.Sleep(2500 * time.Millisecond)
+		second, _ := open(t, late{store, 3200 * time.Millisecond}, casbackend.Config{}).Acquire(t.Context(), newClaim(backend.Exclusive))
+		if err := <-first; err == nil && second.Held {
+			t.Error("both read the counter before either wrote, so their tokens are in no order")
+		}
+	})
+}
+
+func TestRepeatedReleaseRefusesAnew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, c := newMemory(), newClaim(backend.Exclusive)
+		a, b := open(t, store, casbackend.Config{}), open(t, store, casbackend.Config{})
+		_, err := a.Release(t.Context(), c)
+		must(t, err)
+		time.Sleep(4 * time.Second)
+		_, err = b.Release(t.Context(), c)
+		must(t, err)
+		time.Sleep(1100 * time.Millisecond)
+		if _, err := a.Acquire(t.Context(), c); err == nil {
+			t.Error("a claim was made a second after its release")
+		}
+	})
+}
+
+// nanoseconds is a store whose counter is too high to make tokens of.
+type nanoseconds struct{ *memory }
+
+func (nanoseconds) Get(context.Context, casbackend.Key) (casbackend.Record, error) {
+	return casbackend.Record{Counter: time.Now().UnixNano()}, nil
+}
+
+func TestCounterOutOfRangeIsRefused(t *testing.T) {
+	if got, err := tryLock(t.Context(), open(t, nanoseconds{newMemory()}, casbackend.Config{})); !errors.Is(err, backend.ErrInvalid) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}

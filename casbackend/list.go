@@ -16,7 +16,7 @@ func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 		}
 		return []Key{{f.Key, Queue}}, nil
 	}
-	return kit.ReadEach(keys, func(key Key) ([]backend.Entry, error) {
+	return kit.ReadEach(32, keys, func(key Key) ([]backend.Entry, error) {
 		r, err := a.read(ctx, key)
 		if err != nil {
 			return nil, err
@@ -28,7 +28,7 @@ func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 
 func (a *adapter) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
 	keys := func() ([]Key, error) { return a.keys(ctx, Key{prefix, Mark}) }
-	return kit.ReadEach(keys, func(key Key) ([]backend.Mark, error) {
+	return kit.ReadEach(32, keys, func(key Key) ([]backend.Mark, error) {
 		value, _, err := a.readMark(ctx, key)
 		if err != nil || value == 0 || key.Name == "" {
 			return nil, err

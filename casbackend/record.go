@@ -87,11 +87,6 @@ func (r *record) learnFrom(old *record) {
 			r.queue.Claims[i].Expires = earlier(c.Expires, known)
 		}
 	}
-	for id, until := range r.queue.Refused {
-		if known, ok := old.queue.Refused[id]; ok {
-			r.queue.Refused[id] = earlier(until, known)
-		}
-	}
 }
 
 // encode returns the stored form, which docs/backends.md describes. now is before the Put.
@@ -118,6 +113,9 @@ func decode(key backend.Key, stored Record, now time.Time) (*record, error) {
 	r := &record{
 		version: stored.Version, counter: stored.Counter, written: now.Add(-max(stored.Age, 0)),
 		queue: queue.Queue{Refused: map[string]time.Time{}}, renewals: map[string]int64{},
+	}
+	if stored.Counter < 0 || stored.Counter >= 1<<46 {
+		return nil, fmt.Errorf("%w counter %d from the store's driver: it must be between 0 and 2^46", backend.ErrInvalid, stored.Counter)
 	}
 	if stored.Version == "" {
 		return r, nil

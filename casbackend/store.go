@@ -19,7 +19,7 @@ import (
 )
 
 // ErrConflict is what Put and Delete return if the record does not have the version
-// that they were given. It means that nothing was changed.
+// that they were given, or is missing. It means that nothing was changed.
 var ErrConflict = errors.New("the record has changed")
 
 // Store is a driver. Its methods are called concurrently, and each returns as soon as its
@@ -27,15 +27,19 @@ var ErrConflict = errors.New("the record has changed")
 // a failure that time cannot mend.
 //
 // A write that has returned must be durable. A write whose outcome is unknown must not
-// be sent again, since a conflict with itself would be taken for a failure.
+// be sent again, since a conflict with itself would be taken for a failure. The backend
+// never changes a value that it has passed or been given, so a driver need not copy one.
 type Store interface {
 	// Get reads a record, and sees every write that has returned. If there is none,
 	// it returns a Record that has only a Counter.
 	Get(ctx context.Context, key Key) (Record, error)
 
 	// Put writes value if the record has the given version or, if that is empty, does
-	// not exist. It returns the new version. No two values of a queue are the same, so a
-	// hash of the value will do for a version.
+	// not exist. It returns the new version.
+	//
+	// A queue's version must never repeat, even after its record has been deleted: a count
+	// that starts again would give two holders. No two values of a queue are the same, so a
+	// hash of the value will do.
 	//
 	// Unless keep is zero, the store may drop the record when that long has passed since
 	// the call. It need not: the backend deletes what is idle.
@@ -57,7 +61,7 @@ type Watcher interface {
 }
 
 // Key identifies a record. Distinct keys must be distinct records. The name is arbitrary
-// bytes, which kit.Escape makes fit for a path. It is empty for one mark.
+// bytes, which kit.Escape makes fit for a path. It is empty for the mark of a namespace's epoch.
 type Key struct {
 	backend.Key
 	Kind Kind
@@ -79,20 +83,23 @@ type Record struct {
 	Version string
 	// Age is how long ago Put was called for this version. It may be too low, but never too
 	// high. It lets a new client see at once that a dead holder's time is up; with an
-	// Age of zero, each client has to watch the claim for all of its TTL.
+	// Age of zero, each client has to watch the claim for all of its TTL. An Age that comes
+	// from a wall clock needs the caveat [backend.ServerClock].
 	Age time.Duration
-	// Counter is what tokens are made of. It never falls, it stays below 2^46, and it
-	// rises with each write to the store, or with time. A revision will do. So will the
-	// store's clock in milliseconds, with the caveat [backend.ServerClock].
+	// Counter is what tokens are made of. It is read during the call. It stays below 2^46,
+	// never falls, even in a restart, and rises with each write to the store or each
+	// millisecond. A revision will do. So will the store's clock in milliseconds, with
+	// the same caveat.
 	Counter int64
 }
 
-// Config describes a store. Only Name must be set.
+// Config describes a store. Any field may be left out.
 type Config struct {
 	// Name and Caveats are for [backend.Info].
 	Name    string
 	Caveats []backend.Caveat
-	// AgeError is the most by which a Record's Age is too low.
+	// AgeError is the most by which a Record's Age is too low. If Age is always zero, give the
+	// longest TTL in use.
 	AgeError time.Duration
 	// MaxClaims is the most holders and waiters of one name, by default 1,200. A claim takes
 	// about 100 bytes of its record, and at most 1,130.

@@ -74,17 +74,16 @@ func (a *adapter) readForWaiters(ctx context.Context, n *name) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
 	defer cancel()
 	// In the lane, the read shares a write's round trips. It changes nothing itself.
-	res, err := n.lane.Do(ctx, request{ctx, func(r *record, now time.Time) result {
-		r.queue.Expire(now)
-		return result{nextExpiry: r.queue.NextExpiry()}
-	}})
+	_, err := n.lane.Do(ctx, request{ctx, func(*record, time.Time) result { return result{} }})
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	switch {
 	case err != nil:
 		return a.config.Poll
-	case res.nextExpiry.IsZero():
+	case n.nextExpiry.IsZero():
 		return idleFollow
 	default:
-		return min(time.Until(res.nextExpiry), idleFollow)
+		return min(time.Until(n.nextExpiry), idleFollow)
 	}
 }
 
@@ -106,6 +105,7 @@ func (a *adapter) watch(ctx context.Context, n *name) {
 // Only what the store has is a grant. A waiter that is admitted because a claim has expired
 // must renew, which writes that down: a late renewal of the other could yet come first.
 func (a *adapter) wakeWaiters(n *name, r *record) {
+	n.nextExpiry = time.Time{}
 	if len(n.waiters) == 0 {
 		return
 	}
@@ -116,6 +116,7 @@ func (a *adapter) wakeWaiters(n *name, r *record) {
 	}
 	live := r.clone().queue
 	live.Expire(time.Now())
+	n.nextExpiry = live.NextExpiry()
 	waiting := make(map[string]bool, len(live.Claims))
 	for _, c := range live.Claims[len(live.Holders()):] {
 		waiting[c.ID] = true

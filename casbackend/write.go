@@ -29,11 +29,10 @@ type request struct {
 }
 
 type result struct {
-	ticket     backend.Ticket
-	wasLive    bool
-	err        error
-	nextExpiry time.Time
-	changed    bool // the record has to be written
+	ticket  backend.Ticket
+	wasLive bool
+	err     error
+	changed bool // the record has to be written
 }
 
 // do applies a change to the queue of key, and returns once the store has it.
@@ -133,8 +132,9 @@ func (a *adapter) write(ctx context.Context, n *name, r *record) (err error) {
 		return err
 	}
 	// A Put that expects no record cannot tell if one came and went since the read, with
-	// higher tokens. But that takes longer than linger. The wall clock counts a machine's sleep.
-	if took := max(time.Since(r.asked), time.Since(r.asked.Round(0))); creates && took > linger*9/10 {
+	// higher tokens. But that takes linger, less the time that the other's creation took, and
+	// neither counts unless it took under half of linger. The wall clock counts a machine's sleep.
+	if took := max(time.Since(r.asked), time.Since(r.asked.Round(0))); creates && took > linger*9/20 {
 		return errSlowCreation
 	}
 	r.written = time.Now()
@@ -190,17 +190,18 @@ type pacer struct {
 	writes      int
 }
 
-// A gap is an eighth of the time spent writing. It comes after both of these.
+// A gap is an eighth of the time spent writing, up to maxGap. It comes after both of these.
 const (
 	pacedWrites = 32
 	pacedTime   = 400 * time.Millisecond
+	maxGap      = time.Second
 )
 
 // gap returns how long to wait before the next try.
 func (p *pacer) gap() time.Duration {
 	busy, idle := p.last.Sub(p.start), time.Since(p.last)
 	due := p.writes >= pacedWrites && busy >= pacedTime
-	owed := max(busy, pacedTime)/8 - idle
+	owed := min(max(busy, pacedTime)/8, maxGap) - idle
 	if due || owed <= 0 {
 		*p = pacer{}
 		return owed

@@ -100,7 +100,7 @@ func (s *store) Close() error {
 		s.leases.discardSpares(0)
 		s.leases.sweep(ctx)
 	}
-	s.tasks.Stop()
+	s.router.close()
 	for _, lane := range []*kit.Lane[request, result]{s.acquires, s.releases, s.holders, s.waiters} {
 		lane.Close()
 	}

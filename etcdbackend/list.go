@@ -2,7 +2,6 @@ package etcdbackend
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"iter"
 	"math"
@@ -34,7 +33,7 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 			keys = nil
 			return err == nil && emit(entries), err
 		}
-		for kv, err := range s.scan(ctx, prefix) {
+		for kv, err := range s.scan(ctx, prefix, true) { // or a queue that spans two pages could show two holders
 			if err != nil {
 				return err
 			}
@@ -54,9 +53,8 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 	})
 }
 
-// scan yields the keys under prefix, as they were at one revision. Otherwise a queue
-// that spans two pages could show two holders.
-func (s *store) scan(ctx context.Context, prefix string) iter.Seq2[*mvccpb.KeyValue, error] {
+// scan yields the keys under prefix. If pinned, all pages are read at one revision.
+func (s *store) scan(ctx context.Context, prefix string, pinned bool) iter.Seq2[*mvccpb.KeyValue, error] {
 	return kit.Pages(func(emit func([]*mvccpb.KeyValue) bool) error {
 		page := rangeOf(prefix)
 		page.Limit = pageSize
@@ -65,7 +63,9 @@ func (s *store) scan(ctx context.Context, prefix string) iter.Seq2[*mvccpb.KeyVa
 			if err != nil || !emit(reply.Kvs) || !reply.More {
 				return err
 			}
-			page.Revision = cmp.Or(page.Revision, reply.GetHeader().GetRevision())
+			if pinned && page.Revision == 0 {
+				page.Revision = reply.GetHeader().GetRevision()
+			}
 			page.Key = append(bytes.Clone(reply.Kvs[len(reply.Kvs)-1].Key), 0)
 		}
 	})

@@ -44,7 +44,7 @@ func (s *store) Unmark(ctx context.Context, k backend.Key) error {
 func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
 	epochKey := markKey(backend.Key{Namespace: prefix.Namespace})
 	return kit.Pages(func(emit func([]backend.Mark) bool) error {
-		for kv, err := range s.scan(ctx, markKey(prefix)) {
+		for kv, err := range s.scan(ctx, markKey(prefix), false) {
 			if err != nil {
 				return err
 			}

@@ -19,7 +19,7 @@ type waitQueue struct {
 	prefix string
 
 	// Guarded by store.mu.
-	waiters map[string]bool // by ID
+	waiters map[string]string // their IDs, by slot
 	watch   *watch
 }
 
@@ -53,12 +53,12 @@ func (s *store) enterQueue(c *claim) *waitQueue {
 	defer s.mu.Unlock()
 	q := s.queues[c.prefix]
 	if q == nil {
-		q = &waitQueue{prefix: c.prefix, waiters: map[string]bool{}}
-		q.View = kit.NewView(func(ctx context.Context) ([]kit.Position, error) { return s.positions(ctx, q.prefix) }, &s.wakeups)
+		q = &waitQueue{prefix: c.prefix, waiters: map[string]string{}}
+		q.View = kit.NewView(func(ctx context.Context) ([]kit.Position, error) { return s.positions(ctx, q) }, &s.wakeups)
 	}
 	if !c.released {
 		s.queues[c.prefix], c.queue = q, q
-		q.waiters[c.id] = true
+		q.waiters[c.slot] = c.id
 		s.wakeups.Add(c.id)
 	}
 	return q
@@ -72,7 +72,7 @@ func (s *store) leaveQueue(c *claim) {
 	}
 	c.queue = nil
 	s.wakeups.Remove(c.id)
-	delete(q.waiters, c.id)
+	delete(q.waiters, c.slot)
 	if len(q.waiters) == 0 {
 		delete(s.queues, q.prefix)
 		if q.watch != nil {
@@ -81,11 +81,15 @@ func (s *store) leaveQueue(c *claim) {
 	}
 }
 
-func (s *store) positions(ctx context.Context, prefix string) ([]kit.Position, error) {
-	kvs, entries, err := s.readQueue(ctx, prefix)
+// positions has IDs only for this backend's waiters: those that they wait under, even if revoked.
+func (s *store) positions(ctx context.Context, q *waitQueue) ([]kit.Position, error) {
+	kvs, entries, err := s.readQueue(ctx, q.prefix)
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	positions := make([]kit.Position, len(entries))
 	for i, e := range entries {
-		positions[i] = kit.Position{Order: kvs[i].CreateRevision, Key: string(kvs[i].Key[len(prefix):]), ID: e.ID, Limit: e.Limit}
+		slot := string(kvs[i].Key[len(q.prefix):])
+		positions[i] = kit.Position{Order: kvs[i].CreateRevision, Key: slot, ID: q.waiters[slot], Limit: e.Limit}
 	}
 	return positions, err
 }

@@ -49,7 +49,7 @@ func (s *store) loseAll() {
 	defer s.mu.Unlock()
 	for _, c := range s.claims {
 		if c.lost != nil && !c.released {
-			go c.lost()
+			go c.lost() // without s.mu
 		}
 	}
 	s.wakeups.WakeAll()

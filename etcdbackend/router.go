@@ -60,6 +60,17 @@ func (r *router) current() *conn {
 	return r.conn
 }
 
+// close stops the tasks, and closes the connection once no search can make another.
+func (r *router) close() {
+	r.tasks.Stop()
+	<-r.search(nil)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.conn != nil {
+		r.conn.close()
+	}
+}
+
 // call runs f on a conn.
 func (r *router) call(ctx context.Context, mode resend, f func(context.Context, *conn) error) error {
 	for signedInAgain := false; ; kit.Sleep(ctx, minRedial) {
@@ -117,7 +128,7 @@ func (r *router) await(ctx context.Context) (*conn, error) {
 // connection in use, or nil. It is replaced if another answers sooner.
 func (r *router) search(incumbent *conn) <-chan singleflight.Result {
 	return r.searches.DoChan("", func() (any, error) {
-		if r.current() != incumbent {
+		if r.current() != incumbent || r.tasks.Context().Err() != nil {
 			return nil, nil // things have changed since the caller looked
 		}
 		winner, err := r.findMember(incumbent)
@@ -128,7 +139,7 @@ func (r *router) search(incumbent *conn) <-chan singleflight.Result {
 		r.conn, r.failure = winner, nil
 		r.mu.Unlock()
 		if winner != incumbent {
-			go winner.closeWhenBroken()
+			r.tasks.Go(winner.closeWhenBroken)
 			if incumbent != nil {
 				incumbent.drop()
 			}

@@ -129,7 +129,7 @@ func (s *store) departed(w *watch, gone kit.Position) {
 	// The queue has not heard of the others ahead, so its waiter has to look.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id := range w.queue.waiters {
+	for _, id := range w.queue.waiters {
 		s.wakeups.Wake(id)
 	}
 }

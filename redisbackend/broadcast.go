@@ -25,7 +25,7 @@ func (q *quorum) broadcast(req *request) *broadcast {
 	return b
 }
 
-// newBroadcast returns one to which the caller must deliver an answer of each node.
+// newBroadcast returns a broadcast to which the caller must deliver an answer of each node.
 func (q *quorum) newBroadcast() *broadcast {
 	b := &broadcast{tally: tally{q.addrs, make([]answer, 0, len(q.addrs))}, quorum: q, inbox: make(chan answer, len(q.addrs))}
 	b.ctx, b.abandon = context.WithCancel(context.Background())

@@ -22,7 +22,8 @@ const (
 // nodeConfig says how to talk to a server.
 type nodeConfig struct {
 	quarantine *quarantine
-	// nodeWait is how long a Redlock node that lost data may not vote, and zero for any other server.
+	// nodeWait is how long a Redlock node that lost data may not vote. Zero means that
+	// the server is no Redlock node.
 	nodeWait time.Duration
 	replicas int
 	// sharded is set in a Cluster, where a script's keys must share a slot.

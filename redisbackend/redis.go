@@ -90,9 +90,9 @@ type router interface {
 	close()
 }
 
-// shardedRouter is one that may have several primaries behind it.
+// shardedRouter is a router that may have several primaries behind it.
 type shardedRouter interface {
-	// askEach returns a reply of each, whatever it says.
+	// askEach returns a reply of each primary, whatever its status.
 	askEach(ctx context.Context, namespace string) ([]reply, error)
 }
 

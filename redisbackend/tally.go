@@ -50,7 +50,7 @@ func (t *tally) count(statuses ...status) int {
 	return t.countIf(func(a *answer) bool { return slices.Contains(statuses, a.status) })
 }
 
-// with returns the answers that have a status.
+// with returns the answers whose status is s.
 func (t *tally) with(s status) []answer {
 	return slices.DeleteFunc(slices.Clone(t.answers), func(a answer) bool { return a.status != s })
 }

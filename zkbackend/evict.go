@@ -38,9 +38,6 @@ func (s *store) sight(q *nameQueue, n node, r reading) (seen sighting, ok bool) 
 	if known && earlier.version == seen.version && earlier.at.Before(seen.at) {
 		seen.at = earlier.at
 	}
-	if q.sightings == nil {
-		q.sightings = map[string]sighting{}
-	}
 	q.sightings[n.Key] = seen
 	return seen, true
 }

@@ -17,13 +17,13 @@ import (
 )
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
-	return kit.ReadEach(
+	return kit.ReadEach(32, // each reads its nodes at once too
 		func() ([]string, error) { return s.selected(ctx, f) },
 		func(dir string) ([]backend.Entry, error) { return s.describe(ctx, dir) })
 }
 
 // selected returns the paths of the names that f selects.
-func (s *store) selected(ctx context.Context, f backend.Filter) (queues []string, err error) {
+func (s *store) selected(ctx context.Context, f backend.Filter) (dirs []string, err error) {
 	namespace := s.namespacePath(f.Namespace)
 	if !f.Prefix {
 		dir := s.queuePath(f.Key)
@@ -36,10 +36,10 @@ func (s *store) selected(ctx context.Context, f backend.Filter) (queues []string
 	slices.Sort(children)
 	for _, child := range children {
 		if child != indexNode && !strings.HasPrefix(child, kit.MarkPrefix) && strings.HasPrefix(kit.Unescape(child), f.Name) {
-			queues = append(queues, path.Join(namespace, child))
+			dirs = append(dirs, path.Join(namespace, child))
 		}
 	}
-	return queues, err
+	return dirs, err
 }
 
 func (s *store) describe(ctx context.Context, dir string) ([]backend.Entry, error) {

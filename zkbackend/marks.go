@@ -59,7 +59,7 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 		}
 		return s.session.children(ctx, namespace)
 	}
-	return kit.ReadEach(list, func(child string) ([]backend.Mark, error) {
+	return kit.ReadEach(128, list, func(child string) ([]backend.Mark, error) {
 		segment, isMark := strings.CutPrefix(child, kit.MarkPrefix)
 		name, at := kit.Unescape(segment), path.Join(namespace, child)
 		if !isMark || name == "" || !strings.HasPrefix(name, prefix.Name) {

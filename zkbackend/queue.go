@@ -34,7 +34,7 @@ type nameQueue struct {
 func (s *store) queueAt(path string) *nameQueue {
 	q := s.queues[path]
 	if q == nil {
-		q = &nameQueue{path: path, preparing: semaphore.NewWeighted(1)}
+		q = &nameQueue{path: path, preparing: semaphore.NewWeighted(1), watched: map[string]map[string]bool{}, sightings: map[string]sighting{}}
 		// A listing is never older than this session's last write, even on a follower that lags.
 		q.View = kit.NewView(func(ctx context.Context) ([]node, error) { return s.nodes(ctx, path) }, &s.wakeups)
 		s.queues[path] = q

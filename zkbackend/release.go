@@ -76,7 +76,6 @@ func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) 
 		delete(s.claims, c.id)
 		delete(s.orphans, c)
 		c.queue.claims--
-		s.wakeups.Remove(c.id)
 		s.pathBytes -= c.pathBytes
 		c.queue.used = time.Now()
 		c.queue.Remove(c.node)

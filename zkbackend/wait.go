@@ -58,9 +58,6 @@ func (s *store) watchBlockers(id string) (*claim, []node) {
 		return nil, nil
 	}
 	q := c.queue
-	if q.watched == nil {
-		q.watched = map[string]map[string]bool{}
-	}
 	blockers := q.Blockers(c.node)
 	for _, n := range blockers {
 		if q.watched[n.Key] == nil {

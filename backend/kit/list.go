@@ -19,14 +19,14 @@ func Pages[T any](list func(emit func(page []T) (more bool)) error) iter.Seq2[T,
 }
 
 // ReadEach is Pages for a store that lists its keys, and then reads each by itself.
-// Many reads overlap, and their results keep the order of the keys.
-func ReadEach[K, T any](list func() ([]K, error), read func(K) ([]T, error)) iter.Seq2[T, error] {
+// Up to overlap reads run at once, and their results keep the order of the keys.
+func ReadEach[K, T any](overlap int, list func() ([]K, error), read func(K) ([]T, error)) iter.Seq2[T, error] {
 	return Pages(func(emit func([]T) bool) error {
 		keys, err := list()
 		if err != nil {
 			return err
 		}
-		for chunk := range slices.Chunk(keys, maxOverlap) {
+		for chunk := range slices.Chunk(keys, overlap) {
 			found := make([][]T, len(chunk))
 			err := Each(len(chunk), func(i int) (err error) {
 				found[i], err = read(chunk[i])

@@ -8,9 +8,6 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// maxOverlap is the most calls that Each makes at once.
-const maxOverlap = 128
-
 // Tasks are a backend's goroutines: those that sweep, watch and keep connections.
 type Tasks struct {
 	ctx     context.Context
@@ -75,7 +72,7 @@ func Each(n int, f func(i int) error) error {
 		return f(0)
 	}
 	var calls errgroup.Group
-	calls.SetLimit(maxOverlap)
+	calls.SetLimit(128)
 	for i := range n {
 		calls.Go(func() error { return f(i) })
 	}

@@ -18,10 +18,10 @@ const maxSample = 16
 // Position is a claim in a queue that the store orders.
 type Position struct {
 	// Order is the store's number for the claim's arrival, and Key what it stored the claim
-	// under. A key may be used again, with a higher number.
+	// under. Some stores use a key again.
 	Order int64
 	Key   string
-	// ID is empty for another library's entry.
+	// ID is the one to wake the claim by, or empty.
 	ID    string
 	Limit int
 }

@@ -1,6 +1,6 @@
 -- Keeps a Redlock node that has lost data from voting, unless the whole set is new.
 
--- Returns the node's record, and the ms that are left of wait.
+-- Returns the node's record, with the ms for which it may not vote. That is wait after a loss.
 local function check_node(key, wait, now)
   local run_id = string.match(call('INFO', 'server'), 'run_id:(%x+)')
   local format, recorded_id, since, origin = unpack(call('HMGET', key, 'format', 'run_id', 'since', 'origin'))

@@ -9,7 +9,9 @@ local function serve_quickly(server, keys, k, request)
   local op, id, limit, ttl, stamp, place, lasting, client_and_owner = string.match(request, QUICK)
   local lock, state, released = keys[k + 1], keys[k + 2], keys[k + 7]
 
-  if op == 'release' then
+  if server.importing then
+    return nil
+  elseif op == 'release' then
     local found = call('MGET', lock, state)
     local holds = found[1] and string.sub(found[1], 1, #FORMAT + #id + 1) == FORMAT .. id .. ' '
     local alone = not found[2] or string.find(found[2], '^anylock1 %d+ 0$')

@@ -35,9 +35,9 @@ func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.En
 // Marks reads a page at a time, and keeps no query open while its caller works.
 func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
 	scan := func(rows *sql.Rows) (m backend.Mark, err error) {
-		var queue Bytes
-		err = rows.Scan(&queue, &m.Value)
-		_, m.Name, _ = strings.Cut(string(queue), ":")
+		var stored Bytes
+		err = rows.Scan(&stored, &m.Value)
+		_, m.Name, _ = strings.Cut(string(stored), ":")
 		return m, err
 	}
 	return kit.Pages(func(emit func([]backend.Mark) bool) error {
