@@ -248,6 +248,7 @@ func TestRepeatedReleaseRefusesAnew(t *testing.T) {
 		_, err := a.Release(t.Context(), c)
 		must(t, err)
 		time.Sleep(4 * time.Second)
+		_ = a.(backend.Replacer).Replace(t.Context(), key, c.ID, claimid.New()) // so that a keeps what it knows
 		_, err = b.Release(t.Context(), c)
 		must(t, err)
 		time.Sleep(1100 * time.Millisecond)
