@@ -4,6 +4,7 @@ PKGS      ?= ./...
 SERVERS   ?= native
 TESTFLAGS ?=
 SOAK      ?= 10m
+AT_ONCE   ?= 4
 
 ifeq ($(strip $(SERVERS)),docker)
 TAGS := docker
@@ -15,9 +16,8 @@ endif
 # it so slow that leases run out. As a variable, this also reaches what the tests build.
 test test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/...=-d=checkptr=0
 
-# Go's cache of results cannot see that a server has changed, hence -count=1. Most tests
-# wait for a lease, so more run at once than there may be cores. make lint vets.
-GOTEST = go test -race -count=1 -p=4 -parallel=4 -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
+# Go's cache of results cannot see that a server has changed, hence -count=1. make lint vets.
+GOTEST = go test -race -count=1 -p=$(AT_ONCE) -parallel=$(AT_ONCE) -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
 # The packages that take longest start first.
 LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
@@ -32,6 +32,8 @@ endif
 
 test-all: TAGS += slow
 test-all: NEEDS := all
+# Two cores keep up with four tests that mostly wait, but not with four clusters.
+test-all: AT_ONCE := 2
 test-all: test test-peers
 
 test-peers:

@@ -27,20 +27,21 @@ type Entry struct {
 func (c *Client) Inspect(ctx context.Context, name string) (entries []Entry, err error) {
 	if err = checkName(name); err == nil {
 		err = c.call(ctx, func(ctx context.Context) (err error) {
-			entries, err = collect(c.store.list(ctx, name, false))
+			entries, err = listAll(ctx, c.store, name, false)
 			return err
 		})
 	}
 	return entries, c.wrapError("inspect", name, err)
 }
 
-func collect(list iter.Seq2[Entry, error]) ([]Entry, error) {
-	var entries []Entry
-	for e, err := range list {
-		if err != nil {
-			return nil, err
-		}
+// listAll returns all that s.list yields.
+func listAll(ctx context.Context, s store, name string, prefix bool) (entries []Entry, err error) {
+	err = s.list(ctx, name, prefix, func(e Entry) bool {
 		entries = append(entries, e)
+		return true
+	})
+	if err != nil {
+		return nil, err
 	}
 	return entries, nil
 }
@@ -49,7 +50,9 @@ func collect(list iter.Seq2[Entry, error]) ([]Entry, error) {
 // those of one name together and in queue order. It is not a snapshot, and it
 // ends after yielding an error.
 func (c *Client) List(ctx context.Context, prefix string) iter.Seq2[Entry, error] {
-	return listing(ctx, c, prefix, func(ctx context.Context) iter.Seq2[Entry, error] { return c.store.list(ctx, prefix, true) })
+	return listing(ctx, c, prefix, func(ctx context.Context, yield func(Entry) bool) error {
+		return c.store.list(ctx, prefix, true, yield)
+	})
 }
 
 // Mark is the latest tick that [Client.Once] has run for a name.
@@ -61,31 +64,24 @@ type Mark struct {
 // Marks yields the mark of every name that starts with prefix, in no order. It is
 // not a snapshot, and it ends after yielding an error.
 func (c *Client) Marks(ctx context.Context, prefix string) iter.Seq2[Mark, error] {
-	stored := listing(ctx, c, prefix, func(ctx context.Context) iter.Seq2[backend.Mark, error] { return c.store.marks(ctx, prefix) })
-	return func(yield func(Mark, error) bool) {
-		for m, err := range stored {
-			if err != nil {
-				yield(Mark{}, err)
-				return
-			}
-			if !yield(Mark{Name: m.Name, Tick: time.UnixMilli(m.Value)}, nil) {
-				return
-			}
-		}
-	}
+	return listing(ctx, c, prefix, func(ctx context.Context, yield func(Mark) bool) error {
+		return c.store.marks(ctx, prefix, func(m backend.Mark) bool { return yield(Mark{Name: m.Name, Tick: time.UnixMilli(m.Value)}) })
+	})
 }
 
-// listing gives what list yields the errors and the time limits of a call.
-func listing[T any](ctx context.Context, c *Client, prefix string, list func(context.Context) iter.Seq2[T, error]) iter.Seq2[T, error] {
+// lister calls yield for each item, until that reports false.
+type lister[T any] func(ctx context.Context, yield func(T) bool) error
+
+// listing makes an iterator of list, with the errors and the time limits of a call.
+func listing[T any](ctx context.Context, c *Client, prefix string, list lister[T]) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		// A listing cannot be repeated once begun, so a stale connection is found first.
 		err := c.call(ctx, c.store.ping)
 		if err == nil && len(prefix) <= backend.MaxName {
-			err = yieldUnlessStalled(ctx, list, yield)
+			err = list.unlessStalled(ctx, yield)
 		}
 		if err != nil {
-			var none T
-			yield(none, c.wrapError("list", prefix, err))
+			yield(*new(T), c.wrapError("list", prefix, err))
 		}
 	}
 }
@@ -94,22 +90,18 @@ func listing[T any](ctx context.Context, c *Client, prefix string, list func(con
 // among many keys takes a while.
 const listStall = 30 * time.Second
 
-func yieldUnlessStalled[T any](caller context.Context, list func(context.Context) iter.Seq2[T, error], yield func(T, error) bool) error {
+func (list lister[T]) unlessStalled(caller context.Context, yield func(T, error) bool) error {
 	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 	stalled := time.AfterFunc(listStall, cancel)
 	defer stalled.Stop()
-	for e, err := range list(ctx) {
+	err := list(ctx, func(item T) bool {
 		stalled.Stop()
-		switch {
-		case err != nil && hasEnded(caller):
-			return caller.Err()
-		case err != nil:
-			return classify(err)
-		case !yield(e, nil):
-			return nil
-		}
-		stalled.Reset(listStall)
+		defer stalled.Reset(listStall)
+		return yield(item, nil)
+	})
+	if err != nil && hasEnded(caller) {
+		return caller.Err()
 	}
-	return nil
+	return classify(err)
 }

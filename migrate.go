@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"slices"
 	"strings"
@@ -126,35 +125,30 @@ func (d *dualStore) mark(ctx context.Context, name string, n int64) (int64, erro
 	return max(a, b), err
 }
 
-func (d *dualStore) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error] {
-	return func(yield func(backend.Mark, error) bool) {
-		old, merged, err := d.bothMarks(ctx, prefix)
-		if err != nil {
-			yield(backend.Mark{}, err)
-			return
-		}
-		for name, value := range old {
-			merged[name] = max(merged[name], value)
-		}
-		for name, value := range merged {
-			if !yield(backend.Mark{Name: name, Value: value}, nil) {
-				return
-			}
+func (d *dualStore) marks(ctx context.Context, prefix string, yield func(backend.Mark) bool) error {
+	old, merged, err := d.bothMarks(ctx, prefix)
+	if err != nil {
+		return err
+	}
+	for name, value := range old {
+		merged[name] = max(merged[name], value)
+	}
+	for name, value := range merged {
+		if !yield(backend.Mark{Name: name, Value: value}) {
+			break
 		}
 	}
+	return nil
 }
 
 // bothMarks returns each store's marks by name.
 func (d *dualStore) bothMarks(ctx context.Context, prefix string) (from, to map[string]int64, err error) {
 	return both(d.from, d.to, func(s *singleStore) (map[string]int64, error) {
 		marks := map[string]int64{}
-		for m, err := range s.marks(ctx, prefix) {
-			if err != nil {
-				return nil, err
-			}
+		return marks, s.marks(ctx, prefix, func(m backend.Mark) bool {
 			marks[m.Name] = m.Value
-		}
-		return marks, nil
+			return true
+		})
 	})
 }
 
@@ -186,42 +180,36 @@ func (d *dualStore) everywhere(id string, f func(s *singleStore, id string) (boo
 
 // list merges the two queues of each name. A claim reaches the new store only
 // when it holds in the old, so the new store's entries come first.
-func (d *dualStore) list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		old, entries, err := both(d.from, d.to, func(s *singleStore) ([]Entry, error) { return collect(s.list(ctx, name, prefix)) })
-		var marks epochMarks
-		if err == nil {
-			marks, err = d.readEpochMarks(ctx)
+func (d *dualStore) list(ctx context.Context, name string, prefix bool, yield func(Entry) bool) error {
+	old, entries, err := both(d.from, d.to, func(s *singleStore) ([]Entry, error) { return listAll(ctx, s, name, prefix) })
+	var marks epochMarks
+	if err == nil {
+		marks, err = d.readEpochMarks(ctx)
+	}
+	if backend.DespiteQuarantine(err) != nil {
+		return err
+	}
+	epoch, fromNew := marks.tokenSource(d.from.epoch)
+	isCopy := func(e Entry) bool { return claimid.IsCopy(e.ID) }
+	old, entries = slices.DeleteFunc(old, isCopy), slices.DeleteFunc(entries, isCopy)
+	inNew := map[string]int{}
+	for i, e := range entries {
+		inNew[claimid.Twin(e.ID)] = i
+	}
+	for _, e := range old {
+		i, ok := inNew[e.ID]
+		if !ok || e.Foreign {
+			entries = append(entries, e)
+			continue
 		}
-		if backend.DespiteQuarantine(err) != nil {
-			yield(Entry{}, err)
-			return
-		}
-		epoch, fromNew := marks.tokenSource(d.from.epoch)
-		isCopy := func(e Entry) bool { return claimid.IsCopy(e.ID) }
-		old, entries = slices.DeleteFunc(old, isCopy), slices.DeleteFunc(entries, isCopy)
-		inNew := map[string]int{}
-		for i, e := range entries {
-			inNew[claimid.Twin(e.ID)] = i
-		}
-		for _, e := range old {
-			i, ok := inNew[e.ID]
-			if !ok || e.Foreign {
-				entries = append(entries, e)
-				continue
-			}
-			entries[i].ID, entries[i].Since = e.ID, e.Since
-			if entries[i].Held && !fromNew {
-				entries[i].Token = newToken(epoch, e.Token.number())
-			}
-		}
-		slices.SortStableFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
-		for _, e := range entries {
-			if !yield(e, nil) {
-				return
-			}
+		entries[i].ID, entries[i].Since = e.ID, e.Since
+		if entries[i].Held && !fromNew {
+			entries[i].Token = newToken(epoch, e.Token.number())
 		}
 	}
+	slices.SortStableFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	slices.Values(entries)(yield)
+	return nil
 }
 
 func (d *dualStore) check(ctx context.Context, o options) ([]Warning, error) {

@@ -120,11 +120,11 @@ func carryHolds(ctx context.Context, source, target *singleStore, wanted func(En
 // listForCopies returns anylock's own claims in two stores. It lists target first, so
 // a copy there whose original is not listed has outlived it.
 func listForCopies(ctx context.Context, source, target *singleStore, name string, prefix bool) (originals, present []Entry, err error) {
-	present, err = collect(target.list(ctx, name, prefix))
+	present, err = listAll(ctx, target, name, prefix)
 	if err != nil {
 		return nil, nil, err
 	}
-	originals, err = collect(source.list(ctx, name, prefix))
+	originals, err = listAll(ctx, source, name, prefix)
 	foreign := func(e Entry) bool { return !claimid.Valid(e.ID) }
 	return slices.DeleteFunc(originals, foreign), slices.DeleteFunc(present, foreign), err
 }

@@ -96,9 +96,11 @@ func TestConfirmingALeaseNeverExtendsIt(t *testing.T) {
 	inWorld(t, func(w *world) {
 		dying, start := &line{Backend: justStarted{Backend: w.store}}, time.Now()
 		w.take(w.client(dying), "a", anylock.WithTTL(length), anylock.ManualRenew())
-		time.Sleep(length / 2)
-		entries, _ := w.rival.Inspect(w.ctx, "a")
-		w.expect(entries[0].Expires.Equal(start.Add(length)), "the claim lasts %v", entries[0].Expires.Sub(start))
+		for _, pause := range []time.Duration{length / 2, length/2 - time.Second} {
+			time.Sleep(pause)
+			entries, _ := w.rival.Inspect(w.ctx, "a")
+			w.expect(entries[0].Expires.Equal(start.Add(length)), "the claim lasts %v", entries[0].Expires.Sub(start))
+		}
 	})
 }
 
@@ -111,7 +113,7 @@ func TestQuarantineOutOfRange(t *testing.T) {
 	}
 }
 
-// stalling is a store whose first renewal hangs, and can be delivered later.
+// stalling is a store whose first renewals hang, and can be delivered later.
 type stalling struct {
 	backend.Backend
 	stalled chan backend.Ticket
@@ -129,12 +131,14 @@ func (s stalling) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, 
 
 func TestLateConfirmationDoesNotUndoTheHoldersRenewal(t *testing.T) {
 	inWorld(t, func(w *world) {
-		store := stalling{justStarted{Backend: w.store}, make(chan backend.Ticket, 1)}
+		store := stalling{justStarted{Backend: w.store}, make(chan backend.Ticket, 2)}
 		l := w.take(w.client(store), "a", anylock.WithTTL(16*time.Second), anylock.ManualRenew())
 		time.Sleep(6 * time.Second)
 		w.is(l.Renew(w.ctx), nil)
-		_, err := w.store.Renew(w.ctx, <-store.stalled)
-		w.is(err, nil)
+		for len(store.stalled) > 0 {
+			_, err := w.store.Renew(w.ctx, <-store.stalled)
+			w.is(err, nil)
+		}
 		entries, _ := w.rival.Inspect(w.ctx, "a")
 		w.expect(entries[0].Expires.After(l.ValidUntil()), "the lease outlasts its claim by %v", l.ValidUntil().Sub(entries[0].Expires))
 	})

@@ -51,9 +51,12 @@ func (cl *claim) extend(got status, by renewer) {
 	if o.manual && by == byHolder {
 		t.manualEnd = got.sent.Add(o.ttl)
 	}
-	if o.manual && !end.Before(t.manualEnd) {
-		end = t.manualEnd
-		t.renewAt = time.Time{}
+	if o.manual && end.Before(t.manualEnd) {
+		// The timer never asks for less than the length, so its last renewal leaves that long before the end.
+		uncovered := max(t.manualEnd.Sub(end), t.length/30)
+		t.renewAt = earlier(t.renewAt, got.sent.Add(uncovered))
+	} else if o.manual {
+		end, t.renewAt = t.manualEnd, time.Time{}
 	}
 	if o.maxHold > 0 {
 		end = earlier(end, cl.grantedAt.Add(o.maxHold))

@@ -63,7 +63,7 @@ type revocation struct {
 // step replaces the claim's ID, and reports whether the claim is gone under both.
 func (r *revocation) step(ctx context.Context) (gone bool, err error) {
 	// The listing comes first, so that a loss which hides the claim from it shows below.
-	entries, err := collect(r.store.list(ctx, r.name, false))
+	entries, err := listAll(ctx, r.store, r.name, false)
 	if err != nil {
 		return false, err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"sync/atomic"
 	"time"
 
@@ -16,13 +15,14 @@ import (
 // Its tokens have the epoch in them, where a backend's are bare numbers.
 type store interface {
 	newClaim(c backend.Claim) queuedClaim
-	list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error]
+	// list and marks call yield for each item, until that reports false.
+	list(ctx context.Context, name string, prefix bool, yield func(Entry) bool) error
 	remove(ctx context.Context, name, id string) (wasLive bool, err error)
 	// revoke gives the claim id its revoked ID, and reports whether there was one.
 	revoke(ctx context.Context, name, id string) (replaced bool, err error)
 	// mark returns a result with a quarantine's error too.
 	mark(ctx context.Context, name string, n int64) (int64, error)
-	marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error]
+	marks(ctx context.Context, prefix string, yield func(backend.Mark) bool) error
 	unmark(ctx context.Context, name string) error
 	ping(ctx context.Context) error
 	check(ctx context.Context, o options) ([]Warning, error)
@@ -65,19 +65,17 @@ func (s *singleStore) mark(ctx context.Context, name string, n int64) (int64, er
 	return s.backend.Mark(ctx, s.key(name), n)
 }
 
-func (s *singleStore) marks(ctx context.Context, prefix string) iter.Seq2[backend.Mark, error] {
-	return func(yield func(backend.Mark, error) bool) {
-		lister, ok := s.backend.(backend.MarkLister)
-		if !ok {
-			yield(backend.Mark{}, fmt.Errorf("%w call: the store's adapter cannot list marks", ErrInvalid))
-			return
-		}
-		for m, err := range lister.Marks(ctx, s.key(prefix)) {
-			if (err != nil || isJob(m.Name)) && !yield(m, err) {
-				return
-			}
+func (s *singleStore) marks(ctx context.Context, prefix string, yield func(backend.Mark) bool) error {
+	lister, ok := s.backend.(backend.MarkLister)
+	if !ok {
+		return fmt.Errorf("%w call: the store's adapter cannot list marks", ErrInvalid)
+	}
+	for m, err := range lister.Marks(ctx, s.key(prefix)) {
+		if err != nil || isJob(m.Name) && !yield(m) {
+			return err
 		}
 	}
+	return nil
 }
 
 func (s *singleStore) unmark(ctx context.Context, name string) error {
@@ -109,26 +107,24 @@ func (s *singleStore) ping(ctx context.Context) error {
 	return backend.DespiteQuarantine(err)
 }
 
-func (s *singleStore) list(ctx context.Context, name string, prefix bool) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		epoch, err := s.epochMark(ctx)
-		if backend.DespiteQuarantine(err) != nil {
-			yield(Entry{}, err)
-			return
+func (s *singleStore) list(ctx context.Context, name string, prefix bool, yield func(Entry) bool) error {
+	epoch, err := s.epochMark(ctx)
+	if backend.DespiteQuarantine(err) != nil {
+		return err
+	}
+	for e, err := range s.backend.List(ctx, backend.Filter{Key: s.key(name), Prefix: prefix}) {
+		entry := Entry{
+			Name: e.Name, ID: e.ID, Owner: e.Owner, Held: e.Held, Limit: e.Limit,
+			Since: e.Since, Expires: e.Expires, Foreign: e.Foreign,
 		}
-		for e, err := range s.backend.List(ctx, backend.Filter{Key: s.key(name), Prefix: prefix}) {
-			entry := Entry{
-				Name: e.Name, ID: e.ID, Owner: e.Owner, Held: e.Held, Limit: e.Limit,
-				Since: e.Since, Expires: e.Expires, Foreign: e.Foreign,
-			}
-			if e.Held && e.Token > 0 {
-				entry.Token = newToken(epoch, e.Token)
-			}
-			if !yield(entry, err) {
-				return
-			}
+		if e.Held && e.Token > 0 {
+			entry.Token = newToken(epoch, e.Token)
+		}
+		if err != nil || !yield(entry) {
+			return err
 		}
 	}
+	return nil
 }
 
 func (s *singleStore) info() backend.Info { return s.backend.Info() }

@@ -45,22 +45,17 @@ func (e *engine) Check(ctx context.Context, db *sql.DB, quarantine bool) ([]back
 		return nil, err
 	}
 
-	var warnings []backend.Warning
-	warn := func(unsafe bool, problem, fix string) {
-		if unsafe {
-			warnings = append(warnings, backend.Warning{Problem: problem, Fix: fix})
-		}
-	}
-	warn(flushLog == 0 || flushLog == 2,
+	var warnings sqlstore.Warnings
+	warnings.AddIf(flushLog == 0 || flushLog == 2,
 		fmt.Sprintf("innodb_flush_log_at_trx_commit is %d, so a crash can forget %s", flushLog, sqlstore.AtRisk(quarantine)),
 		"set innodb_flush_log_at_trx_commit=1")
-	warn(binlog && syncBinlog != 1,
+	warnings.AddIf(binlog && syncBinlog != 1,
 		fmt.Sprintf("sync_binlog is %d, so a power cut can forget %s", syncBinlog, sqlstore.AtRisk(quarantine)),
 		"set sync_binlog=1")
-	warn(readOnly,
+	warnings.AddIf(readOnly,
 		"read_only is on, so this is likely a replica, which cannot grant locks",
 		"name the primary")
-	warn(!autocommit,
+	warnings.AddIf(!autocommit,
 		"autocommit is off, so a read leaves a transaction open and the next request fails",
 		"add autocommit=1 to the data source name")
 	return warnings, nil

@@ -20,28 +20,23 @@ func (e *engine) Check(ctx context.Context, db *sql.DB, quarantine bool) ([]back
 	if err != nil {
 		return nil, err
 	}
-	var warnings []backend.Warning
-	warn := func(unsafe bool, problem, fix string) {
-		if unsafe {
-			warnings = append(warnings, backend.Warning{Problem: problem, Fix: fix})
-		}
-	}
-	warn(!fsync,
+	var warnings sqlstore.Warnings
+	warnings.AddIf(!fsync,
 		"fsync is off, so a power cut can forget "+sqlstore.AtRisk(quarantine),
 		"set fsync=on")
-	warn(commit == "off",
+	warnings.AddIf(commit == "off",
 		"synchronous_commit is off; anylock turns it on for its own grants, but a crash can undo what a holder wrote, fences included",
 		"set synchronous_commit=on")
-	warn(unlogged,
+	warnings.AddIf(unlogged,
 		"anylock's tables are unlogged, so a crash forgets "+sqlstore.AtRisk(quarantine),
 		"run ALTER TABLE ... SET LOGGED on each")
-	warn(standby,
+	warnings.AddIf(standby,
 		"this server is a standby, which cannot grant locks",
 		"name the primary, or list every server in the URL")
-	warn(asynchronous && !quarantine,
+	warnings.AddIf(asynchronous && !quarantine,
 		"replication is asynchronous and quarantine is off, so a failover can forget locks that are held",
 		"remove quarantine=off, or set synchronous_standby_names")
-	warn(!autovacuum,
+	warnings.AddIf(!autovacuum,
 		"autovacuum is off, so dead claims pile up and slow every request",
 		"set autovacuum=on")
 	return warnings, nil

@@ -112,24 +112,16 @@ func (e *engine) Check(ctx context.Context, db *sql.DB, _ bool) ([]backend.Warni
 		return nil, err
 	}
 	if file == "" {
-		return []backend.Warning{{
-			Problem: "the database is in memory, so no other process sees its locks",
-			Fix:     "open a file",
-		}}, nil
+		return []backend.Warning{{Problem: "the database is in memory, so no other process sees its locks", Fix: "open a file"}}, nil
 	}
-	var warnings []backend.Warning
-	if journal != "wal" {
-		warnings = append(warnings, backend.Warning{
-			Problem: "journal_mode is " + journal + ", so a long read holds up renewals",
-			Fix:     "set PRAGMA journal_mode=WAL",
-		})
-	}
-	if full := 2; synchronous < full {
-		warnings = append(warnings, backend.Warning{
-			Problem: "synchronous is below FULL, so a power cut can forget a mark and let Once run a tick again",
-			Fix:     "set PRAGMA synchronous=FULL on every connection",
-		})
-	}
+	const full = 2
+	var warnings sqlstore.Warnings
+	warnings.AddIf(journal != "wal",
+		"journal_mode is "+journal+", so a long read holds up renewals",
+		"set PRAGMA journal_mode=WAL")
+	warnings.AddIf(synchronous < full,
+		"synchronous is below FULL, so a power cut can forget a mark and let Once run a tick again",
+		"set PRAGMA synchronous=FULL on every connection")
 	return warnings, nil
 }
 

@@ -80,3 +80,13 @@ func ParseStatements(file string) Statements {
 	}
 	return statements
 }
+
+// Warnings collects the results of a Check.
+type Warnings []backend.Warning
+
+// AddIf adds a warning if a setting is unsafe.
+func (w *Warnings) AddIf(unsafe bool, problem, fix string) {
+	if unsafe {
+		*w = append(*w, backend.Warning{Problem: problem, Fix: fix})
+	}
+}
