@@ -12,9 +12,11 @@ else ifneq ($(strip $(SERVERS)),native)
 $(error SERVERS is "$(SERVERS)"; it must be native or docker)
 endif
 
-# SQLite's driver is C turned into Go. The checks of pointers that come with -race make
-# it so slow that leases run out. As a variable, this also reaches what the tests build.
-test test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) -gcflags=modernc.org/...=-d=checkptr=0
+# Most of a first run is spent compiling, so the compiler gets more memory and writes nothing
+# for debuggers. SQLite's driver is C turned into Go, and the checks of pointers that come with
+# -race make it so slow that leases run out. GOFLAGS also reaches what the tests build.
+BUILDFLAGS := '-toolexec=env GOGC=800 GOMEMLIMIT=2GiB' -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -d=checkptr=0'
+test test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) $(BUILDFLAGS)
 
 # Go's cache of results cannot see that a server has changed, hence -count=1. make lint vets.
 GOTEST = go test -race -count=1 -p=$(AT_ONCE) -parallel=$(AT_ONCE) -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
