@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 )
 
 // Link stands between one side and any number of servers, and fails for all of
@@ -21,6 +22,8 @@ type Link struct {
 	holding   [2]bool // by direction
 	clipping  bool    // of a reply that is held back, all but the last byte goes on
 	held      [2]int  // bytes that have been held back since the last fault began
+	delay     time.Duration
+	maxIdle   time.Duration // zero for no limit
 }
 
 type direction int
@@ -34,7 +37,9 @@ const (
 type conn struct {
 	client, server net.Conn
 	stranded       bool // the client's end is closed, and its last bytes wait for Deliver
+	forgotten      bool // nothing passes any more, not even the other end's closing
 	dead           bool
+	lastUsed       time.Time
 }
 
 // New returns a healthy link.
@@ -97,6 +102,22 @@ func (l *Link) ClipReplies() {
 	l.change(func() { l.holding, l.held, l.clipping = [2]bool{replies: true}, [2]int{}, true })
 }
 
+// Delay makes all that is sent from now on take d longer, each way. Heal leaves it so.
+func (l *Link) Delay(d time.Duration) { l.change(func() { l.delay = d }) }
+
+// Forget does to every connection what a NAT or a balancer does to an idle one: nothing
+// passes any more, and neither end is told. New connections work.
+func (l *Link) Forget() {
+	l.change(func() {
+		for c := range l.conns {
+			c.forgotten = true
+		}
+	})
+}
+
+// ForgetIdle forgets, from now on, each connection that carries nothing for d.
+func (l *Link) ForgetIdle(d time.Duration) { l.change(func() { l.maxIdle = d }) }
+
 // Held reports whether the current fault has held anything back.
 func (l *Link) Held() bool {
 	l.mu.Lock()
@@ -104,11 +125,17 @@ func (l *Link) Held() bool {
 	return l.held != [2]int{}
 }
 
-// Connections returns how many are open.
+// Connections returns how many are open, and not forgotten.
 func (l *Link) Connections() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.conns)
+	open := 0
+	for c := range l.conns {
+		if !c.forgotten {
+			open++
+		}
+	}
+	return open
 }
 
 // Strand closes the client's end of every connection and heals the link. The

@@ -31,7 +31,7 @@ func (l *Link) serve(client net.Conn, target string) {
 	if err != nil {
 		return
 	}
-	c := &conn{client: client, server: server}
+	c := &conn{client: client, server: server, lastUsed: time.Now()}
 	l.change(func() {
 		l.conns[c] = struct{}{}
 		if l.cut {
@@ -57,22 +57,49 @@ func (l *Link) serve(client net.Conn, target string) {
 // pump copies one direction until its source ends. The end is held back like
 // any other traffic.
 func (l *Link) pump(c *conn, dir direction, from, to net.Conn) {
-	buf := make([]byte, 32<<10)
+	buf, line := make([]byte, 32<<10), delayLine{to: to}
+	defer line.flush()
 	for {
 		n, err := from.Read(buf)
-		// A failed write is noticed by the pump that reads from that end.
+		delay, forgotten := l.use(c)
+		if forgotten && err != nil {
+			l.awaitDrop(c)
+			return
+		}
+		if forgotten {
+			continue
+		}
 		rest := buf[:n]
 		if n > 1 && l.clips(dir) {
-			_, _ = to.Write(rest[:n-1])
+			line.write(rest[:n-1], delay)
 			rest = rest[n-1:]
 		}
 		if !l.pass(c, dir, len(rest)) {
 			return
 		}
-		_, _ = to.Write(rest)
+		line.write(rest, delay)
 		if err != nil {
 			return
 		}
+	}
+}
+
+// use notes traffic on c, and says what is to become of it.
+func (l *Link) use(c *conn) (delay time.Duration, forgotten bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.maxIdle > 0 && time.Since(c.lastUsed) > l.maxIdle {
+		c.forgotten = true
+	}
+	c.lastUsed = time.Now()
+	return l.delay, c.forgotten
+}
+
+func (l *Link) awaitDrop(c *conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !c.dead {
+		l.changed.Wait()
 	}
 }
 
