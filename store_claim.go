@@ -65,7 +65,7 @@ func (c *singleClaim) acquire(ctx context.Context) (status, error) {
 	}
 	sent := time.Now()
 	t, err := c.store.backend.Acquire(ctx, c.claim)
-	c.stored = !errors.Is(err, ErrBusy) && !backend.IsQuarantine(err)
+	c.stored = !errors.Is(err, ErrBusy) && !errors.Is(err, backend.ErrNoClaim) && !backend.IsQuarantine(err)
 	if err != nil {
 		return status{}, err
 	}

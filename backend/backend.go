@@ -27,9 +27,9 @@ type Backend interface {
 	// Acquire puts a claim at the back of its name's queue. If c.Try is set and
 	// the claim would have to wait, it leaves nothing and returns ErrBusy.
 	//
-	// The core calls it once for an ID, and follows any error but ErrBusy and a
-	// QuarantineError with Release. So a driver must not resend a request that may
-	// have arrived. If that Release came first, Acquire fails with any error but
+	// The core calls it once for an ID, and follows any error but ErrBusy, [ErrNoClaim]
+	// and a QuarantineError with Release. So a driver must not resend a request that
+	// may have arrived. If that Release came first, Acquire fails with any error but
 	// ErrBusy.
 	Acquire(ctx context.Context, c Claim) (Ticket, error)
 

@@ -18,5 +18,9 @@ var (
 	ErrInvalid = errors.New("invalid")
 )
 
+// ErrNoClaim is for an Acquire that failed without sending anything that could store its
+// claim. The core then sends no Release, so the backend must keep nothing for that ID.
+var ErrNoClaim = errors.New("no claim was made")
+
 // IsPermanent reports whether err matches ErrDenied or ErrInvalid, which time cannot mend.
 func IsPermanent(err error) bool { return errors.Is(err, ErrDenied) || errors.Is(err, ErrInvalid) }

@@ -2,7 +2,6 @@ package backend
 
 import (
 	"net/url"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -147,13 +146,9 @@ func (u *URL) takeCommon() (err error) {
 			if u.Password != "" {
 				return invalidURL("it has both a password and a password_file")
 			}
-			content, err := os.ReadFile(value)
-			if err != nil {
-				return invalidURL("password_file: %w", err)
-			}
-			u.Password = strings.TrimRight(string(content), "\r\n")
-			if u.Password == "" {
-				return invalidURL("password_file %q is empty", value)
+			u.PasswordFile = value
+			if u.Password, err = readPassword(value); err != nil {
+				return err
 			}
 		default:
 			continue

@@ -20,6 +20,8 @@ type URL struct {
 	Scheme string
 	// User and Password are the credentials; password_file has been read.
 	User, Password string
+	// PasswordFile is where Password came from, or empty.
+	PasswordFile string
 	// Hosts has each "host" or "host:port", with IPv6 addresses in brackets.
 	Hosts []string
 	// Path is empty or starts with a slash, and does not end with one.
@@ -82,6 +84,26 @@ func (u URL) Allow(known ...string) error {
 		}
 	}
 	return nil
+}
+
+// CurrentPassword reads PasswordFile again, if there is one.
+func (u URL) CurrentPassword() (string, error) {
+	if u.PasswordFile == "" {
+		return u.Password, nil
+	}
+	return readPassword(u.PasswordFile)
+}
+
+func readPassword(file string) (string, error) {
+	content, err := os.ReadFile(file)
+	if err != nil {
+		return "", invalidURL("password_file: %w", err)
+	}
+	password := strings.TrimRight(string(content), "\r\n")
+	if password == "" {
+		return "", invalidURL("password_file %q is empty", file)
+	}
+	return password, nil
 }
 
 // TLS builds a configuration from the files named by the parameters ca, cert

@@ -1,21 +1,12 @@
 package kit
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
 )
-
-const (
-	defaultStall = 100 * time.Millisecond
-	// senderIdle is how long a sender waits for more. A new one would have to grow its stack.
-	senderIdle = 20 * time.Millisecond
-)
-
-// ErrClosed is returned for a request made after Close.
-var ErrClosed = errors.New("the backend is closed")
 
 // Send carries out a batch and returns a result for each request, or an error for all.
 type Send[Req, Res any] func(ctx context.Context, reqs []Req) ([]Res, error)
@@ -24,19 +15,29 @@ type Send[Req, Res any] func(ctx context.Context, reqs []Req) ([]Res, error)
 type LaneConfig[Req, Res any] struct {
 	// Max is the most requests in one batch.
 	Max int
-	// Stall is how long a batch may hold up its lane, by default 100 ms. After that the next
-	// one leaves beside it, so that one dead connection does not starve every later request.
+	// Depth is how many batches may be in flight, by default one. More keep a long link
+	// busy: a full batch then leaves at once, and others evenly over a round trip.
+	Depth int
+	// Stall is how long a batch counts as in flight, by default 100 ms. So one that hangs
+	// does not starve every later request.
 	Stall time.Duration
-	// Send's context ends once the batch has stalled and all its callers have left,
+	// Linger is how long a batch goes on after it was sent if all its callers leave, by default
+	// Stall. Make it some seconds if ending Send's context costs a connection.
+	Linger time.Duration
+	// Ready, if set, returns once there is a connection, and is called before a batch is
+	// filled. So a request that is given up on meanwhile is known not to have been sent.
+	// Its context ends at Close, and its error fails every request that is queued.
+	Ready func(ctx context.Context) error
+	// Send's context ends once the batch has lingered and all its callers have left,
 	// or at Close. It may ignore that: no caller waits for it.
 	Send Send[Req, Res]
-	// Direct, if set, sends a request that finds the lane idle, and spares it two
-	// changes of goroutine. It runs in Do, with its context, and must return as soon
-	// as that ends. Its calls never overlap.
+	// Direct, if set, sends a request that finds the lane idle and the store near, and spares
+	// it two changes of goroutine. It runs in Do, with its context, and must return as soon
+	// as that ends. Its calls never overlap, and Ready does not come before them.
 	Direct Send[Req, Res]
 }
 
-// Lane sends the requests that queue up behind one in flight as one batch. There is no
+// Lane sends the requests that queue up behind those in flight as one batch. There is no
 // timer to wait for: a lone request leaves at once. It runs no goroutine while idle.
 type Lane[Req, Res any] struct {
 	config     LaneConfig[Req, Res]
@@ -45,11 +46,15 @@ type Lane[Req, Res any] struct {
 	senders    sync.WaitGroup
 	wakeSender chan struct{} // to a sender that is idle
 
-	mu     sync.Mutex
-	queue  []*call[Req, Res]
-	gone   int    // callers that left the queue since it was last compacted
-	ahead  *batch // what the queue waits for, or nil if the lane is idle
-	direct bool   // a call of Direct is under way
+	mu        sync.Mutex
+	queue     []*call[Req, Res]
+	gone      int           // callers that left the queue since it was last compacted
+	inFlight  []*batch      // oldest first
+	latency   time.Duration // of the last batch to end
+	pickingUp bool          // a sender is on its way to the queue
+	direct    bool          // a call of Direct is under way
+	timer     *time.Timer   // for when the queue may leave
+	timerDue  time.Time     // zero unless it is set
 }
 
 type call[Req, Res any] struct {
@@ -61,31 +66,31 @@ type call[Req, Res any] struct {
 	batch *batch
 }
 
-// batch is a batch, from when it is called for until it is answered. Its fields are
-// guarded by Lane.mu.
+// batch is a batch that has left.
 type batch struct {
+	sent    time.Time
 	cancel  context.CancelFunc
-	callers int
-	timer   *time.Timer // set once somebody cares whether it stalls
-	stalled bool
+	callers int // guarded by Lane.mu
 }
 
 // NewLane returns an idle lane.
 func NewLane[Req, Res any](config LaneConfig[Req, Res]) *Lane[Req, Res] {
+	config.Depth, config.Stall = cmp.Or(config.Depth, 1), cmp.Or(config.Stall, defaultStall)
+	config.Linger = cmp.Or(config.Linger, config.Stall)
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Lane[Req, Res]{config: config, ctx: ctx, cancel: cancel, wakeSender: make(chan struct{})}
 }
 
-// Do sends req and returns its result. It returns as soon as ctx ends; the
-// request is then dropped if it has not left, and may take effect if it has.
+// Do sends req and returns its result. It returns as soon as ctx ends. A request that has
+// not left by then is dropped, and its error matches [ErrNotSent]. Any other may take effect.
 func (l *Lane[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	var none Res
 	if err := ctx.Err(); err != nil {
-		return none, err
+		return none, notSent(err)
 	}
 	if b := l.beginDirect(); b != nil {
-		defer l.endDirect(b)
 		results, err := l.config.Direct(ctx, []Req{req})
+		l.endDirect(b)
 		if err != nil {
 			return none, err
 		}
@@ -107,18 +112,14 @@ func (l *Lane[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	case <-done:
 		return got.res, got.err
 	case <-ctx.Done():
-		l.leave(c)
-		return none, ctx.Err()
+		return none, l.leave(c, ctx.Err())
 	}
 }
 
 // Go is Do without waiting. It calls done once, which must not block.
 func (l *Lane[Req, Res]) Go(ctx context.Context, req Req, done func(Res, error)) {
 	c := &call[Req, Res]{req: req}
-	stop := context.AfterFunc(ctx, func() {
-		l.leave(c)
-		done(*new(Res), ctx.Err())
-	})
+	stop := context.AfterFunc(ctx, func() { done(*new(Res), l.leave(c, ctx.Err())) })
 	c.finish = func(res Res, err error) {
 		if stop() {
 			done(res, err)
@@ -134,13 +135,22 @@ func (l *Lane[Req, Res]) Go(ctx context.Context, req Req, done func(Res, error))
 func (l *Lane[Req, Res]) Close() {
 	l.mu.Lock()
 	l.cancel()
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.mu.Unlock()
+	l.failQueue(ErrClosed)
+	l.senders.Wait()
+}
+
+func (l *Lane[Req, Res]) failQueue(err error) {
+	l.mu.Lock()
 	queue := l.queue
-	l.queue = nil
+	l.queue, l.gone = nil, 0
 	l.mu.Unlock()
 	for _, c := range queue {
-		c.finish(*new(Res), ErrClosed)
+		c.finish(*new(Res), notSent(err))
 	}
-	l.senders.Wait()
 }
 
 func (l *Lane[Req, Res]) beginDirect() *batch {
@@ -149,53 +159,52 @@ func (l *Lane[Req, Res]) beginDirect() *batch {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ahead != nil || l.direct || l.ctx.Err() != nil {
+	if len(l.inFlight) > 0 || len(l.queue) > 0 || l.direct || l.latency > minSpacing || l.ctx.Err() != nil {
 		return nil
 	}
-	l.ahead, l.direct = &batch{callers: 1}, true
-	return l.ahead
+	b := &batch{sent: time.Now()}
+	l.inFlight, l.direct = append(l.inFlight, b), true
+	return b
 }
 
 func (l *Lane[Req, Res]) endDirect(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.direct = false
-	if l.finish(b) {
-		l.dispatch()
-	}
+	l.land(b)
+	l.dispatch()
 }
 
 func (l *Lane[Req, Res]) enqueue(c *call[Req, Res]) {
 	l.mu.Lock()
 	if l.ctx.Err() != nil {
 		l.mu.Unlock()
-		c.finish(*new(Res), ErrClosed)
+		c.finish(*new(Res), notSent(ErrClosed))
 		return
 	}
 	defer l.mu.Unlock()
 	l.queue = append(l.queue, c)
-	if l.ahead != nil {
-		l.watchForStall(l.ahead)
-	} else {
-		l.dispatch()
-	}
+	l.dispatch()
 }
 
-func (l *Lane[Req, Res]) leave(c *call[Req, Res]) {
+// leave notes that a caller has given up because of err, and returns the error for it.
+func (l *Lane[Req, Res]) leave(c *call[Req, Res], err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c.left = true
 	if b := c.batch; b != nil {
 		b.callers--
-		if b.callers == 0 && b.stalled {
-			b.cancel()
+		if b.callers == 0 {
+			time.AfterFunc(l.config.Linger-time.Since(b.sent), b.cancel)
 		}
-		l.watchForStall(b)
-		return
+		return err
 	}
 	// Without this, a store that hangs would let the queue grow without bound.
 	l.gone++
 	if l.gone > len(l.queue)/2 {
-		l.queue, l.gone = slices.DeleteFunc(l.queue, func(c *call[Req, Res]) bool { return c.left }), 0
+		l.queue, l.gone = slices.DeleteFunc(l.queue, hasLeft), 0
 	}
+	return notSent(err)
 }
+
+func hasLeft[Req, Res any](c *call[Req, Res]) bool { return c.left }

@@ -1,18 +1,25 @@
 package kit
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 )
 
-// dispatch finds a sender for the queue of an idle lane. It needs l.mu.
+const (
+	defaultStall = 100 * time.Millisecond
+	// minSpacing is the least time between two batches in flight, unless the second is full.
+	// On a short link it pays to wait for the first, and send a larger second.
+	minSpacing = 5 * time.Millisecond
+	// senderIdle is how long a sender waits for more. A new one would have to grow its stack.
+	senderIdle = 20 * time.Millisecond
+)
+
+// dispatch finds a sender for the queue, if that may leave. It needs l.mu.
 func (l *Lane[Req, Res]) dispatch() {
-	if len(l.queue) == 0 {
+	if !l.takeTurn() {
 		return
 	}
-	l.ahead = pickingUp
 	select {
 	case l.wakeSender <- struct{}{}:
 	default:
@@ -20,8 +27,53 @@ func (l *Lane[Req, Res]) dispatch() {
 	}
 }
 
-// pickingUp is what the queue waits for while a sender is on its way to it.
-var pickingUp = new(batch)
+// takeTurn reports whether the queue may leave now. If so the caller must find it a sender,
+// and if not the timer is set for it. It needs l.mu.
+func (l *Lane[Req, Res]) takeTurn() bool {
+	if len(l.queue) == 0 || l.pickingUp || l.ctx.Err() != nil {
+		return false
+	}
+	if due := l.nextDeparture(); !due.IsZero() && time.Now().Before(due) {
+		l.setTimer(due)
+		return false
+	}
+	l.pickingUp = true
+	return true
+}
+
+// nextDeparture returns the earliest time for the next batch, or zero for any. It needs l.mu.
+func (l *Lane[Req, Res]) nextDeparture() (due time.Time) {
+	n := len(l.inFlight)
+	if n >= l.config.Depth {
+		due = l.inFlight[n-l.config.Depth].sent.Add(l.config.Stall)
+	}
+	if n == 0 || len(l.queue) >= l.config.Max {
+		return due
+	}
+	spacing := min(max(l.latency/time.Duration(l.config.Depth), minSpacing), l.config.Stall)
+	if spaced := l.inFlight[n-1].sent.Add(spacing); spaced.After(due) {
+		return spaced
+	}
+	return due
+}
+
+// setTimer sees to it that the queue is looked at no later than due. It needs l.mu.
+func (l *Lane[Req, Res]) setTimer(due time.Time) {
+	if !l.timerDue.IsZero() && !due.Before(l.timerDue) {
+		return
+	}
+	l.timerDue = due
+	if l.timer != nil {
+		l.timer.Reset(time.Until(due))
+		return
+	}
+	l.timer = time.AfterFunc(time.Until(due), func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.timerDue = time.Time{}
+		l.dispatch()
+	})
+}
 
 func (l *Lane[Req, Res]) serve() {
 	for {
@@ -39,25 +91,30 @@ func (l *Lane[Req, Res]) serve() {
 
 // sendNext sends one batch, and reports whether this sender is to send another.
 func (l *Lane[Req, Res]) sendNext() (more bool) {
+	if l.config.Ready != nil {
+		if err := l.config.Ready(l.ctx); err != nil {
+			l.failQueue(err)
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.pickingUp = false
+			return l.takeTurn()
+		}
+	}
 	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
 	b := &batch{cancel: cancel}
 	calls, reqs := l.fill(b)
-
-	var results []Res
-	var err error
-	if len(calls) > 0 {
-		results, err = l.config.Send(ctx, reqs)
+	if len(calls) == 0 {
+		return false
 	}
+
+	results, err := l.config.Send(ctx, reqs)
 	if err != nil {
 		results = make([]Res, len(calls))
 	}
-
 	l.mu.Lock()
-	more = l.finish(b) && len(l.queue) > 0
-	if more {
-		l.ahead = pickingUp
-	}
+	l.land(b)
+	more = l.takeTurn()
 	l.mu.Unlock()
 	for i, c := range calls {
 		c.finish(results[i], err)
@@ -65,51 +122,32 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 	return more
 }
 
-// fill moves the front of the queue to b.
-func (l *Lane[Req, Res]) fill(b *batch) ([]*call[Req, Res], []Req) {
+// fill moves to b the first requests that somebody still waits for.
+func (l *Lane[Req, Res]) fill(b *batch) (calls []*call[Req, Res], reqs []Req) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	n := min(len(l.queue), l.config.Max)
-	calls := slices.DeleteFunc(slices.Clone(l.queue[:n]), func(c *call[Req, Res]) bool { return c.left })
-	clear(l.queue[:n])
-	l.queue, l.ahead, b.callers = l.queue[n:], b, len(calls)
-	if len(l.queue) > 0 {
-		l.watchForStall(b)
+	size := min(len(l.queue), l.config.Max)
+	calls, reqs = make([]*call[Req, Res], 0, size), make([]Req, 0, size)
+	for len(l.queue) > 0 && len(calls) < size {
+		c := l.queue[0]
+		l.queue[0], l.queue = nil, l.queue[1:]
+		if !c.left {
+			c.batch = b
+			calls, reqs = append(calls, c), append(reqs, c.req)
+		}
 	}
-	reqs := make([]Req, len(calls))
-	for i, c := range calls {
-		c.batch, reqs[i] = b, c.req
+	if len(calls) > 0 {
+		b.sent, b.callers = time.Now(), len(calls)
+		l.inFlight = append(l.inFlight, b)
 	}
+	l.pickingUp = false
+	l.dispatch()
 	return calls, reqs
 }
 
-// finish ends b, and reports whether the queue was waiting for it. It needs l.mu.
-func (l *Lane[Req, Res]) finish(b *batch) bool {
-	if b.timer != nil {
-		b.timer.Stop()
-	}
-	if l.ahead != b {
-		return false
-	}
-	l.ahead = nil
-	return true
-}
-
-// watchForStall lets the queue overtake b if that stalls. It needs l.mu.
-func (l *Lane[Req, Res]) watchForStall(b *batch) {
-	if l.ahead != b || b == pickingUp || b.timer != nil {
-		return
-	}
-	b.timer = time.AfterFunc(cmp.Or(l.config.Stall, defaultStall), func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		b.stalled = l.finish(b)
-		if !b.stalled {
-			return
-		}
-		if b.callers == 0 {
-			b.cancel()
-		}
-		l.dispatch()
-	})
+// land notes that b is no longer in flight. It needs l.mu.
+func (l *Lane[Req, Res]) land(b *batch) {
+	at := slices.Index(l.inFlight, b)
+	l.inFlight = slices.Delete(l.inFlight, at, at+1)
+	l.latency = time.Since(b.sent)
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/anylock/anylock/backend"
 )
 
 // echo is a lane whose batches take a millisecond, or hang if they hold "hang".
@@ -104,6 +106,62 @@ func TestCloseFailsEveryRequest(t *testing.T) {
 		e.Close()
 		if <-flying == nil || !errors.Is(<-queued, ErrClosed) || !errors.Is(<-e.start(t.Context(), "late"), ErrClosed) {
 			t.Error("a request outlived Close")
+		}
+	})
+}
+
+func TestOnlyARequestThatNeverLeftIsNotSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newEcho(t)
+		ctx, leave := context.WithCancel(t.Context())
+		flying, queued := e.start(ctx, "hang"), e.start(ctx, "queued")
+		leave()
+		if err := <-flying; errors.Is(err, ErrNotSent) {
+			t.Errorf("a request that was in flight got %v", err)
+		}
+		if err := <-queued; !errors.Is(NoClaim(err), backend.ErrNoClaim) || !errors.Is(err, context.Canceled) {
+			t.Errorf("a request that was queued got %v", err)
+		}
+	})
+}
+
+func TestRequestsStayQueuedUntilReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e, ready := newEcho(t), make(chan error)
+		e.config.Ready = func(context.Context) error { return <-ready }
+		refused, down := e.start(t.Context(), "refused"), errors.New("down")
+		ready <- down
+		if err := <-refused; !errors.Is(err, down) || !errors.Is(err, ErrNotSent) {
+			t.Errorf("with no connection, a request got %v", err)
+		}
+
+		ctx, leave := context.WithCancel(t.Context())
+		left, kept := e.start(ctx, "left"), e.start(t.Context(), "kept")
+		leave()
+		err := <-left
+		close(ready)
+		if <-kept != nil || !errors.Is(err, ErrNotSent) || !slices.EqualFunc(e.batches, [][]string{{"kept"}}, slices.Equal) {
+			t.Errorf("the batches were %v, and the caller that left got %v", e.batches, err)
+		}
+	})
+}
+
+func TestDepthKeepsALongLinkBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip = 50 * time.Millisecond
+		lane := NewLane(LaneConfig[int, int]{Max: 10, Depth: 5, Send: func(_ context.Context, reqs []int) ([]int, error) {
+			time.Sleep(trip)
+			return reqs, nil
+		}})
+		defer lane.Close()
+		start := time.Now()
+		var calls sync.WaitGroup
+		for i := range 500 {
+			calls.Go(func() { _, _ = lane.Do(t.Context(), i) })
+		}
+		calls.Wait()
+		if trips := time.Since(start) / trip; trips < 10 || trips > 11 {
+			t.Errorf("50 batches, five at a time, took %d round trips", trips)
 		}
 	})
 }

@@ -1,0 +1,237 @@
+package kit
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Priority says how much a call needs a connection.
+type Priority int
+
+const (
+	// Background is for sweeps and polls. They open a connection only if there is none.
+	Background Priority = iota
+	// Normal calls open connections up to the pool's Max.
+	Normal
+	// Urgent is for what keeps a lease. Such calls go first, and may use the pool's Reserve.
+	Urgent
+)
+
+// PoolConfig says how a pool makes and ends its connections.
+type PoolConfig[C any] struct {
+	// Max is how many connections calls that are not urgent may use at once, and Reserve how
+	// many more there may be for urgent ones. To test a silent connection takes another.
+	Max, Reserve int
+	// Dial returns a connection on which the store has answered. Its context is no caller's.
+	Dial func(ctx context.Context) (C, error)
+	// Close ends a connection that is not in use. It must not wait long for the store.
+	Close func(C)
+}
+
+// Pool lends connections to one server, and sees to it that they are alive.
+//
+// A connection is set up apart from the call that wanted it, so a caller that is in a hurry
+// leaves it to the next. None is tested before use, which would cost a round trip. But if a
+// call has no answer for long, the pool dials. Should the new connection answer while the
+// call still does not, the store is not slow: something on the way has forgotten the old
+// ones, and the pool drops them.
+//
+// It opens no connection until it is used, and closes idle ones but the last.
+type Pool[C any] struct {
+	config PoolConfig[C]
+	tasks  *Tasks
+
+	mu       sync.Mutex
+	idle     []*pooled[C] // the last used comes last
+	waiting  []*borrower[C]
+	open     int         // idle or lent
+	lent     [Urgent]int // to calls that are not urgent, by priority
+	dials    dials
+	latency  time.Duration // of the last call that was answered
+	verdicts int           // calls that were ended for their silence, since the last prompt answer
+	timer    *time.Timer   // for the next call of review
+}
+
+type pooled[C any] struct {
+	conn     C
+	answered time.Time // when the store last did on it
+}
+
+// borrower is a call that waits for a connection.
+type borrower[C any] struct {
+	priority Priority
+	since    time.Time
+	done     chan struct{} // closed once conn or err is set
+	conn     *pooled[C]
+	err      error
+}
+
+// NewPool returns a pool with no connection.
+func NewPool[C any](config PoolConfig[C]) *Pool[C] {
+	p := &Pool[C]{config: config, tasks: NewTasks()}
+	p.dials.ctx, p.dials.cancel = context.WithCancel(p.tasks.Context())
+	return p
+}
+
+// Use lends a connection to f, which reports whether that is fit for more. It must return soon
+// after its context ends: with ctx, or with the cause [ErrSilent].
+//
+// Use returns an error only if it could not call f, and that matches [ErrNotSent].
+func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Context, C) (fit bool)) error {
+	c, err := p.borrow(ctx, priority)
+	if err != nil {
+		return notSent(err)
+	}
+	use, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	start := time.Now()
+	alarm := time.AfterFunc(p.allowedSilence(c), func() { p.tasks.Go(func() { p.testSilence(use, cancel, start) }) })
+	fit := f(use, c.conn)
+	prompt := alarm.Stop()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case fit && use.Err() == nil:
+		c.answered = time.Now()
+		p.latency = c.answered.Sub(start)
+		if prompt {
+			p.verdicts = 0
+		}
+	case !fit && ctx.Err() == nil:
+		// What has broken or silenced this one has likely done so to the others.
+		p.dropIdle(start)
+	}
+	p.giveBack(c, priority, fit)
+	return nil
+}
+
+// Ready returns once Use would not have to wait. It is for [LaneConfig.Ready].
+func (p *Pool[C]) Ready(ctx context.Context, priority Priority) error {
+	c, err := p.borrow(ctx, priority)
+	if err != nil {
+		return notSent(err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.giveBack(c, priority, true)
+	return nil
+}
+
+// Close fails the calls that wait, and closes each connection once it is not in use.
+func (p *Pool[C]) Close() {
+	p.tasks.Cancel()
+	p.mu.Lock()
+	p.fail(ErrClosed)
+	idle := p.idle
+	p.idle = nil
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+	p.mu.Unlock()
+	for _, c := range idle {
+		p.config.Close(c.conn)
+	}
+	p.tasks.Stop()
+}
+
+func (p *Pool[C]) borrow(ctx context.Context, priority Priority) (*pooled[C], error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	if p.tasks.Context().Err() != nil {
+		p.mu.Unlock()
+		return nil, ErrClosed
+	}
+	if len(p.idle) > 0 && p.hasRoom(priority) {
+		defer p.mu.Unlock()
+		return p.lend(priority), nil
+	}
+	b := &borrower[C]{priority: priority, since: time.Now(), done: make(chan struct{})}
+	p.waiting = append(p.waiting, b)
+	slices.SortStableFunc(p.waiting, func(x, y *borrower[C]) int { return cmp.Compare(y.priority, x.priority) })
+	p.review()
+	p.mu.Unlock()
+
+	select {
+	case <-b.done:
+		return b.conn, b.err
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if b.conn != nil {
+		p.giveBack(b.conn, priority, true)
+	}
+	p.waiting = slices.DeleteFunc(p.waiting, func(other *borrower[C]) bool { return other == b })
+	return nil, p.dials.explain(ctx.Err())
+}
+
+// The rest of this file needs p.mu.
+
+func (p *Pool[C]) hasRoom(priority Priority) bool {
+	return priority == Urgent || p.lent[Background]+p.lent[Normal] < p.config.Max
+}
+
+func (p *Pool[C]) lend(priority Priority) *pooled[C] {
+	last := len(p.idle) - 1
+	c := p.idle[last]
+	p.idle = slices.Delete(p.idle, last, last+1)
+	if priority != Urgent {
+		p.lent[priority]++
+	}
+	return c
+}
+
+func (p *Pool[C]) giveBack(c *pooled[C], priority Priority, fit bool) {
+	if priority != Urgent {
+		p.lent[priority]--
+	}
+	if fit && p.tasks.Context().Err() == nil {
+		p.idle = append(p.idle, c)
+	} else {
+		p.drop(c)
+	}
+	p.serve()
+}
+
+// serve lends the idle connections to those who wait.
+func (p *Pool[C]) serve() {
+	for len(p.waiting) > 0 && len(p.idle) > 0 && p.hasRoom(p.waiting[0].priority) {
+		b := p.waiting[0]
+		p.waiting = slices.Delete(p.waiting, 0, 1)
+		b.conn = p.lend(b.priority)
+		close(b.done)
+	}
+	if len(p.waiting) > 0 || len(p.idle) > 1 && p.timer == nil {
+		p.review()
+	}
+}
+
+func (p *Pool[C]) fail(err error) {
+	for _, b := range p.waiting {
+		b.err = err
+		close(b.done)
+	}
+	p.waiting = nil
+}
+
+func (p *Pool[C]) drop(c *pooled[C]) {
+	p.open--
+	go p.config.Close(c.conn)
+}
+
+// dropIdle drops the idle connections on which the store has not answered since t.
+func (p *Pool[C]) dropIdle(t time.Time) {
+	p.idle = slices.DeleteFunc(p.idle, func(c *pooled[C]) bool {
+		old := c.answered.Before(t)
+		if old {
+			p.drop(c)
+		}
+		return old
+	})
+}

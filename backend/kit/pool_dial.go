@@ -1,0 +1,199 @@
+package kit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	// busyWait is how long a call waits for a connection that is in use before it opens another.
+	busyWait = 10 * time.Millisecond
+	// maxIdle is how long a connection may lie idle, unless it is the last.
+	maxIdle = 15 * time.Second
+
+	// A dial can be lost too. So beside one that has taken redialAfter another begins, and
+	// then others after twice as long each time.
+	redialAfter = 500 * time.Millisecond
+	dialTimeout = 30 * time.Second
+	// refusedPause is the pause after a dial has failed beside connections that work.
+	refusedPause = 250 * time.Millisecond
+
+	// A call is silent when it has had no answer for some round trips, and at least for one of
+	// these. A connection that has been idle is the more likely to be dead.
+	idleSilence = 200 * time.Millisecond
+	busySilence = time.Second
+)
+
+// ErrSilent is why a pool ends a call on a connection that it has found dead.
+var ErrSilent = errors.New("the connection has fallen silent, although a new one answers")
+
+// dials is a pool's work at new connections. It is guarded by Pool.mu.
+type dials struct {
+	// ctx ends those that are under way, once one of them has succeeded.
+	ctx      context.Context
+	cancel   context.CancelFunc
+	underWay int
+	next     time.Time     // no dial begins sooner
+	took     time.Duration // the last that succeeded
+	failure  error         // of the last, unless one has succeeded since
+	// tests are the silent calls that wait for a new connection. Each is told of one.
+	tests map[chan<- struct{}]bool
+}
+
+// explain adds to a context's error why there is no connection, if that is known.
+func (d *dials) explain(err error) error {
+	if d.failure == nil {
+		return err
+	}
+	return fmt.Errorf("%w: %s", err, d.failure.Error())
+}
+
+// review begins a dial if one is due, closes a connection that is not needed, and sets the
+// timer for the next time. It needs p.mu.
+func (p *Pool[C]) review() {
+	if p.tasks.Context().Err() != nil {
+		return
+	}
+	if due, wanted := p.nextDial(); wanted && !time.Now().Before(due) {
+		p.dial()
+	}
+	for len(p.idle) > 1 && time.Since(p.idle[0].answered) >= maxIdle {
+		p.drop(p.idle[0])
+		p.idle = p.idle[1:]
+	}
+
+	if p.timer != nil {
+		p.timer.Stop()
+		p.timer = nil
+	}
+	due, wanted := p.nextDial()
+	if !wanted && len(p.idle) > 1 {
+		due, wanted = p.idle[0].answered.Add(maxIdle), true
+	}
+	if wanted {
+		p.timer = time.AfterFunc(time.Until(due), func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.review()
+		})
+	}
+}
+
+// nextDial says whether another connection is wanted, and when to dial for it. It needs p.mu.
+func (p *Pool[C]) nextDial() (due time.Time, wanted bool) {
+	if len(p.dials.tests) > 0 || len(p.waiting) > 0 && p.open == 0 {
+		return p.dials.next, true
+	}
+	if len(p.waiting) == 0 {
+		return time.Time{}, false
+	}
+	first := p.waiting[0]
+	if first.priority == Background || !p.hasRoom(first.priority) || p.open >= p.config.Max+p.config.Reserve {
+		return time.Time{}, false
+	}
+	due = first.since.Add(busyWait)
+	if p.lent[Background] == p.open {
+		due = first.since.Add(idleSilence) // a sweep is no reason for a second connection
+	}
+	if due.Before(p.dials.next) {
+		due = p.dials.next
+	}
+	return due, true
+}
+
+// dial begins one. It needs p.mu.
+func (p *Pool[C]) dial() {
+	d := &p.dials
+	d.next = time.Now().Add(redialAfter << min(d.underWay, 3))
+	d.underWay++
+	round := d.ctx
+	p.tasks.Go(func() {
+		ctx, cancel := context.WithTimeout(round, dialTimeout)
+		defer cancel()
+		start := time.Now()
+		conn, err := p.config.Dial(ctx)
+		if !p.dialled(round, conn, err, time.Since(start)) && err == nil {
+			p.config.Close(conn)
+		}
+	})
+}
+
+// dialled takes in the outcome of a dial, and reports whether the pool has kept conn.
+func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Duration) (kept bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	d := &p.dials
+	if round.Err() != nil {
+		return false
+	}
+	defer p.review()
+	d.underWay--
+	switch {
+	case err != nil && p.open == 0:
+		d.failure, d.next = err, time.Time{}
+		p.fail(err)
+		return false
+	case err != nil:
+		// The server may have no room for more. Those who wait will share what there is.
+		d.failure, d.next = err, time.Now().Add(refusedPause)
+		return false
+	}
+
+	d.cancel()
+	for test := range d.tests {
+		close(test)
+	}
+	*d = dials{took: took}
+	d.ctx, d.cancel = context.WithCancel(p.tasks.Context())
+	p.open++
+	p.idle = append(p.idle, &pooled[C]{conn: conn, answered: time.Now()})
+	p.serve()
+	return true
+}
+
+// allowedSilence is how long a call on c may go unanswered before it is tested. It doubles with each
+// call that is ended, since the cause may be a server that takes long over these calls.
+func (p *Pool[C]) allowedSilence(c *pooled[C]) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	least := idleSilence
+	if time.Since(c.answered) < idleSilence {
+		least = busySilence
+	}
+	return max(least, 3*min(p.latency, busySilence)) << min(p.verdicts, 4)
+}
+
+// testSilence ends a call that began at start, if a new connection answers well before it.
+func (p *Pool[C]) testSilence(call context.Context, end context.CancelCauseFunc, start time.Time) {
+	call, cancel := context.WithCancel(call)
+	defer cancel()
+	defer context.AfterFunc(p.tasks.Context(), cancel)()
+
+	answered := make(chan struct{})
+	p.mu.Lock()
+	if p.dials.tests == nil {
+		p.dials.tests = map[chan<- struct{}]bool{}
+	}
+	p.dials.tests[answered] = true
+	p.review()
+	p.mu.Unlock()
+	select {
+	case <-answered:
+	case <-call.Done():
+	}
+
+	p.mu.Lock()
+	delete(p.dials.tests, answered)
+	// A server that has been paused answers old and new at about the same time.
+	grace := idleSilence/4 + min(p.dials.took/2, busySilence)
+	p.mu.Unlock()
+	if Sleep(call, grace) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.verdicts++
+		p.dropIdle(start)
+		end(ErrSilent)
+	}
+}

@@ -1,0 +1,186 @@
+package kit
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// wire is a pool of numbered connections, where a dial takes three round trips.
+type wire struct {
+	*Pool[int]
+	mu            sync.Mutex
+	trip          time.Duration
+	made, closed  int
+	forgottenUpTo int
+	refusal       error
+}
+
+func newWire(t *testing.T) *wire {
+	w := &wire{trip: time.Millisecond}
+	w.Pool = NewPool(PoolConfig[int]{
+		Max: 2, Reserve: 1,
+		Dial: func(ctx context.Context) (int, error) {
+			if !Sleep(ctx, 3*w.roundTrip()) {
+				return 0, ctx.Err()
+			}
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			if w.refusal == nil {
+				w.made++
+			}
+			return w.made, w.refusal
+		},
+		Close: func(int) { w.change(func() { w.closed++ }) },
+	})
+	t.Cleanup(w.Close)
+	return w
+}
+
+func (w *wire) change(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
+func (w *wire) roundTrip() (trip time.Duration) {
+	w.change(func() { trip = w.trip })
+	return trip
+}
+
+func (w *wire) connections() (open int) {
+	synctest.Wait()
+	w.change(func() { open = w.made - w.closed })
+	return open
+}
+
+// call makes a request that the server works at for d.
+func (w *wire) call(ctx context.Context, priority Priority, d time.Duration) (err error) {
+	unsent := w.Use(ctx, priority, func(ctx context.Context, conn int) bool {
+		w.change(func() {
+			if conn <= w.forgottenUpTo {
+				d = time.Hour
+			}
+		})
+		Sleep(ctx, w.roundTrip()+d)
+		err = context.Cause(ctx)
+		return err == nil
+	})
+	return errors.Join(unsent, err)
+}
+
+func (w *wire) mustCall(t *testing.T, priority Priority, d time.Duration) {
+	if err := w.call(t.Context(), priority, d); err != nil {
+		t.Error(err)
+	}
+}
+
+// fill opens both connections that are not reserved.
+func (w *wire) fill(t *testing.T) {
+	var calls sync.WaitGroup
+	for range 5 {
+		calls.Go(func() { w.mustCall(t, Normal, 50*time.Millisecond) })
+	}
+	calls.Wait()
+}
+
+func TestADialOutlivesItsCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.trip = 70 * time.Millisecond
+		var errs []error
+		for range 3 {
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			errs = append(errs, w.call(ctx, Normal, 0))
+			cancel()
+		}
+		if !errors.Is(errs[0], ErrNotSent) || errs[2] != nil || w.connections() != 1 {
+			t.Errorf("three calls in a hurry gave %v, and left %d connections", errs, w.connections())
+		}
+	})
+}
+
+func TestOneCallFindsOutEveryForgottenConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.fill(t)
+		time.Sleep(time.Second)
+		w.change(func() { w.forgottenUpTo = w.made })
+		start := time.Now()
+		if err := w.call(t.Context(), Normal, 0); !errors.Is(err, ErrSilent) || time.Since(start) > 2*idleSilence {
+			t.Errorf("the call gave %v after %v", err, time.Since(start))
+		}
+		w.fill(t)
+	})
+}
+
+func TestASlowLinkKeepsItsConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.mustCall(t, Urgent, 0)
+		time.Sleep(time.Second)
+		w.change(func() { w.trip = 3 * time.Second })
+		for range 5 {
+			w.mustCall(t, Urgent, 0)
+		}
+	})
+}
+
+func TestACallThatTheServerTakesLongOverGetsThrough(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		for tries := 1; w.call(t.Context(), Normal, 3*time.Second) != nil; tries++ {
+			if tries == 3 {
+				t.Fatal("every try was taken for silence")
+			}
+		}
+	})
+}
+
+func TestAnUrgentCallPassesAFlood(t *testing.T) {
+	for _, refusal := range []error{nil, errors.New("too many connections")} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWire(t)
+			w.fill(t)
+			w.change(func() { w.refusal = refusal })
+			var flood sync.WaitGroup
+			for range 100 {
+				flood.Go(func() { w.mustCall(t, Normal, 100*time.Millisecond) })
+			}
+			synctest.Wait()
+			start := time.Now()
+			w.mustCall(t, Urgent, 0)
+			if took := time.Since(start); took > 110*time.Millisecond {
+				t.Errorf("with the refusal %v, it took %v", refusal, took)
+			}
+			flood.Wait()
+		})
+	}
+}
+
+func TestOnlyTheLastConnectionStays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.fill(t)
+		busy := w.connections()
+		time.Sleep(time.Hour)
+		idle := w.connections()
+		w.Close()
+		if busy != 2 || idle != 1 || w.connections() != 0 {
+			t.Errorf("there were %d connections, then %d, and after Close %d", busy, idle, w.connections())
+		}
+	})
+}
+
+func TestARefusedDialFailsItsCallers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.refusal = errors.New("wrong password")
+		if err := w.call(t.Context(), Normal, 0); !errors.Is(err, w.refusal) || !errors.Is(err, ErrNotSent) {
+			t.Errorf("the call gave %v", err)
+		}
+	})
+}
