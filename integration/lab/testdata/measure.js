@@ -16,7 +16,7 @@ addEventListener('load', () => {
   }
   for (const picture of shown('svg')) {
     const texts = shown('text', picture), outer = box(picture);
-    if (!shown('.lease', picture).length || !shown('.fault', picture).length) faults.push(`no lease or no fault in ${picture.ariaLabel}`);
+    if (picture.matches('.timeline') && (!shown('.lease', picture).length || !shown('.fault', picture).length)) faults.push(`no lease or no fault in ${picture.ariaLabel}`);
     texts.forEach((text, i) => {
       const a = box(text);
       if (a.left < outer.left || a.right > outer.right || a.top < outer.top || a.bottom > outer.bottom) faults.push(`outside its picture: ${text.textContent}`);
@@ -30,6 +30,6 @@ addEventListener('load', () => {
 
   document.querySelector('output').textContent = JSON.stringify({
     width: frame.innerWidth, cells: shown('.matrix td').length, bars: shown('.track i').length,
-    timelines: shown('svg').length, refusals: shown('svg .refused').length, faults,
+    timelines: shown('.timeline').length, refusals: shown('.timeline .refused').length, curves: shown('.curve').length, faults,
   });
 });

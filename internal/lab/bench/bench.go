@@ -1,4 +1,4 @@
-// Package bench measures a store's speed through the public API, with no faults.
+// Package bench measures a store's speed through the public API, and how it bears more calls than it can serve.
 package bench
 
 import (
@@ -6,13 +6,17 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all" // any URL will do
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/lab/result"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
 
 const (
@@ -30,13 +34,18 @@ type Bench struct {
 
 	url         backend.URL
 	mine, other *anylock.Client
+	delay       time.Duration
+	link        *faultnet.Link // adds the delay; nil if there is none
+	dialer      dialer         // of mine
+	names       atomic.Int64   // how many fresh ones have been used
 	grace       time.Duration
 	used        time.Time // when a lock was last asked for
 }
 
 // Open checks a URL and makes its clients, without asking the store. The URL's
 // namespace and epoch are set aside, and at epoch 0 a client stores no epoch mark.
-func Open(url string) (*Bench, error) {
+// delay is added each way to their TCP connections.
+func Open(url string, delay time.Duration) (*Bench, error) {
 	if _, after, found := strings.Cut(url, "->"); found && strings.Contains(after, "://") {
 		return nil, fmt.Errorf("%w URL: give the two stores of a move as two URLs", anylock.ErrInvalid)
 	}
@@ -45,23 +54,31 @@ func Open(url string) (*Bench, error) {
 		return nil, err
 	}
 	u.Namespace, u.Epoch = "anylock-bench-"+strings.ToLower(rand.Text()[:10]), 0
-	b := &Bench{url: *u}
-	if b.mine, err = b.open(); err != nil {
+	b := &Bench{url: *u, delay: delay}
+	if delay > 0 {
+		b.link = faultnet.New()
+		b.link.Delay(delay)
+	}
+	b.dialer.link = b.link
+	if b.mine, err = b.open(&b.dialer); err != nil {
 		return nil, err
 	}
-	if b.other, err = b.open(); err != nil {
+	if b.other, err = b.open(&dialer{link: b.link}); err != nil {
 		return nil, errors.Join(err, b.mine.Close())
 	}
 	return b, nil
 }
 
-func (b *Bench) open() (*anylock.Client, error) {
-	store, err := backend.Open(&b.url)
+func (b *Bench) open(d *dialer) (*anylock.Client, error) {
+	u := b.url
+	u.Dial = d.dial
+	store, err := backend.Open(&u)
 	if err != nil {
 		return nil, err
 	}
 	b.Store, b.grace = store.Info().Store, min(store.Info().Grace, longestGrace)
-	opts := []anylock.ClientOption{anylock.WithNamespace(b.url.Namespace)}
+	// The report counts what the client would log.
+	opts := []anylock.ClientOption{anylock.WithNamespace(b.url.Namespace), anylock.WithLogger(slog.New(slog.DiscardHandler))}
 	if b.url.TTL != 0 {
 		opts = append(opts, anylock.WithDefaults(anylock.WithTTL(b.url.TTL)))
 	}
@@ -98,8 +115,18 @@ func (b *Bench) explain(err error) error {
 	return err
 }
 
+// Machine describes what the measurements run on.
+func Machine() string {
+	return fmt.Sprintf("%s/%s, %d cores, %s", runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), runtime.Version())
+}
+
 // Close closes the clients. What they leave is for Tidy.
-func (b *Bench) Close() error { return errors.Join(b.mine.Close(), b.other.Close()) }
+func (b *Bench) Close() error {
+	if b.link != nil {
+		defer b.link.Close()
+	}
+	return errors.Join(b.mine.Close(), b.other.Close())
+}
 
 // Tidy removes what would last, and waits for the rest to expire. It follows Close.
 func (b *Bench) Tidy() error {

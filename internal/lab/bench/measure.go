@@ -97,6 +97,9 @@ func cycle(ctx context.Context, client *anylock.Client, name string) error {
 }
 
 func spread(samples []time.Duration) result.Spread {
+	if len(samples) == 0 {
+		return result.Spread{}
+	}
 	slices.Sort(samples)
 	n := len(samples)
 	return result.Spread{Median: samples[n/2], P99: samples[n*99/100], Samples: n}

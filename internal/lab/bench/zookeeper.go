@@ -32,14 +32,15 @@ func removeZooKeeperNamespace(u backend.URL) error {
 		return err
 	}
 	defer conn.Close()
-	defer time.AfterFunc(overtime, conn.Close).Stop()
+	watchdog := time.AfterFunc(overtime, conn.Close)
+	defer watchdog.Stop()
 
 	if u.User != "" {
 		err = conn.AddAuth("digest", []byte(u.User+":"+u.Password))
 	}
 	node := u.Path + "/" + u.Namespace
 	if err == nil {
-		err = removeTree(conn, node)
+		err = removeTree(conn, node, watchdog)
 	}
 	if err != nil {
 		return fmt.Errorf("the node %s is left: %w", node, err)
@@ -47,10 +48,14 @@ func removeZooKeeperNamespace(u backend.URL) error {
 	return nil
 }
 
-func removeTree(conn *zk.Conn, node string) error {
+// removeTree puts watchdog off at each answer, since a load can leave many nodes.
+func removeTree(conn *zk.Conn, node string, watchdog *time.Timer) error {
 	children, _, err := conn.Children(node)
+	if err == nil {
+		watchdog.Reset(overtime)
+	}
 	for _, child := range children {
-		err = errors.Join(err, removeTree(conn, node+"/"+child))
+		err = errors.Join(err, removeTree(conn, node+"/"+child, watchdog))
 	}
 	if err == nil {
 		err = conn.Delete(node, -1)

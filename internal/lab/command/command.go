@@ -74,7 +74,8 @@ func newRoot() *cobra.Command {
 		Short: "See which store to trust, by breaking each one",
 		Example: `  anylock-lab compare --html lab.html
   anylock-lab compare --stores sentinel,etcd --faults failover
-  anylock-lab bench redis://localhost postgres://app@db/shop`,
+  anylock-lab bench redis://localhost postgres://app@db/shop
+  anylock-lab bench --stores redis,etcd --overload --html load.html`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

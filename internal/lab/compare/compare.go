@@ -65,7 +65,7 @@ func Run(ctx context.Context, o Options) (result.Run, error) {
 	run := result.Run{
 		Seed: o.Seed, Started: time.Now().UTC().Truncate(time.Second), Stores: make([]result.Store, len(o.Stores)),
 		Controls: make([]result.Control, len(o.Controls)),
-		Machine:  fmt.Sprintf("%s/%s, %d cores, %s", runtime.GOOS, runtime.GOARCH, cores, runtime.Version()),
+		Machine:  bench.Machine(),
 	}
 	for i, s := range o.Stores {
 		run.Stores[i] = r.measure(ctx, s)
@@ -111,7 +111,7 @@ func Run(ctx context.Context, o Options) (result.Run, error) {
 func (r *runner) measure(ctx context.Context, s trial.Store) result.Store {
 	row := result.Store{Name: s.Name, Title: s.Title}
 	err := r.withServers(ctx, s, func(d *servers.Deployment) error {
-		b, err := bench.Open(d.URL)
+		b, err := bench.Open(d.URL, 0)
 		if err != nil {
 			return err
 		}

@@ -75,3 +75,28 @@ func TestNumbers(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// collapse is a store that is fine at its capacity, and does nothing at five times that.
+var collapse = result.Load{Deadline: time.Second, Capacity: 1000, Steps: []result.Step{
+	{Target: 1000, Offered: 1000, Goodput: 1000, Latency: result.Spread{P99: time.Second / 4, Samples: 1}, Connections: 3},
+	{Target: 5000, Offered: 4500, Refused: 4000, RefusalLatency: result.Spread{P99: time.Millisecond, Samples: 1}, Lost: 2, Goroutines: 70, FirstError: hostile},
+}}
+
+func TestABenchShowsACollapse(t *testing.T) {
+	run := result.Bench{Stores: []result.Store{{Name: hostile, Load: collapse}, {Name: hostile, Unavailable: hostile}}}
+	var page, plain strings.Builder
+	if err := BenchHTML(&page, run); err != nil || strings.Contains(page.String(), "<script") || strings.Contains(page.String(), "NaN") {
+		t.Errorf("the page has a script or a NaN, or the error %v", err)
+	}
+	// Two of goodput, one of latency and one of refusals: a step with no samples has no point.
+	if got := strings.Count(page.String(), "<circle"); got != 4 {
+		t.Errorf("the page has %d points, want 4", got)
+	}
+	BenchText(&plain, run, Plain)
+	text := strings.Join(strings.Fields(plain.String()), " ")
+	for _, want := range []string{"1.00× 1,000 1,000 1,000 ██████████ 250 ms ██▌ 0 –", "4.50× 5,000 4,500 0 – 4,000 1.0 ms", "4.50× 0% of peak – 1.0 ms 2 70 3"} {
+		if !strings.Contains(text, want) || strings.Contains(text, "\x1b") {
+			t.Errorf("the text lacks %q, or has an escape: %q", want, text)
+		}
+	}
+}

@@ -35,10 +35,11 @@ type Store struct {
 	// Unavailable says why the deployment could not be started or measured.
 	Unavailable string `json:"unavailable,omitempty"`
 	Speed       Speed  `json:"speed,omitzero"`
+	Load        Load   `json:"load,omitzero"`
 	Cells       []Cell `json:"cells,omitempty"`
 }
 
-// Speed is measured with no fault and no proxy.
+// Speed is measured with no fault, and with no proxy unless a delay is added.
 type Speed struct {
 	// Latency is that of a Lock and its Unlock, one at a time.
 	Latency Spread `json:"latency"`
