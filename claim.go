@@ -138,20 +138,21 @@ func (cl *claim) becomeReleasing(from phase) bool {
 
 // becomeGone records how the release went, and takes the claim off the client's books.
 func (cl *claim) becomeGone(releaseErr error) {
-	switch {
-	case releaseErr != nil && !errors.Is(releaseErr, ErrLost):
-		cl.warn("release failed; the claim will expire", releaseErr)
-	case !cl.grantedAt.IsZero():
-		cl.debug("lock released")
-	}
+	defer cl.client.unregister(cl)
+	defer close(cl.done)
 	if keptForMinHold := releaseErr == nil && cl.mayBeStored(); keptForMinHold {
 		cl.releaseAfterMinHold()
 	}
 	cl.mu.Lock()
 	cl.phase, cl.releaseErr = gone, releaseErr
 	cl.mu.Unlock()
-	close(cl.done)
-	cl.client.unregister(cl)
+
+	switch {
+	case releaseErr != nil && !errors.Is(releaseErr, ErrLost):
+		cl.warn("release failed; the claim will expire", releaseErr)
+	case !cl.grantedAt.IsZero():
+		cl.debug("lock released")
+	}
 }
 
 // err returns why the lease ended, or nil. It reads the clock, and ends a lease whose

@@ -20,6 +20,7 @@ type Client struct {
 	config   config
 	defaults options
 	log      *slog.Logger
+	gate     gate
 	// quarantineLog is log if the user gave one, and otherwise slog's default.
 	quarantineLog *slog.Logger
 
@@ -46,6 +47,7 @@ func newClient(s store, cfg config) *Client {
 		info:     s.info(),
 		config:   cfg,
 		defaults: cfg.defaultOptions(s.info()),
+		gate:     gate{window: window{size: firstWindow}},
 		claims:   map[*claim]struct{}{},
 	}
 	c.log = cmp.Or(cfg.logger, slog.New(slog.DiscardHandler)).With("store", c.info.Store)
@@ -88,19 +90,18 @@ func (c *Client) lock(ctx context.Context, name string, o options) (l *lease, er
 	if err := c.register(cl); err != nil {
 		return nil, err
 	}
+	defer cl.abandon() // unless it has come to hold; a hook may panic
 	for _, start := range c.config.traces {
 		cl.traces = append(cl.traces, start(ctx, TraceRequest{Name: name, Store: c.info.Store, Limit: o.limit}))
 	}
 
 	g, err := cl.waitForGrant(ctx)
 	if err != nil {
-		cl.abandon()
 		cl.traces.refused(err)
 		return nil, err
 	}
 	l, err = cl.becomeHolding(cl.traces.granted(ctx, g.token), g)
 	if err != nil {
-		cl.abandon()
 		cl.traces.ended(err)
 	}
 	return l, err

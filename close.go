@@ -23,16 +23,22 @@ const (
 // has passed. Close does not wait for that, and the backend closes afterwards.
 func (c *Client) Close() error { return c.close() }
 
-func (c *Client) shutDown() error {
+func (c *Client) shutDown() (err error) {
 	c.mu.Lock()
 	c.closed.Store(true)
 	claims := slices.Collect(maps.Keys(c.claims))
 	c.mu.Unlock()
 
+	// Each step is deferred, so that a hook which panics keeps no other from being taken.
+	defer func() { err = c.releaseAndClose(claims) }()
 	for _, cl := range claims {
-		cl.becomeEnding(ErrClosed)
+		defer cl.becomeEnding(ErrClosed)
 		cl.interruptRequest() // a waiter then sees that the client is closed
 	}
+	return nil
+}
+
+func (c *Client) releaseAndClose(claims []*claim) error {
 	c.awaitFunctions()
 	var idle, running []*claim
 	for _, cl := range claims {

@@ -77,7 +77,7 @@ func (c *Client) run(ctx context.Context, l *lease, fn func(context.Context, Lea
 	work, cancel := context.WithCancelCause(valuesFrom{ctx, context.WithoutCancel(l.values)})
 	defer cancel(ErrReleased)
 	l.bind(cancel)
-	return outcome{err: fn(&leaseContext{work, []*lease{l}}, l)}
+	return outcome{err: fn(&leaseContext{Context: work, leases: []*lease{l}}, l)}
 }
 
 // valuesFrom is a context with the values of another that was derived from it,

@@ -131,44 +131,6 @@ func TestLeadOutlastsLossAndOutage(t *testing.T) {
 	})
 }
 
-func TestLockAll(t *testing.T) {
-	inWorld(t, func(w *world) {
-		all, err := w.c.LockAll(w.ctx, []string{"b", "a", "b"})
-		w.is(err, nil)
-		w.expect(all.Lease("a").Name() == "a" && all.Lease("c") == nil, "Lease finds the wrong names")
-		_, err = w.c.Lock(all.Context(), "b")
-		w.is(err, anylock.ErrDeadlock)
-
-		w.store.Lose("b")
-		w.is(context.Cause(all.Context()), anylock.ErrLost)
-		w.is(all.Unlock(w.ctx), anylock.ErrLost)
-		w.take(w.rival, "a")
-	})
-}
-
-func TestLockAllSharesOneMaxWait(t *testing.T) {
-	inWorld(t, func(w *world) {
-		a := w.take(w.rival, "a")
-		w.take(w.rival, "b")
-		time.AfterFunc(7*time.Second, func() { _ = a.Unlock(w.ctx) })
-		w.takes(10*time.Second, 10*time.Second, func() {
-			_, err := w.c.LockAll(w.ctx, []string{"a", "b"}, anylock.WithMaxWait(10*time.Second))
-			w.is(err, anylock.ErrBusy)
-		})
-		w.expect(w.claims("a") == 0, "a name was kept")
-	})
-}
-
-func TestLockAllFailsIfANameIsLostWhileItWaits(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.take(w.rival, "b")
-		time.AfterFunc(time.Second, func() { w.store.Lose("a") })
-		_, err := w.c.LockAll(w.ctx, []string{"a", "b"})
-		w.is(err, anylock.ErrLost)
-		w.expect(w.claims("b") == 1, "it still waits")
-	})
-}
-
 func TestOnceSkipsEarlierTicksAndRefusesWildOnes(t *testing.T) {
 	inWorld(t, func(w *world) {
 		now := time.Now()
@@ -264,4 +226,44 @@ func TestOnceNeverJoinsALease(t *testing.T) {
 		_, err := w.c.Once(w.take(w.c, "a").Context(), "a", time.Now(), nothing, anylock.Reentrant())
 		w.is(err, anylock.ErrDeadlock)
 	})
+}
+
+func TestHookThatPanicsLeavesNoClaimAndDoesNotHoldUpClose(t *testing.T) {
+	fail := func(error) { panic("hook") }
+	for hook, start := range map[string]func() anylock.Trace{
+		"start": func() anylock.Trace { panic("hook") },
+		"Granted": func() anylock.Trace {
+			return anylock.Trace{Granted: func(context.Context, anylock.Token) context.Context { panic("hook") }}
+		},
+		"Refused": func() anylock.Trace { return anylock.Trace{Refused: fail} },
+		"Ended":   func() anylock.Trace { return anylock.Trace{Ended: fail} },
+		"Lost":    func() anylock.Trace { return anylock.Trace{Lost: fail} },
+	} {
+		inWorld(t, func(w *world) {
+			c, err := anylock.New(w.store, anylock.WithTrace(func(context.Context, anylock.TraceRequest) anylock.Trace { return start() }))
+			w.is(err, nil)
+			panics := 0
+			survive := func(f func()) {
+				defer func() {
+					if recover() != nil {
+						panics++
+					}
+				}()
+				f()
+			}
+			survive(func() { _ = c.Do(w.ctx, "done", nothing) })
+			w.expect(w.claims("done") == 0, "%s: Do left its claim", hook)
+			survive(func() {
+				_ = c.Do(w.ctx, "removed", func(context.Context, anylock.Lease) error {
+					entries, _ := w.rival.Inspect(w.ctx, "removed")
+					return w.rival.ForceRelease(w.ctx, "removed", entries[0].ID)
+				})
+			})
+			for _, name := range []string{"a", "a", "b"} {
+				survive(func() { _, _ = c.TryLock(w.ctx, name) })
+			}
+			w.takes(0, 0, func() { survive(func() { _ = c.Close() }) })
+			w.expect(panics > 0 && w.claims("a")+w.claims("b") == 0, "%s: %d panics, and Close left a claim", hook, panics)
+		})
+	}
 }

@@ -18,27 +18,53 @@ const (
 
 func isJob(name string) bool { return name != epochName && name != movedName }
 
-// checkEpoch raises the namespace's epoch mark to the client's epoch, unless that
-// was done within ttl. It fails if the namespace has moved on: resources that have
-// seen a higher epoch would refuse every token of this client, and clients of another
-// store would not be excluded.
+// epochCheck is one run of verifyEpoch, which every call that needs it shares. It is no
+// caller's own, or calls in a hurry would each begin one and none would see it end.
+type epochCheck struct {
+	done chan struct{}
+	err  error // read after done
+}
+
+// checkEpoch verifies the epoch, unless that was done within ttl.
 func (s *singleStore) checkEpoch(ctx context.Context, ttl time.Duration) error {
-	fresh := func() bool {
-		at := s.epochCheckedAt.Load()
-		return at != nil && time.Since(*at) < min(ttl, backend.DefaultTTL)
-	}
-	if fresh() {
+	if at := s.epochGoodAt.Load(); at != nil && time.Since(*at) < min(ttl, backend.DefaultTTL) {
 		return nil
 	}
+	check := s.beginEpochCheck()
 	select {
-	case s.checkingEpoch <- struct{}{}:
-		defer func() { <-s.checkingEpoch }()
+	case <-check.done:
+		return check.err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if fresh() {
-		return nil
+}
+
+// beginEpochCheck returns the check that is under way, which may be new.
+func (s *singleStore) beginEpochCheck() *epochCheck {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.epochCheck != nil {
+		return s.epochCheck
 	}
+	check := &epochCheck{done: make(chan struct{})}
+	s.epochCheck = check
+	go func() {
+		defer close(check.done)
+		// Only one check runs at a time, so it has the timeouts to itself.
+		start, timeout := time.Now(), min(s.epochTimeouts.doubled(requestTimeout), backend.DefaultTTL)
+		check.err = withTimeout(s.background, timeout, s.verifyEpoch)
+		s.epochTimeouts.record(time.Since(start), timeout, check.err)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.epochCheck = nil
+	}()
+	return check
+}
+
+// verifyEpoch raises the namespace's epoch mark to the client's epoch. It fails if the
+// namespace has moved on: resources that have seen a higher epoch would refuse every
+// token of this client, and clients of another store would not be excluded.
+func (s *singleStore) verifyEpoch(ctx context.Context) error {
 	epoch, moved, err := s.namespaceMarks(ctx, s.epoch)
 	switch {
 	case backend.DespiteQuarantine(err) != nil:
@@ -48,7 +74,7 @@ func (s *singleStore) checkEpoch(ctx context.Context, ttl time.Duration) error {
 	case s.leftBehind(moved):
 		return fmt.Errorf("%w store: namespace %q has moved to another store, with epoch=%d; use that store's URL", ErrInvalid, s.namespace, moved)
 	case err == nil: // in a quarantine, the marks may yet be put back
-		s.epochCheckedAt.Store(new(time.Now()))
+		s.epochGoodAt.Store(new(time.Now()))
 	}
 	return nil
 }

@@ -113,6 +113,7 @@ func (l *lease) Unlock(ctx context.Context) error {
 	last := len(cl.leases) == 0
 	cl.mu.Unlock()
 	if last {
+		defer cl.releaseInBackground() // in case a hook panics
 		cl.becomeEnding(ErrReleased)
 	}
 

@@ -4,25 +4,29 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"time"
 )
 
-// maxNames bounds one call of LockAll, whose context reads every lease's clock.
-const maxNames = 10_000
+const (
+	// maxNames bounds one call of LockAll, and maxTries how many of them it asks for at once.
+	maxNames = 10_000
+	maxTries = 1024
+)
 
 // Leases is a set of leases that were taken together.
 type Leases struct {
-	leases []*lease // by name
-	ctx    context.Context
+	ctx    leaseContext // has the leases
 	cancel context.CancelCauseFunc
 }
 
-// LockAll locks every one of up to 10,000 names, or none. It takes them in sorted
-// order, so two calls cannot deadlock; a name given twice counts once.
+// LockAll locks every one of up to 10,000 names, or none. It asks for many at once,
+// but waits for one only while it holds no name that sorts after it, so two calls cannot
+// deadlock. A name given twice counts once.
+//
 // WithMaxWait bounds the whole wait. If a lease is lost while it waits for a
 // later name, LockAll returns ErrLost.
-func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*Leases, error) {
+func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (_ *Leases, err error) {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	o := c.options(opts)
 	o.require(0 < len(names) && len(names) <= maxNames, "number of names %d: it must be between 1 and %d", len(names), maxNames)
@@ -36,32 +40,88 @@ func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*
 	}
 
 	all := &Leases{}
-	all.ctx, all.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	wait, stop := context.WithCancel(ctx)
-	defer stop()
-	defer context.AfterFunc(all.ctx, stop)()
-
-	deadline := time.Now().Add(o.maxWait)
-	for _, name := range names {
-		if o.maxWait > 0 {
-			o.maxWait = max(time.Until(deadline), 0)
+	all.ctx.Context, all.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	complete := false
+	defer func() {
+		if !complete {
+			err = all.undo(ctx, err)
 		}
-		l, err := c.lock(wait, name, o)
-		if err != nil {
-			return nil, all.undo(ctx, err)
-		}
-		all.leases = append(all.leases, l)
-		l.bind(all.cancel)
+	}()
+	if err := all.take(ctx, c, names, o); err != nil || all.Err() != nil {
+		return nil, err
 	}
-	if all.Err() != nil {
-		return nil, all.undo(ctx, nil)
-	}
+	complete = true
 	return all, nil
+}
+
+// take waits for one name and then tries many of the next, by turns.
+func (s *Leases) take(ctx context.Context, c *Client, names []string, o options) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(s.ctx.Context, stop)()
+
+	deadline, bounded := time.Now().Add(o.maxWait), o.maxWait >= 0
+	tries := len(names)
+	var tried time.Duration // how long the last tries took
+	for len(names) > 0 {
+		if bounded {
+			// A rival's try may be in the way for a moment. If both gave up, neither would win.
+			o.maxWait = max(time.Until(deadline), 2*tried)
+		}
+		l, err := c.lock(ctx, names[0], o)
+		if err != nil {
+			return err
+		}
+		s.add(l)
+		names = names[1:]
+
+		start := time.Now()
+		got, err := c.tryInOrder(ctx, names[:min(tries, len(names))], o)
+		s.add(got...)
+		if errors.Is(err, ErrUnavailable) && bounded && time.Now().After(deadline) {
+			return err
+		}
+		// Where most names are busy, few tries are wasted.
+		names, tries, tried = names[len(got):], 2*len(got)+1, time.Since(start)
+	}
+	return nil
+}
+
+func (s *Leases) add(leases ...*lease) {
+	s.ctx.leases = append(s.ctx.leases, leases...)
+	for _, l := range leases {
+		l.bind(s.cancel)
+	}
+}
+
+// tryInOrder tries names at once, and keeps the leases before the first that it did not
+// get. The error is that name's, if it was tried.
+func (c *Client) tryInOrder(ctx context.Context, names []string, o options) ([]*lease, error) {
+	o.maxWait = 0
+	leases := make([]*lease, len(names))
+	var failed atomic.Bool
+	errs := inParallel(len(names), maxTries, func(i int) (err error) {
+		if !failed.Load() {
+			leases[i], err = c.lock(ctx, names[i], o)
+			failed.CompareAndSwap(false, err != nil)
+		}
+		return err
+	})
+	gap := slices.Index(leases, nil)
+	if gap < 0 {
+		return leases, nil
+	}
+	beyond := slices.DeleteFunc(leases[gap:], func(l *lease) bool { return l == nil })
+	inParallel(len(beyond), maxTries, func(i int) error {
+		beyond[i].waiveMinHold()
+		return beyond[i].Unlock(ctx) // if this fails, it goes on behind the call
+	})
+	return leases[:gap], errs[gap]
 }
 
 // undo frees what a failed LockAll had taken, and returns why it failed.
 func (s *Leases) undo(ctx context.Context, err error) error {
-	for _, l := range s.leases {
+	for _, l := range s.ctx.leases {
 		if ended := l.Err(); ended != nil {
 			err = l.claim.client.wrapError("hold", l.Name(), ended)
 		}
@@ -79,15 +139,14 @@ func (s *Leases) undo(ctx context.Context, err error) error {
 
 // Lease returns the lease on name, or nil if name is not in the set.
 func (s *Leases) Lease(name string) Lease {
-	i, ok := slices.BinarySearchFunc(s.leases, name, func(l *lease, name string) int { return strings.Compare(l.Name(), name) })
-	if !ok {
-		return nil
+	if l := s.ctx.find(name); l != nil {
+		return l
 	}
-	return s.leases[i]
+	return nil
 }
 
 // Context ends when any of the leases does, and its cause is Err.
-func (s *Leases) Context() context.Context { return &leaseContext{s.ctx, s.leases} }
+func (s *Leases) Context() context.Context { return &s.ctx }
 
 // Err is nil while every lease is held, and then the Err of the first that ended.
 func (s *Leases) Err() error { return context.Cause(s.Context()) }
@@ -97,6 +156,6 @@ func (s *Leases) Unlock(ctx context.Context) error {
 	if s.Err() == nil {
 		s.cancel(ErrReleased)
 	}
-	n := len(s.leases)
-	return errors.Join(inParallel(n, n, func(i int) error { return s.leases[i].Unlock(ctx) })...)
+	leases := s.ctx.leases
+	return errors.Join(inParallel(len(leases), len(leases), func(i int) error { return leases[i].Unlock(ctx) })...)
 }

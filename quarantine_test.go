@@ -133,7 +133,7 @@ func TestLateConfirmationDoesNotUndoTheHoldersRenewal(t *testing.T) {
 	inWorld(t, func(w *world) {
 		store := stalling{justStarted{Backend: w.store}, make(chan backend.Ticket, 2)}
 		l := w.take(w.client(store), "a", anylock.WithTTL(16*time.Second), anylock.ManualRenew())
-		time.Sleep(6 * time.Second)
+		time.Sleep(9 * time.Second) // into the second renewal that hangs
 		w.is(l.Renew(w.ctx), nil)
 		for len(store.stalled) > 0 {
 			_, err := w.store.Renew(w.ctx, <-store.stalled)

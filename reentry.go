@@ -3,6 +3,10 @@ package anylock
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -11,7 +15,9 @@ import (
 // is right before their timers fire, and it tells nested calls what is held.
 type leaseContext struct {
 	context.Context
-	leases []*lease
+	leases []*lease // by name
+	// safeUntil is a time before which none of the leases runs out, or nil.
+	safeUntil atomic.Pointer[time.Time]
 }
 
 // heldKey finds in a context the claim that a client has on a name.
@@ -30,23 +36,34 @@ func (c *leaseContext) Err() error {
 	return c.Context.Err()
 }
 
+// poll ends the context if a lease has run out. Whatever else ends a lease ends the context too.
 func (c *leaseContext) poll() {
-	if c.Context.Err() == nil {
-		for _, l := range c.leases {
-			_ = l.Err()
-		}
+	if until := c.safeUntil.Load(); until != nil && !hasPassed(*until) || c.Context.Err() != nil {
+		return
 	}
+	until := time.Now().Add(maxTTL)
+	for _, l := range c.leases {
+		until = earlier(until, l.ValidUntil())
+		_ = l.Err()
+	}
+	c.safeUntil.Store(&until)
 }
 
 func (c *leaseContext) Value(key any) any {
 	if k, ok := key.(heldKey); ok {
-		for _, l := range c.leases {
-			if l.claim.client == k.client && l.claim.name == k.name {
-				return l.claim
-			}
+		if l := c.find(k.name); l != nil && l.claim.client == k.client {
+			return l.claim
 		}
 	}
 	return c.Context.Value(key)
+}
+
+func (c *leaseContext) find(name string) *lease {
+	at, ok := slices.BinarySearchFunc(c.leases, name, func(l *lease, name string) int { return strings.Compare(l.Name(), name) })
+	if !ok {
+		return nil
+	}
+	return c.leases[at]
 }
 
 // reenter returns a new handle if ctx comes from a live lease on name, and

@@ -14,9 +14,11 @@ import (
 // was stuck on its way can start a TTL long after it was sent.
 const minCleanUp = time.Minute
 
-// abandon releases, in the background, a claim whose wait has failed.
+// abandon releases, in the background, a claim whose wait has failed. It leaves any other alone.
 func (cl *claim) abandon() {
-	cl.becomeReleasing(waiting)
+	if !cl.becomeReleasing(waiting) {
+		return
+	}
 	if cl.mayBeStored() {
 		go func() { cl.becomeGone(cl.retryRelease()) }()
 	} else {
@@ -72,9 +74,11 @@ func (cl *claim) firstRelease(ctx context.Context, limit time.Duration) error {
 	cl.mu.Unlock()
 	if lostUnnoticed {
 		err = errRemoved
+	}
+	defer cl.becomeGone(err) // even if a hook panics
+	if lostUnnoticed {
 		cl.reportLost(err)
 	}
-	cl.becomeGone(err)
 	return err
 }
 

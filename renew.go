@@ -23,10 +23,12 @@ type term struct {
 	retryPause backoff
 }
 
-// expired reads both clocks, since the monotonic one stops while a machine sleeps.
-func (t *term) expired() bool {
+func (t *term) expired() bool { return hasPassed(t.validUntil) }
+
+// hasPassed reads both clocks, since the monotonic one stops while a machine sleeps.
+func hasPassed(t time.Time) bool {
 	now := time.Now()
-	return !now.Before(t.validUntil) || !now.Round(0).Before(t.validUntil.Round(0))
+	return !now.Before(t) || !now.Round(0).Before(t.Round(0))
 }
 
 // renewer says who wants a renewal. It matters only under ManualRenew. There the
@@ -163,7 +165,7 @@ func (cl *claim) sendRenewal(ctx context.Context, by renewer) (status, error) {
 	}
 	// The store's TTL covers a minimum hold, so that the hold outlives this process.
 	ttl = max(ttl, cl.minHoldLeft())
-	return cl.send(ctx, cl.timeouts.forRenewal(term.length), func(ctx context.Context) (status, error) {
+	return cl.send(ctx, cl.timeouts.forHolder(term.length, time.Until(term.validUntil)), func(ctx context.Context) (status, error) {
 		return cl.queued.renew(ctx, ttl)
 	})
 }

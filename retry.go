@@ -32,11 +32,21 @@ type timeouts struct {
 // doubled returns d, doubled for each request that has timed out.
 func (t *timeouts) doubled(d time.Duration) time.Duration { return d << min(t.missed, 16) }
 
-// forRenewal bounds one try at renewing a claim that was granted for length. A try
-// that hangs through an outage of a third of that leaves time for another.
-func (t *timeouts) forRenewal(length time.Duration) time.Duration {
-	usual := min(t.doubled(3*time.Second), length/5)
-	forSlowStore := min(2*t.latency, length*2/5)
+// forHolder bounds one try at renewing a lease that was granted for length, and has left.
+// The first try has time for two round trips of a fifth of the length each. If it hangs through
+// an outage of a third of the length, there is still time for another.
+func (t *timeouts) forHolder(length, left time.Duration) time.Duration {
+	longest := length * 9 / 20
+	usual := min(t.doubled(10*time.Second), longest, left*3/4)
+	forSlowStore := min(2*t.latency, longest)
+	return max(usual, forSlowStore, minTimeout)
+}
+
+// forWaiter bounds one try at renewing a claim that waits. A waiter has only its place to
+// lose, so it is the quicker to try again.
+func (t *timeouts) forWaiter(ttl time.Duration) time.Duration {
+	usual := min(t.doubled(min(3*time.Second, ttl/5)), ttl*9/20)
+	forSlowStore := min(2*t.latency, ttl*9/20)
 	return max(usual, forSlowStore, minTimeout)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,18 +39,22 @@ type singleStore struct {
 	quarantine time.Duration // zero for none
 	restorer   *restorer
 
-	checkingEpoch  chan struct{}             // held by the one call that checks the epoch
-	epochCheckedAt atomic.Pointer[time.Time] // when the epoch was last found good
+	// background bounds the check of the epoch.
+	background context.Context
+	stop       context.CancelFunc
+
+	epochGoodAt   atomic.Pointer[time.Time] // when the epoch was last found good
+	epochTimeouts timeouts
+	mu            sync.Mutex
+	epochCheck    *epochCheck // the one that is under way, or nil
 }
 
 func newSingleStore(b backend.Backend, cfg config) *singleStore {
 	if q, ok := b.(backend.Quarantiner); ok && cfg.quarantine != nil {
 		q.SetQuarantine(*cfg.quarantine)
 	}
-	s := &singleStore{
-		backend: b, namespace: cfg.namespace, epoch: int64(cfg.epoch), quarantine: b.Info().Quarantine,
-		checkingEpoch: make(chan struct{}, 1),
-	}
+	s := &singleStore{backend: b, namespace: cfg.namespace, epoch: int64(cfg.epoch), quarantine: b.Info().Quarantine}
+	s.background, s.stop = context.WithCancel(context.Background())
 	s.restorer = newRestorer(s)
 	return s
 }
@@ -130,6 +135,7 @@ func (s *singleStore) list(ctx context.Context, name string, prefix bool, yield 
 func (s *singleStore) info() backend.Info { return s.backend.Info() }
 
 func (s *singleStore) close() error {
+	s.stop()
 	s.restorer.close()
 	return s.backend.Close()
 }

@@ -73,32 +73,33 @@ func (w *waiter) attempt() (status, error) {
 	return w.confirm(got)
 }
 
-// join renews a claim that an earlier attempt has put in the queue.
-//
-// Otherwise it joins under a fresh ID. An earlier ID whose fate is unknown is released first, so
-// that the claim never waits behind itself, and no late request can touch the new one.
+// join puts the claim in the queue, or renews it if an earlier attempt has.
 func (w *waiter) join() (status, error) {
 	if w.inQueue {
 		return w.renew()
 	}
-	cl := w.cl
-	got, err := w.request(func(ctx context.Context) (status, error) {
-		if cl.mayBeStored() {
-			if _, err := cl.queued.release(ctx); err != nil {
-				return status{}, err
-			}
-		}
-		id := claimid.New()
-		w.id, w.askedTTL = id, cl.opts.ttl
-		cl.queued = cl.client.store.newClaim(backend.Claim{
-			Key: backend.Key{Name: cl.name}, ID: id, Lost: func() { cl.removed(id) },
-			Owner: cl.opts.owner, Limit: cl.opts.limit, TTL: cl.opts.ttl,
-			Try: cl.opts.maxWait == 0, Lasting: cl.opts.minHold > 0,
-		})
-		return cl.queued.acquire(ctx)
-	})
+	got, err := w.inTurn(func() (status, error) { return w.request(w.acquire) })
 	w.inQueue = err == nil
 	return got, err
+}
+
+// acquire joins under a fresh ID. An earlier ID whose fate is unknown is released first, so
+// that the claim never waits behind itself, and no late request can touch the new one.
+func (w *waiter) acquire(ctx context.Context) (status, error) {
+	cl := w.cl
+	if cl.mayBeStored() {
+		if _, err := cl.queued.release(ctx); err != nil {
+			return status{}, err
+		}
+	}
+	id := claimid.New()
+	w.id, w.askedTTL = id, cl.opts.ttl
+	cl.queued = cl.client.store.newClaim(backend.Claim{
+		Key: backend.Key{Name: cl.name}, ID: id, Lost: func() { cl.removed(id) },
+		Owner: cl.opts.owner, Limit: cl.opts.limit, TTL: cl.opts.ttl,
+		Try: cl.opts.maxWait == 0, Lasting: cl.opts.minHold > 0,
+	})
+	return cl.queued.acquire(ctx)
 }
 
 // wait sleeps and renews by turns until the claim holds.
@@ -182,7 +183,7 @@ func (w *waiter) request(send func(context.Context) (status, error)) (status, er
 // timeout bounds the next request.
 func (w *waiter) timeout() time.Duration {
 	ttl, silence := w.cl.opts.ttl, time.Since(w.lastAnswer)
-	timeout := w.cl.timeouts.forRenewal(ttl)
+	timeout := w.cl.timeouts.forWaiter(ttl)
 	if !w.inQueue {
 		timeout = max(requestTimeout, min(w.cl.timeouts.doubled(requestTimeout), ttl-silence))
 	}
@@ -198,7 +199,7 @@ func (w *waiter) timeout() time.Duration {
 // pauseOrGiveUp returns nil when it is time for another attempt, or the error to give up with.
 func (w *waiter) pauseOrGiveUp(err error) error {
 	switch {
-	case errors.Is(err, ErrBusy) || backend.IsPermanent(err):
+	case errors.Is(err, ErrBusy) || errors.Is(err, errOverloaded) || backend.IsPermanent(err):
 		return err
 	case backend.IsQuarantine(err):
 		return w.pauseInQuarantine(err)
