@@ -75,8 +75,15 @@ func (s *scene) faulty(ttl time.Duration) *client { return s.unconnected(ttl, fu
 
 // unconnected is faulty for a link that is broken before the backend is opened.
 func (s *scene) unconnected(ttl time.Duration, fault func(link)) *client {
-	var b backend.Backend
-	var l link
+	b, l := s.linked(ttl, fault)
+	c := s.newClient(b, ttl, nil)
+	c.link = l
+	s.cleanUp(l.Heal) // runs before Close, which would wait for the store
+	return c
+}
+
+// linked opens a backend behind a link, which fault may break first.
+func (s *scene) linked(ttl time.Duration, fault func(link)) (b backend.Backend, l link) {
 	if s.networked {
 		proxy := faultnet.New()
 		s.cleanUp(proxy.Close)
@@ -88,13 +95,10 @@ func (s *scene) unconnected(ttl time.Duration, fault func(link)) *client {
 		fault(calls)
 		b, l = s.adapter(calls), calls
 	}
-	c := s.newClient(b, ttl, nil)
-	c.link = l
-	s.cleanUp(l.Heal) // runs before Close, which would wait for the store
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.links = append(s.links, l)
-	return c
+	return b, l
 }
 
 // ready waits until the store answers, and is out of any quarantine.

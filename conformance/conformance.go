@@ -147,6 +147,7 @@ func cases() []testCase {
 	return slices.Concat(
 		group("NothingLeft", nothingLeft),
 		group("RidesItOut", ridesItOut),
+		group("Bends", bends),
 		group("Fencing", fencing),
 		group("Prompt", prompt),
 		group("NoDeadlock", noDeadlock),

@@ -16,7 +16,7 @@ func failures(t *testing.T, f fault, group string) (failed []string) {
 	for _, c := range cases() {
 		// Counting goroutines takes real time, and a thousand of them on a toy take long.
 		if group != "" && c.group != group || slices.Contains(c.excusedBy, backend.OneProcess) ||
-			slices.Contains([]string{"CloseEndsGoroutines", "ThousandGoroutines", "ListManyPages"}, c.name) {
+			slices.Contains([]string{"CloseEndsGoroutines", "ThousandGoroutines", "ListManyPages", "ManyLeasesFarAway", "Overload"}, c.name) {
 			continue
 		}
 		synctest.Test(t, func(*testing.T) {

@@ -3,8 +3,10 @@ package conformance
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"sync"
+	"time"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -20,6 +22,8 @@ type link interface {
 	Strand()
 	Deliver()
 	Heal()
+	Delay(time.Duration)
+	Forget()
 	Connections() int
 }
 
@@ -61,6 +65,7 @@ type callLink struct {
 	changed                   *sync.Cond
 	cut, held                 bool
 	holdRequests, holdReplies bool
+	delay                     time.Duration
 	current                   *callConn
 	stranded                  []*callConn
 }
@@ -104,6 +109,9 @@ func (l *callLink) Heal() {
 	l.change(func() { l.cut, l.holdRequests, l.holdReplies = false, false, false })
 }
 
+func (l *callLink) Delay(d time.Duration) { l.change(func() { l.delay = d }) }
+
+func (*callLink) Forget()          {}
 func (*callLink) Connections() int { return 0 }
 
 func (l *callLink) Held() bool {
@@ -154,19 +162,22 @@ func (l *callLink) pass(c *callConn, holding *bool) bool {
 func carry[T any](ctx context.Context, l *callLink, call func(context.Context) (T, error)) (T, error) {
 	var none, result T
 	l.mu.Lock()
-	c, cut, faulty := l.current, l.cut, l.holdRequests || l.holdReplies
+	c, cut, delay := l.current, l.cut, l.delay
+	faulty := l.holdRequests || l.holdReplies || delay > 0
 	l.mu.Unlock()
 	switch {
 	case cut:
-		return none, errBroken
+		return none, fmt.Errorf("%w: %w", errBroken, backend.ErrNoClaim)
 	case !faulty:
 		return call(ctx)
 	}
 	answer := make(chan error, 1)
 	go func() {
+		time.Sleep(delay)
 		if l.pass(c, &l.holdRequests) {
 			var err error
 			result, err = call(context.WithoutCancel(ctx))
+			time.Sleep(delay)
 			if l.pass(c, &l.holdReplies) {
 				answer <- err
 			}

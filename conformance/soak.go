@@ -19,8 +19,8 @@ import (
 // soakFor is the variable that adds the soak to the suite, and gives its length.
 const soakFor = "ANYLOCK_SOAK"
 
-// soakCase has four hosts lock in every mode under random faults. No leases may
-// overlap, and afterwards the hosts and the store must be as small as after a warm-up.
+// soakCase has four hosts lock in every mode under random faults. No leases may overlap.
+// Afterwards the hosts must do as well, and they and the store be as small, as after a warm-up.
 func soakCase(d time.Duration, logf func(string, ...any)) testCase {
 	return testCase{group: "Soak", name: "RandomFaults", alone: true, extra: d + watchdog, run: func(s *scene) {
 		k := &soak{scene: s}
@@ -28,14 +28,15 @@ func soakCase(d time.Duration, logf func(string, ...any)) testCase {
 			k.hosts = append(k.hosts, s.faulty(short))
 		}
 		k.churn(d / 5)
-		before := k.rest()
+		before, goodputBefore := k.rest(), k.goodput()
 		grants := k.grants.Load()
 		k.churn(d - d/5)
-		after := k.rest()
-		logf("%d grants, %d lost, %d faults; at rest %+v, and after the warm-up %+v",
-			k.grants.Load(), k.losses.Load(), k.faults, after, before)
+		after, goodputAfter := k.rest(), k.goodput()
+		logf("%d grants, %d lost, %d faults; at rest %+v and a goodput of %d%%; after the warm-up %+v and %d%%",
+			k.grants.Load(), k.losses.Load(), k.faults, after, goodputAfter, before, goodputBefore)
 
 		s.expect(k.grants.Load() > grants, "nothing was granted after the warm-up")
+		s.expect(goodputAfter >= goodputBefore*9/10, "goodput fell from %d%% to %d%%", goodputBefore, goodputAfter)
 		// Drivers' pools fill as they are used, up to a size that the allowances cover.
 		s.expect(after.goroutines <= before.goroutines*3/2+20, "goroutines grew from %d to %d", before.goroutines, after.goroutines)
 		s.expect(after.connections <= before.connections*3/2+20, "connections grew from %d to %d", before.connections, after.connections)
@@ -64,11 +65,32 @@ func (k *soak) churn(d time.Duration) {
 	})
 }
 
-// disturb makes one fault, which may be longer or shorter than a TTL, and mends it.
+// goodput returns the percentage of steady calls that the worst host is granted.
+func (k *soak) goodput() (percent int64) {
+	percent = 100
+	for _, c := range k.hosts {
+		t := c.offer(200, hurried)
+		k.sleep(generous / 2)
+		t.stop()
+		percent = min(percent, 100*t.granted.Load()/t.offered.Load())
+	}
+	return percent
+}
+
+// disturb makes one fault, which may be longer or shorter than a TTL, and mends it. Some come
+// with a flood of calls, and some with a delay.
 func (k *soak) disturb() {
 	k.faults++
-	l := k.hosts[rand.N(len(k.hosts))].link
+	host := k.hosts[rand.N(len(k.hosts))]
+	l := host.link
 	last := func() { k.sleep(rand.N(short * 3 / 2)) }
+	if rand.N(8) == 0 {
+		defer host.offer(10_000, hurried).stop()
+	}
+	if rand.N(4) == 0 {
+		l.Delay(rand.N(short / 10))
+		defer l.Delay(0)
+	}
 	switch n := rand.N(20); {
 	case n == 0:
 		k.restart()
@@ -83,7 +105,7 @@ func (k *soak) disturb() {
 		k.sleep(rand.N(k.info.Grace / 2))
 		l.Deliver()
 	default:
-		[]func(){l.Cut, l.Blackhole, l.HoldRequests, l.HoldReplies}[n%4]()
+		[]func(){l.Cut, l.Blackhole, l.HoldRequests, l.HoldReplies, l.Forget}[n%5]()
 		last()
 		l.Heal()
 	}
