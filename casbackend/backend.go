@@ -90,7 +90,14 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 	if err := claimid.Check(c.ID); err != nil {
 		return backend.Ticket{}, err
 	}
+	// Whichever comes first settles it: the claim is put in a record, or this call returns.
+	var settle sync.Once
+	var recorded bool
 	res := a.do(ctx, c.Key, func(r *record, now time.Time) result {
+		settle.Do(func() { recorded = true })
+		if !recorded {
+			return result{}
+		}
 		t, err := r.queue.Acquire(c, r.drawToken(), now)
 		if len(r.queue.Claims) > a.config.MaxClaims {
 			r.queue.Release(c.ID, now)
@@ -99,6 +106,10 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 		t.Until = now.Add(c.TTL)
 		return result{ticket: t, err: err, changed: err == nil}
 	})
+	settle.Do(func() {})
+	if !recorded {
+		return backend.Ticket{}, fmt.Errorf("%w: %w", backend.ErrNoClaim, res.err)
+	}
 	return res.ticket, res.err
 }
 
