@@ -5,9 +5,6 @@
 // The lock lasts until the transaction ends, and has no lease or token. It needs
 // none while all the work is in that transaction, since whoever loses the lock
 // loses its writes with it. SQLite has no row locks: use BEGIN IMMEDIATE.
-//
-// On MySQL set readTimeout in the DSN, or a silent link can block a call past the
-// end of its context.
 package rowlock
 
 import (
@@ -16,6 +13,7 @@ import (
 	"fmt"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/sqlrow"
 	"github.com/anylock/anylock/rowlock/internal/rowsql"
 )
 
@@ -57,7 +55,7 @@ func (d Dialect) TryLock(ctx context.Context, tx *sql.Tx, row Row) error {
 }
 
 func (d Dialect) lock(ctx context.Context, tx *sql.Tx, row Row, wait bool) error {
-	run := func(query string, args []any) rowsql.Scanner { return tx.QueryRowContext(ctx, query, args...) }
+	run := func(query string, args []any) rowsql.Scanner { return sqlrow.Query(ctx, tx, query, args...) }
 	switch d {
 	case Postgres:
 		return rowsql.Postgres.Lock(rowsql.Row(row), wait, run)

@@ -22,8 +22,9 @@ type DB interface {
 	BeginTx(ctx context.Context, options pgx.TxOptions) (pgx.Tx, error)
 }
 
-// CreateTable creates anylock_fence if it is missing. Many processes may call it
-// at once.
+// CreateTable creates anylock_fence if it is missing, and only then needs the privilege
+// to. Many processes may call it at once. It refuses to create a table that would be
+// replicated to a subscriber, which might lack it.
 func CreateTable(ctx context.Context, db DB) error {
 	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, queries.Postgres.Create)

@@ -4,6 +4,8 @@
 // A fence is a key with no expiry, in the same hash slot as the key that it
 // guards. It is as durable as the data is, provided that the eviction policy is
 // not one of allkeys-*.
+//
+// However silent the link, a call returns within a second of its context's end.
 package redisfence
 
 import (
@@ -16,6 +18,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/fence/internal/detach"
 	"github.com/anylock/anylock/fence/internal/rule"
 )
 
@@ -38,8 +41,11 @@ var errChanged = fmt.Errorf("%w: the fence changed before the write", rule.ErrSt
 // which on Cluster must share key's hash slot. As in any MULTI, a command that
 // fails while it runs does not undo the others. A pipeline started on write adds
 // to the same queue, and its Exec sends nothing and returns anylock.ErrInvalid.
+//
+// If Do returns ctx's error, the commands may have been applied or may be yet. The
+// driver may still have them, so do not read their results.
 func Do(ctx context.Context, rdb redis.UniversalClient, key string, token anylock.Token, fn func(write redis.Cmdable) error) error {
-	if err := raise(ctx, rdb, key, token); err != nil {
+	if err := detach.Run(ctx, func() error { return raise(ctx, rdb, key, token) }); err != nil {
 		return rule.Failed(key, err)
 	}
 	// No connection is held while fn runs, since its reads would wait for ever once
@@ -48,13 +54,15 @@ func Do(ctx context.Context, rdb redis.UniversalClient, key string, token anyloc
 	if err := fn(write); err != nil {
 		return err
 	}
-	return rule.Failed(key, apply(ctx, rdb, fenceKey(key), token, write.Cmds()))
+	err := detach.Run(ctx, func() error { return apply(ctx, rdb, fenceKey(key), token, write.Cmds()) })
+	return rule.Failed(key, err)
 }
 
 // Forget deletes the fence of a key that is gone for good: any token passes
 // afterwards.
 func Forget(ctx context.Context, rdb redis.UniversalClient, key string) error {
-	return rule.Failed(key, rdb.Del(ctx, fenceKey(key)).Err())
+	err := detach.Run(ctx, func() error { return rdb.Del(ctx, fenceKey(key)).Err() })
+	return rule.Failed(key, err)
 }
 
 func raise(ctx context.Context, rdb redis.UniversalClient, key string, token anylock.Token) error {
@@ -78,6 +86,8 @@ func apply(ctx context.Context, rdb redis.UniversalClient, fence string, token a
 			return errChanged
 		case len(commands) == 0:
 			return nil
+		case ctx.Err() != nil: // Do may have returned
+			return ctx.Err()
 		}
 		_, err := tx.TxPipelined(ctx, func(multi redis.Pipeliner) error {
 			// Naming the fence makes Cluster refuse keys of any other slot.

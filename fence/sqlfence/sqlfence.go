@@ -4,8 +4,9 @@
 // Fences are rows of the table anylock_fence, in the database that holds the
 // data. A guarded transaction keeps its fence locked until it ends, so a holder
 // that is paused inside one holds up its successor. Have the server end idle
-// transactions. On MySQL set readTimeout in the DSN, since the driver's Commit and
-// Rollback ignore the context.
+// transactions.
+//
+// However silent the link, a call returns within a second of its context's end.
 package sqlfence
 
 import (
@@ -15,8 +16,10 @@ import (
 	"fmt"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/fence/internal/detach"
 	"github.com/anylock/anylock/fence/internal/queries"
 	"github.com/anylock/anylock/fence/internal/rule"
+	"github.com/anylock/anylock/internal/sqlrow"
 )
 
 // Dialect is a kind of database, and its methods are the guard for it.
@@ -41,17 +44,28 @@ func (d Dialect) queries() (queries.Set, error) {
 	return queries.Set{}, fmt.Errorf("%w dialect %d: it must be Postgres, MySQL or SQLite", anylock.ErrInvalid, d)
 }
 
-// CreateTable creates anylock_fence if it is missing. Many processes may call it
-// at once.
+// CreateTable creates anylock_fence if it is missing, and only then needs the privilege
+// to. Many processes may call it at once. On PostgreSQL it refuses to create a table
+// that would be replicated to a subscriber, which might lack it.
 func (d Dialect) CreateTable(ctx context.Context, db *sql.DB) error {
-	q, err := d.queries()
-	if err == nil {
-		_, err = db.ExecContext(ctx, q.Create)
-	}
-	if err != nil {
+	if err := d.create(ctx, db); err != nil {
 		return fmt.Errorf("fence: create anylock_fence: %w", err)
 	}
 	return nil
+}
+
+func (d Dialect) create(ctx context.Context, db *sql.DB) error {
+	q, err := d.queries()
+	if err != nil {
+		return err
+	}
+	if q.Probe != "" {
+		if _, err := db.ExecContext(ctx, q.Probe); err == nil {
+			return nil
+		}
+	}
+	_, err = db.ExecContext(ctx, q.Create)
+	return err
 }
 
 // Do begins a transaction, calls [Dialect.Check] and then fn, and commits if fn
@@ -61,14 +75,25 @@ func (d Dialect) Do(ctx context.Context, db *sql.DB, resource string, token anyl
 	if err != nil {
 		return rule.Failed(resource, err)
 	}
-	defer func() { _ = tx.Rollback() }() // does nothing after Commit
+	defer rollback(ctx, tx) // does nothing after Commit
 	if err := d.Check(ctx, tx, resource, token); err != nil {
 		return err
 	}
 	if err := fn(tx); err != nil {
 		return err
 	}
-	return rule.Failed(resource, tx.Commit())
+	return rule.Failed(resource, detach.Run(ctx, tx.Commit))
+}
+
+// rollback returns once tx can no longer commit. It waits for the server only until ctx
+// ends. Then it calls Rollback again: the later of two calls returns at once, and shows that
+// the other has ended tx.
+func rollback(ctx context.Context, tx *sql.Tx) {
+	ended := make(chan error, 2)
+	end := func() { ended <- tx.Rollback() }
+	go end()
+	defer context.AfterFunc(ctx, end)()
+	<-ended
 }
 
 // Check guards a transaction of the caller's. It returns fence.ErrStale if
@@ -80,7 +105,7 @@ func (d Dialect) Do(ctx context.Context, db *sql.DB, resource string, token anyl
 func (d Dialect) Check(ctx context.Context, tx *sql.Tx, resource string, token anylock.Token) error {
 	err := d.raise(ctx, tx, resource, token)
 	if err != nil {
-		_ = tx.Rollback() // whatever it returns, tx can no longer commit
+		rollback(ctx, tx)
 	}
 	return rule.Failed(resource, err)
 }
@@ -92,9 +117,9 @@ func (d Dialect) raise(ctx context.Context, tx *sql.Tx, resource string, token a
 	}
 	var highest int64
 	if q.Read == "" {
-		err = tx.QueryRowContext(ctx, q.Raise, []byte(resource), int64(token)).Scan(&highest)
+		err = sqlrow.Query(ctx, tx, q.Raise, []byte(resource), int64(token)).Scan(&highest)
 	} else if _, err = tx.ExecContext(ctx, q.Raise, []byte(resource), int64(token)); err == nil {
-		err = tx.QueryRowContext(ctx, q.Read, []byte(resource)).Scan(&highest)
+		err = sqlrow.Query(ctx, tx, q.Read, []byte(resource)).Scan(&highest)
 	}
 	return cmp.Or(err, rule.Admit(token, anylock.Token(highest)))
 }

@@ -40,6 +40,7 @@ func TestOnServers(t *testing.T) {
 	}
 	t.Run("OwnTransaction", func(t *testing.T) { testOwnTransaction(t, p) })
 	t.Run("OwnPgxTransaction", func(t *testing.T) { testOwnPgxTransaction(t, p) })
+	t.Run("CreateTable", func(t *testing.T) { testCreateTable(t, p) })
 	t.Run("Redis", func(t *testing.T) { testRedis(t, p) })
 	t.Run("RowLock", func(t *testing.T) { testRowLocks(t, p) })
 	t.Run("SilentLink", func(t *testing.T) { testSilentLink(t, p) })

@@ -61,7 +61,7 @@ type places struct{ Postgres, MariaDB, SQLite, Redis, Cluster, HTTP string }
 
 func startPlaces(t *testing.T) places {
 	p := places{
-		Postgres: testenv.Start(t, servers.Postgres, servers.Options{}).URL,
+		Postgres: testenv.Start(t, servers.Postgres, servers.Options{Args: []string{"--wal_level=logical"}}).URL,
 		MariaDB:  testenv.Start(t, servers.MariaDB, servers.Options{}).URL,
 		SQLite:   filepath.Join(t.TempDir(), "data.db"),
 		Redis:    testenv.Start(t, servers.Redis, servers.Options{}).URL,

@@ -1,3 +1,6 @@
+-- name: probe
+SELECT token FROM anylock_fence LIMIT 0
+
 -- name: create
 -- Every text collation equates some distinct names, hence VARBINARY.
 CREATE TABLE IF NOT EXISTS anylock_fence (

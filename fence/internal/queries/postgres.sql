@@ -1,12 +1,39 @@
 -- name: create
 DO $$
+DECLARE
+    api_role    name;
+    publication name;
 BEGIN
-    -- IF NOT EXISTS alone fails when two sessions create the table at once.
+    -- IF NOT EXISTS needs the privilege even for a table that exists.
+    IF to_regclass('anylock_fence') IS NOT NULL THEN
+        RETURN;
+    END IF;
+
+    -- Without the lock, two sessions that create the table at once collide in the catalog.
     PERFORM pg_advisory_xact_lock(hashtext('anylock_fence'));
-    CREATE TABLE IF NOT EXISTS anylock_fence (
-        resource bytea PRIMARY KEY,
-        token    bigint NOT NULL
-    );
+    BEGIN
+        CREATE TABLE anylock_fence (
+            resource bytea PRIMARY KEY,
+            token    bigint NOT NULL
+        );
+    EXCEPTION WHEN duplicate_table THEN
+        RETURN;
+    END;
+
+    -- Supabase grants each new table to the roles of its public API.
+    FOR api_role IN SELECT rolname FROM pg_roles WHERE rolname IN ('anon', 'authenticated') LOOP
+        EXECUTE format('REVOKE ALL ON anylock_fence FROM %I', api_role);
+    END LOOP;
+
+    -- A subscriber stops at the first change to a table that it lacks. An unlogged table
+    -- would not be published, but a crash would empty it and so let stale tokens in.
+    IF EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database() AND plugin = 'pgoutput') THEN
+        SELECT pubname INTO publication FROM pg_publication_tables
+        WHERE schemaname = current_schema() AND tablename = 'anylock_fence';
+        IF FOUND THEN
+            RAISE 'the publication % would send the table to subscribers that may lack it: create it on them and then here, as docs/fencing.md shows', publication;
+        END IF;
+    END IF;
 END
 $$
 

@@ -8,6 +8,9 @@ import (
 
 // Set is the SQL for one kind of database.
 type Set struct {
+	// Probe fails if the table is missing. There is one where Create needs its
+	// privilege even for a table that exists.
+	Probe string
 	// Create makes the table if it is missing.
 	Create string
 	// Raise takes a resource and a token, and locks the resource's row until the
@@ -40,5 +43,5 @@ func parse(file string) Set {
 		name, text, _ := strings.Cut(part, "\n")
 		named[strings.TrimSpace(name)] = strings.TrimSpace(text)
 	}
-	return Set{Create: named["create"], Raise: named["raise"], Read: named["read"], Forget: named["forget"]}
+	return Set{Probe: named["probe"], Create: named["create"], Raise: named["raise"], Read: named["read"], Forget: named["forget"]}
 }

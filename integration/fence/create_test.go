@@ -1,0 +1,97 @@
+//go:build unix
+
+package fence_test
+
+import (
+	"context"
+	"database/sql"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/anylock/anylock/fence/pgxfence"
+	"github.com/anylock/anylock/fence/sqlfence"
+)
+
+func execAll(t *testing.T, db *sql.DB, statements ...string) {
+	t.Helper()
+	for _, statement := range statements {
+		_, err := db.ExecContext(t.Context(), statement)
+		must(t, err)
+	}
+}
+
+func changeURL(t *testing.T, address string, change func(*url.URL)) string {
+	u, err := url.Parse(address)
+	must(t, err)
+	change(u)
+	return u.String()
+}
+
+func testCreateTable(t *testing.T, p places) {
+	ctx, admin := t.Context(), p.databases(t)
+	newPostgres := func(t *testing.T, name string) (places, *sql.DB) {
+		execAll(t, admin[sqlfence.Postgres], "CREATE DATABASE "+name)
+		address := changeURL(t, p.Postgres, func(u *url.URL) { u.Path = "/" + name })
+		return places{Postgres: address}, openDB(t, "pgx", address)
+	}
+
+	t.Run("WithoutThePrivilege", func(t *testing.T) {
+		const grant = "GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_fence TO "
+		execAll(t, admin[sqlfence.Postgres], "REVOKE CREATE ON SCHEMA public FROM PUBLIC", "CREATE USER app PASSWORD 'word'", grant+"app")
+		execAll(t, admin[sqlfence.MySQL], "CREATE USER app@'127.0.0.1' IDENTIFIED BY 'word'", grant+"app@'127.0.0.1'")
+		login := func(u *url.URL) { u.User = url.UserPassword("app", "word") }
+		app := places{Postgres: changeURL(t, p.Postgres, login), MariaDB: changeURL(t, p.MariaDB, login), SQLite: p.SQLite}
+		for guard, db := range app.databases(t) {
+			want(t, guard.CreateTable(ctx, db), nil)
+			want(t, guard.Do(ctx, db, t.Name(), 1, func(tx *sql.Tx) error { return guard.Forget(ctx, tx, t.Name()) }), nil)
+		}
+		want(t, pgxfence.CreateTable(ctx, app.pool(t)), nil)
+		want(t, sqlfence.SQLite.CreateTable(ctx, openDB(t, "sqlite", "file:"+p.SQLite+"?mode=ro")), nil)
+	})
+
+	// Supabase grants every new table to the roles of its public API.
+	t.Run("DefaultPrivileges", func(t *testing.T) {
+		_, db := newPostgres(t, "supabase")
+		execAll(t, db, "CREATE ROLE anon", "CREATE ROLE authenticated", "CREATE ROLE service_role",
+			"ALTER DEFAULT PRIVILEGES IN SCHEMA public GRANT ALL ON TABLES TO anon, authenticated, service_role")
+		mayUse := func(role string, want bool) {
+			t.Helper()
+			var got bool
+			must(t, db.QueryRowContext(ctx, "SELECT has_table_privilege($1, 'anylock_fence', 'SELECT, INSERT, UPDATE, DELETE, TRUNCATE')", role).Scan(&got))
+			if got != want {
+				t.Errorf("%s may use the table: %t, want %t", role, got, want)
+			}
+		}
+		must(t, sqlfence.Postgres.CreateTable(ctx, db))
+		mayUse("anon", false)
+		mayUse("authenticated", false)
+		mayUse("service_role", true)
+
+		execAll(t, db, "GRANT ALL ON anylock_fence TO authenticated")
+		must(t, sqlfence.Postgres.CreateTable(ctx, db))
+		mayUse("authenticated", true)
+	})
+
+	// A subscriber stops at the first change to a table that it lacks.
+	t.Run("Publication", func(t *testing.T) {
+		published, db := newPostgres(t, "published")
+		execAll(t, db, "CREATE PUBLICATION everything FOR ALL TABLES")
+		must(t, sqlfence.Postgres.CreateTable(ctx, db)) // nobody subscribes yet
+		execAll(t, db, "DROP TABLE anylock_fence", "SELECT pg_create_logical_replication_slot('subscriber', 'pgoutput')")
+		for _, create := range []func(context.Context) error{
+			func(ctx context.Context) error { return sqlfence.Postgres.CreateTable(ctx, db) },
+			func(ctx context.Context) error { return pgxfence.CreateTable(ctx, published.pool(t)) },
+		} {
+			if err := create(ctx); err == nil || !strings.Contains(err.Error(), "publication everything") {
+				t.Fatalf("got the error %v, want one that names the publication", err)
+			}
+		}
+
+		execAll(t, db, "CREATE TABLE anylock_fence (resource bytea PRIMARY KEY, token bigint NOT NULL)")
+		must(t, sqlfence.Postgres.CreateTable(ctx, db))
+		for range 2 { // a published table takes updates and deletes only if it has a key
+			must(t, sqlfence.Postgres.Do(ctx, db, "a", 1, func(tx *sql.Tx) error { return sqlfence.Postgres.Forget(ctx, tx, "b") }))
+		}
+	})
+}
