@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +28,8 @@ const (
 // claim is what this backend knows of a claim that it made.
 type claim struct {
 	id, prefix string
+	slot       string // what follows prefix in its key
+	limit      int
 	value      []byte
 	lost       func() // may be nil
 
@@ -36,8 +40,7 @@ type claim struct {
 	gone     bool  // its key has gone or has another ID, so its lease is to run out
 
 	// The rest is guarded by store.mu.
-	slot     string // what follows prefix in its key
-	created  int64  // the key's create revision; zero while the put may yet arrive
+	created  int64 // the key's create revision; zero while the put may yet arrive
 	lease    lease
 	queue    *waitQueue // nil unless it waits
 	released bool
@@ -45,7 +48,9 @@ type claim struct {
 
 func (c *claim) key() string { return c.prefix + c.slot }
 
-func (c *claim) position() kit.Position { return kit.Position{Order: c.created, Key: c.slot} }
+func (c *claim) position() kit.Position {
+	return kit.Position{Order: c.created, Key: c.slot, ID: c.id, Limit: c.limit}
+}
 
 // ownedIn reports whether a read of c's key found the key that c created, under c's ID.
 func (c *claim) ownedIn(reply *pb.ResponseOp) bool {
@@ -56,28 +61,22 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	if err := s.rollback.Err(); err != nil {
 		return backend.Ticket{}, err
 	}
-	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), value: encodeClaim(bc, time.Now()), lost: bc.Lost}
+	c := &claim{id: bc.ID, prefix: queuePrefix(bc.Key), limit: bc.Limit, value: encodeClaim(bc, time.Now()), lost: bc.Lost}
 	s.mu.Lock()
 	s.claims[c.id] = c
-	if last := len(s.slots) - 1; last >= 0 {
-		c.slot, s.slots = s.slots[last], s.slots[:last]
-	} else {
-		c.slot = newSlot()
-	}
+	c.slot = slotStart(c.limit) + s.takeSlotEnd()
 	s.mu.Unlock()
 
-	alone, err := s.put(ctx, c, bc)
+	found, err := s.put(ctx, c, bc)
 	if err := cmp.Or(s.rollback.Err(), err); err != nil {
 		return backend.Ticket{}, err
 	}
-	if !alone {
-		q := s.enterQueue(c)
-		if err := q.Refresh(ctx); err != nil {
-			return backend.Ticket{}, err
-		}
-		if q.Len() > maxClaims && len(q.Ahead(c.position())) >= maxClaims {
-			return kit.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on etcd takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
-		}
+	err = s.join(ctx, c, found, bc.Try)
+	if errors.Is(err, errTooManyClaims) || errors.Is(err, backend.ErrBusy) {
+		return kit.Withdraw(ctx, s, bc, err)
+	}
+	if err != nil {
+		return backend.Ticket{}, err
 	}
 	t, err := s.ticket(c, bc)
 	if err == nil && !t.Held && bc.Try {
@@ -93,9 +92,20 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 // every read of the queue. With a new key each time, a busy name would slow down.
 func (s *store) recycle(c *claim) {
 	s.leases.recycle(c.lease)
-	if len(s.slots) < maxSlots {
-		s.slots = append(s.slots, c.slot)
+	if len(s.slotEnds) < maxSlots {
+		s.slotEnds = append(s.slotEnds, strings.TrimPrefix(c.slot, slotStart(c.limit)))
 	}
+}
+
+// takeSlotEnd needs s.mu.
+func (s *store) takeSlotEnd() string {
+	last := len(s.slotEnds) - 1
+	if last < 0 {
+		return newSlotEnd()
+	}
+	end := s.slotEnds[last]
+	s.slotEnds = s.slotEnds[:last]
+	return end
 }
 
 // awaitTurn makes a flood of claims take turns. Let in together they would all run
@@ -115,35 +125,37 @@ func (s *store) awaitTurn(ctx context.Context) error {
 	return nil
 }
 
-// put stores the claim, and reports whether it is known to be its name's only one.
-func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (alone bool, err error) {
+// put stores the claim.
+func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (found arrival, err error) {
 	if err := s.awaitTurn(ctx); err != nil {
-		return false, err
+		return arrival{}, err
 	}
 	defer s.storing.Release(1)
 
 	if spare, ok := s.leases.spare(bc.TTL); ok {
-		if alone, err = s.putOn(ctx, spare, c, bc); !is(err, rpctypes.ErrLeaseNotFound) {
-			return alone, err
+		found, err = s.putOn(ctx, spare, c, bc)
+		if !is(err, rpctypes.ErrLeaseNotFound) {
+			return found, err
 		}
 	}
 	fresh, err := s.leases.grant(ctx, bc.TTL)
 	if err != nil {
-		return false, err
+		return arrival{}, err
 	}
 	return s.putOn(ctx, fresh, c, bc)
 }
 
-func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (alone bool, err error) {
+func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (arrival, error) {
 	s.mu.Lock()
 	released, contended := c.released, s.queues[c.prefix] != nil
 	if !released {
 		c.lease = l
 	}
+	earlier, long := s.lengths[c.prefix]
 	s.mu.Unlock()
 	if released {
 		s.leases.discard(l)
-		return false, queue.ErrOvertaken
+		return arrival{}, queue.ErrOvertaken
 	}
 
 	put := opPut(c.key(), c.value, l.id)
@@ -151,14 +163,17 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 		put = opIf(put, noKeyUnder(c.prefix))
 	}
 	ops := []*pb.RequestOp{put}
-	if !contended { // Counting walks the queue, while every other write waits.
-		count := rangeOf(c.prefix)
-		count.CountOnly = true
-		ops = append(ops, opRange(count))
+	// Counting walks the keys, while every other write waits.
+	countOthers, countAll := !contended && c.limit != backend.Exclusive, !contended && !long
+	if countOthers {
+		ops = append(ops, opsCountOutside(c.prefix, c.prefix+slotStart(c.limit))...)
+	}
+	if countAll {
+		ops = append(ops, opRange(countOf(c.prefix)))
 	}
 	res, err := s.do(ctx, s.acquires, request{ops: ops, group: c.prefix})
 	if err != nil {
-		return false, err
+		return arrival{}, err
 	}
 
 	condition := res.replies[0].GetResponseTxn()
@@ -166,14 +181,27 @@ func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) 
 	defer s.mu.Unlock()
 	switch {
 	case c.released:
-		return false, queue.ErrOvertaken
+		return arrival{}, queue.ErrOvertaken
 	case condition != nil && !condition.Succeeded:
 		delete(s.claims, c.id)
 		s.recycle(c)
-		return false, backend.ErrBusy
+		return arrival{}, backend.ErrBusy
 	}
-	c.created, c.modified = res.revision, res.revision
-	return !contended && res.replies[1].GetResponseRange().GetCount() == 1, nil
+	c.created, c.modified, s.readable = res.revision, res.revision, c.prefix
+
+	count := func(i int) int64 { return res.replies[i].GetResponseRange().GetCount() }
+	found := arrival{alike: countOthers && count(1)+count(2) == 0}
+	switch {
+	case condition != nil:
+		found.length = length{keys: 1, revision: c.created}
+	case countAll:
+		found.length = length{keys: count(len(ops) - 1), revision: c.created}
+	default:
+		found.length = earlier
+		return found, nil
+	}
+	s.noteLength(c.prefix, found.length)
+	return found, nil
 }
 
 // ticket returns what is known of c. A waiter that is admitted leaves its waitQueue.

@@ -46,10 +46,12 @@ type store struct {
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *kit.Lane[request, result]
 
-	mu     sync.Mutex
-	claims map[string]*claim     // by ID
-	queues map[string]*waitQueue // by the prefix of their keys
-	slots  []string              // free ones
+	mu       sync.Mutex
+	claims   map[string]*claim     // by ID
+	queues   map[string]*waitQueue // by the prefix of their keys
+	lengths  map[string]length     // of long queues, by the same
+	slotEnds []string              // of the slots that are free
+	readable string                // the prefix of a queue that this client has been allowed to use
 }
 
 func newStore(c cluster) *store {
@@ -62,6 +64,7 @@ func newStore(c cluster) *store {
 		storing:  semaphore.NewWeighted(128),
 		claims:   map[string]*claim{},
 		queues:   map[string]*waitQueue{},
+		lengths:  map[string]length{},
 	}
 	s.leases = newLeases(s.router)
 	s.acquires, s.releases = s.newLane(once), s.newLane(once)

@@ -23,7 +23,17 @@ const (
 // and so notices another ID.
 const checkedSlot = "cccccccc"
 
-func newSlot() string { return checkedSlot + claimid.New()[len(checkedSlot):] }
+// slotStart is what the slots of claims with a limit start with. Those that can hold
+// together lie side by side, so that two short reads show whether a queue has any others.
+func slotStart(limit int) string {
+	if limit == backend.Exclusive {
+		return checkedSlot
+	}
+	return checkedSlot + "-" + strconv.Itoa(limit) + "-"
+}
+
+// newSlotEnd returns the rest of a slot.
+func newSlotEnd() string { return claimid.New()[len(checkedSlot):] }
 
 func namespacePrefix(namespace string) string {
 	if namespace == "" || namespace == "/" {

@@ -60,8 +60,17 @@ func (s *store) enterQueue(c *claim) *waitQueue {
 		s.queues[c.prefix], c.queue = q, q
 		q.waiters[c.slot] = c.id
 		s.wakeups.Add(c.id)
+		q.Add(c.position())
 	}
 	return q
+}
+
+func (s *store) refresh(ctx context.Context, q *waitQueue) error {
+	err := q.Refresh(ctx)
+	if err != nil && ctx.Err() != nil {
+		return s.router.withFailure(err)
+	}
+	return err
 }
 
 // leaveQueue needs s.mu.
@@ -81,17 +90,28 @@ func (s *store) leaveQueue(c *claim) {
 	}
 }
 
-// positions has IDs only for this backend's waiters: those that they wait under, even if revoked.
+// positions lists a queue. The view has the IDs of this backend's waiters.
 func (s *store) positions(ctx context.Context, q *waitQueue) ([]kit.Position, error) {
-	kvs, entries, err := s.readQueue(ctx, q.prefix)
+	reply, err := s.read(ctx, rangeOf(q.prefix))
+	if err != nil {
+		return nil, err
+	}
+	positions := make([]kit.Position, len(reply.Kvs))
+	for i, kv := range reply.Kvs {
+		positions[i], err = q.decode(kv)
+		if err != nil {
+			return nil, err
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	positions := make([]kit.Position, len(entries))
-	for i, e := range entries {
-		slot := string(kvs[i].Key[len(q.prefix):])
-		positions[i] = kit.Position{Order: kvs[i].CreateRevision, Key: slot, ID: q.waiters[slot], Limit: e.Limit}
-	}
-	return positions, err
+	s.noteLength(q.prefix, length{keys: int64(len(positions)), revision: reply.GetHeader().GetRevision()})
+	return positions, nil
+}
+
+func (q *waitQueue) decode(kv *mvccpb.KeyValue) (kit.Position, error) {
+	e, err := decodeClaim(kv)
+	return kit.Position{Order: kv.CreateRevision, Key: string(kv.Key[len(q.prefix):]), Limit: e.Limit}, err
 }
 
 // readQueue returns the keys of one name in queue order, and what each says.

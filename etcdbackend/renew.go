@@ -69,7 +69,7 @@ func (s *store) extend(ctx context.Context, c *claim) (outdated bool, err error)
 	}
 	s.mu.Unlock()
 	if refresh {
-		return outdated, q.Refresh(ctx)
+		return outdated, s.refresh(ctx, q)
 	}
 	return outdated, nil
 }

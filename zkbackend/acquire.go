@@ -70,11 +70,7 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	case count > maxClaims:
 		return kit.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 	case count > 1:
-		err := s.refresh(ctx, c.queue)
-		if err == nil && bc.Try {
-			err = s.evictBlockers(ctx, c)
-		}
-		if err != nil {
+		if err := s.join(ctx, c, count, bc.Try); err != nil {
 			return backend.Ticket{}, err
 		}
 	}
@@ -83,6 +79,23 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
 	}
 	return t, err
+}
+
+// join finds out whether a claim that is not alone holds. ZooKeeper cannot list part of a queue, so
+// it is listed only if the view can show neither that the claim holds nor that it must wait.
+func (s *store) join(ctx context.Context, c *claim, count int32, try bool) (err error) {
+	if holds, _ := c.queue.Holds(c.node); holds {
+		return nil
+	}
+	if count <= shortQueue || try && c.node.Limit != backend.Exclusive {
+		err = s.refresh(ctx, c.queue)
+	} else {
+		err = s.sample(ctx, c)
+	}
+	if err == nil && try {
+		return s.evictBlockers(ctx, c)
+	}
+	return err
 }
 
 func (s *store) register(bc backend.Claim) (*claim, error) {
@@ -139,17 +152,20 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 			return 0, zk.ErrSessionExpired
 		}
 
-		zxid, count, err := s.outcome(ctx, w.replies, parent, sent)
+		zxid, stat, err := s.outcome(ctx, w.replies, parent, sent)
 		if err != nil {
 			return 0, err
 		}
 		s.rollback.Confirm(before, zxid)
 		s.mu.Lock()
 		c.node, _ = parseNode(path.Base(w.replies[0].String))
-		c.creation, c.session, c.token, c.held = nil, p.session, zxid, count == 1
+		c.creation, c.session, c.token, c.held = nil, p.session, zxid, stat.NumChildren == 1
 		s.extend(c, sent, bc.TTL, p)
+		if !c.held && !c.over {
+			c.queue.add(c.node, stat.Czxid)
+		}
 		s.mu.Unlock()
-		return count, nil
+		return stat.NumChildren, nil
 	}
 }
 
@@ -170,24 +186,24 @@ func (s *store) creation(ctx context.Context, c *claim, bc backend.Claim, p *par
 	return w, err
 }
 
-// outcome returns the zxid of a creation, and how many children the parent had with
-// the new one. A parent that is not ours is only read, as its data may be in use.
-func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse, p *parent, sent time.Time) (zxid int64, count int32, err error) {
+// outcome returns the zxid of a creation, and the Stat of the parent with
+// the new child. A parent that is not ours is only read, as its data may be in use.
+func (s *store) outcome(ctx context.Context, replies []zk.MultiResponse, p *parent, sent time.Time) (zxid int64, stat *zk.Stat, err error) {
 	if p.ours() {
 		s.leader.note(replies[1].Stat, sent)
-		return replies[1].Stat.Mzxid, replies[1].Stat.NumChildren, nil
+		return replies[1].Stat.Mzxid, replies[1].Stat, nil
 	}
 	parent, err := s.session.get(ctx, path.Dir(replies[0].String))
 	if err != nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
 	// Read second, this also shows that the node was among those counted.
 	child, err := s.session.get(ctx, replies[0].String)
 	if err != nil {
-		return 0, 0, err
+		return 0, nil, err
 	}
 	s.leader.note(child.stat, sent)
-	return child.stat.Czxid, parent.stat.NumChildren, nil
+	return child.stat.Czxid, parent.stat, nil
 }
 
 // ticket returns what is known of c.
@@ -199,7 +215,10 @@ func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 		return backend.Ticket{}, backend.ErrLost
 	}
 	t := backend.Ticket{Claim: bc, Until: c.until}
-	c.held = c.held || holds
+	if holds && !c.held {
+		c.held = true
+		c.queue.WakeFollower()
+	}
 	if c.held {
 		t.Held, t.Token = true, c.token
 	}

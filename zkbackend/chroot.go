@@ -18,6 +18,9 @@ func (s *store) barrier(ctx context.Context, path string) error {
 	if errors.Is(err, zk.ErrNoNode) {
 		err = s.findChroot(ctx)
 	}
+	if err == nil {
+		err = s.session.supported(ctx)
+	}
 	return cmp.Or(s.rollback.Err(), err)
 }
 

@@ -92,8 +92,12 @@ func (s *store) evictExpired(ctx context.Context, q *nameQueue, nodes []node) (a
 // One live blocker usually settles it, however long the queue.
 func (s *store) evictBlockers(ctx context.Context, c *claim) error {
 	anyGone, err := s.evictExpired(ctx, c.queue, c.queue.Blockers(c.node))
-	if err == nil && anyGone {
-		_, err = s.evictExpired(ctx, c.queue, c.queue.Ahead(c.node))
+	if err != nil || !anyGone {
+		return err
 	}
+	if err := s.refresh(ctx, c.queue); err != nil {
+		return err
+	}
+	_, err = s.evictExpired(ctx, c.queue, c.queue.Ahead(c.node))
 	return err
 }

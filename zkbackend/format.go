@@ -6,7 +6,6 @@ import (
 	"math"
 	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -91,14 +90,13 @@ func parseNode(name string) (node, bool) {
 	return n, true
 }
 
-// parseQueue returns the nodes among children in queue order.
-func parseQueue(children []string) (nodes []node) {
+// parseNodes returns the nodes among children.
+func parseNodes(children []string) (nodes []node) {
 	for _, name := range children {
 		if n, ok := parseNode(name); ok {
 			nodes = append(nodes, n)
 		}
 	}
-	slices.SortFunc(nodes, node.Compare)
 	return nodes
 }
 

@@ -47,6 +47,7 @@ func (s *store) describe(ctx context.Context, dir string) ([]backend.Entry, erro
 	if err != nil {
 		return nil, err
 	}
+	slices.SortFunc(nodes, node.Compare)
 	readings := make([]reading, len(nodes))
 	err = kit.Each(len(nodes), func(i int) (err error) {
 		readings[i], err = s.session.get(ctx, dir+"/"+nodes[i].Key)

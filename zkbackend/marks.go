@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/go-zookeeper/zk"
@@ -57,19 +58,28 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 		if err := s.barrier(ctx, namespace); err != nil {
 			return nil, err
 		}
-		return s.session.children(ctx, namespace)
+		children, err := s.session.children(ctx, namespace)
+		return slices.DeleteFunc(children, func(child string) bool {
+			name := markName(child)
+			return name == "" || !strings.HasPrefix(name, prefix.Name)
+		}), err
 	}
 	return kit.ReadEach(128, list, func(child string) ([]backend.Mark, error) {
-		segment, isMark := strings.CutPrefix(child, kit.MarkPrefix)
-		name, at := kit.Unescape(segment), path.Join(namespace, child)
-		if !isMark || name == "" || !strings.HasPrefix(name, prefix.Name) {
-			return nil, nil
-		}
+		at := path.Join(namespace, child)
 		r, err := s.session.get(ctx, at)
 		if err != nil {
 			return nil, unless(err, zk.ErrNoNode)
 		}
 		value, err := decodeMark(at, r.data)
-		return []backend.Mark{{Name: name, Value: value}}, err
+		return []backend.Mark{{Name: markName(child), Value: value}}, err
 	})
+}
+
+// markName returns the name whose mark a child of the namespace is, or "".
+func markName(child string) string {
+	segment, isMark := strings.CutPrefix(child, kit.MarkPrefix)
+	if !isMark {
+		return ""
+	}
+	return kit.Unescape(segment)
 }

@@ -81,6 +81,12 @@ func (s *store) removeParent(ctx context.Context, dir string, known *parent) err
 // createNode makes a node, and as persistent ones any that are missing above it,
 // but for the chroot.
 func (s *store) createNode(ctx context.Context, at string, data []byte, flag int32) error {
+	if _, err := s.session.await(ctx); err != nil {
+		return s.session.explain(err)
+	}
+	if err := s.session.supported(ctx); err != nil {
+		return err
+	}
 	for {
 		_, err := repeat(ctx, s.session, func(conn *zk.Conn) (string, error) {
 			if flag == zk.FlagContainer {

@@ -22,12 +22,14 @@ type nameQueue struct {
 	preparing *semaphore.Weighted // held while the parent is being made
 
 	// Guarded by store.mu.
-	parent    *parent // nil unless it is thought to exist
-	claims    int     // how many this backend has
-	used      time.Time
-	tidied    bool                       // the parent has been dealt with since the name was last used
-	watched   map[string]map[string]bool // by node name, the IDs of the waiters that it blocks
-	sightings map[string]sighting        // by node name
+	parent     *parent // nil unless it is thought to exist
+	claims     int     // how many this backend has
+	last       node    // the latest of them to be added to the view
+	lastParent int64   // the zxid that created the parent of last
+	used       time.Time
+	tidied     bool                       // the parent has been dealt with since the name was last used
+	watched    map[string]map[string]bool // by node name, the IDs of the waiters that it blocks
+	sightings  map[string]sighting        // by node name
 }
 
 // queueAt needs s.mu.
@@ -43,9 +45,21 @@ func (s *store) queueAt(path string) *nameQueue {
 	return q
 }
 
+// add enters a new node in the view. Every child that is created takes the parent's next
+// number, so none has come between two that are numbered in a row. It needs store.mu.
+func (q *nameQueue) add(n node, parentZxid int64) {
+	if parentZxid == q.lastParent && n.Order == q.last.Order+1 {
+		q.AddAfter(n, q.last)
+	} else {
+		q.Add(n)
+	}
+	q.last, q.lastParent = n, parentZxid
+}
+
+// nodes lists a queue, in no order.
 func (s *store) nodes(ctx context.Context, path string) ([]node, error) {
 	children, err := s.session.children(ctx, path)
-	return parseQueue(children), err
+	return parseNodes(children), err
 }
 
 // departed notes that a node has gone.
@@ -61,13 +75,18 @@ func (s *store) departed(q *nameQueue, n node) {
 
 // lookAhead brings the view up to date far enough to tell whether c holds.
 func (s *store) lookAhead(ctx context.Context, c *claim) error {
-	q := c.queue
-	if len(q.Blockers(c.node)) == 0 {
+	if holds, found := c.queue.Holds(c.node); holds || !found {
 		return nil
 	}
-	if q.Len() <= shortQueue {
-		return s.refresh(ctx, q)
+	if c.queue.Len() <= shortQueue {
+		return s.refresh(ctx, c.queue)
 	}
+	return s.sample(ctx, c)
+}
+
+// sample looks up a few claims ahead of c, and lists the queue if they cannot tell whether it holds.
+func (s *store) sample(ctx context.Context, c *claim) error {
+	q := c.queue
 	sample := q.Sample(c.node)
 	found := make([]bool, len(sample.Positions))
 	err := kit.Each(len(found), func(i int) error {
@@ -85,6 +104,9 @@ func (s *store) lookAhead(ctx context.Context, c *claim) error {
 // refresh lists the queue, and forgets the sightings of nodes that have gone.
 func (s *store) refresh(ctx context.Context, q *nameQueue) error {
 	err := q.Refresh(ctx)
+	if err != nil && ctx.Err() != nil {
+		return s.session.explain(err)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(q.sightings, func(name string, seen sighting) bool {

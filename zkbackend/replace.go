@@ -113,26 +113,23 @@ func (s *store) findByID(ctx context.Context, dir, id string) (*stored, error) {
 	if err := s.barrier(ctx, dir); err != nil {
 		return nil, err
 	}
-	nodes, err := s.nodes(ctx, dir)
-	if err != nil {
-		return nil, err
-	}
-	nodes = slices.DeleteFunc(nodes, func(n node) bool { return n.ID == "" })
-	if at := slices.IndexFunc(nodes, func(n node) bool { return n.ID == id }); at >= 0 {
-		nodes = nodes[at : at+1]
-	}
-	for some := range slices.Chunk(nodes, shortQueue) {
-		claims := make([]*stored, len(some))
-		err := kit.Each(len(some), func(i int) (err error) {
-			claims[i], err = s.readClaim(ctx, dir, some[i])
-			return err
-		})
-		if at := slices.IndexFunc(claims, func(c *stored) bool { return c != nil && c.id == id }); at >= 0 {
-			return claims[at], nil
+	candidates := func() ([]node, error) {
+		nodes, err := s.nodes(ctx, dir)
+		if at := slices.IndexFunc(nodes, func(n node) bool { return n.ID == id }); at >= 0 {
+			return nodes[at : at+1], nil
 		}
-		if err != nil {
+		slices.SortFunc(nodes, node.Compare)
+		return slices.DeleteFunc(nodes, func(n node) bool { return n.ID == "" }), err
+	}
+	read := func(n node) ([]*stored, error) {
+		c, err := s.readClaim(ctx, dir, n)
+		if c == nil || c.id != id {
 			return nil, err
 		}
+		return []*stored{c}, nil
+	}
+	for found, err := range kit.ReadEach(shortQueue, candidates, read) {
+		return found, err
 	}
 	return nil, nil
 }

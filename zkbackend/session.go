@@ -38,13 +38,17 @@ type session struct {
 	transport
 	tasks *kit.Tasks
 
+	identified chan struct{} // closed once isKeeper is set
+	isKeeper   bool
+
 	mu    sync.Mutex
 	clock clock
 }
 
 func newSession(t transport) *session {
-	s := &session{transport: t, tasks: kit.NewTasks()}
+	s := &session{transport: t, tasks: kit.NewTasks(), identified: make(chan struct{})}
 	s.clock.moved = make(chan struct{})
+	s.tasks.Go(s.identify)
 	s.tasks.Go(s.beat)
 	return s
 }

@@ -32,10 +32,20 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 			delete(c.queue.watched[n.Key], c.id)
 		}
 		s.mu.Unlock()
-		if ctx.Err() != nil || s.lookAhead(ctx, c) != nil {
+		if ctx.Err() != nil {
+			return 0
+		}
+		if !watchesSuffice(c) && s.lookAhead(ctx, c) != nil {
 			return 0
 		}
 	}
+}
+
+// watchesSuffice reports whether c is near the front of a semaphore with too many permits to
+// sample. Its blockers are then nearly all that is ahead, so a listing would add little.
+func watchesSuffice(c *claim) bool {
+	beyond := c.queue.CountAhead(c.node) - c.node.Limit
+	return c.node.Limit > shortQueue && beyond >= 0 && beyond < shortQueue/4
 }
 
 // admitted returns the token of a claim that has no blocker left, if its node has

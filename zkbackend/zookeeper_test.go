@@ -59,10 +59,11 @@ func TestSessionTimeout(t *testing.T) {
 
 const ours = "_c_0123456789abcdef0123456789abcdef-"
 
-func TestParseQueue(t *testing.T) {
-	nodes := parseQueue([]string{
+func TestParseNodes(t *testing.T) {
+	nodes := parseNodes([]string{
 		ours + "5-lock-0000000012", "leases", "abc__rlock__0000000003", ours + "0-lock-0000000004", ours + "lock-0000000010",
 	})
+	slices.SortFunc(nodes, node.Compare)
 	var foreign []bool
 	var limits []int
 	for _, n := range nodes {

@@ -2,9 +2,11 @@ package kit_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -106,6 +108,98 @@ func TestSample(t *testing.T) {
 		there, gone := v.Check(sample, func(int) bool { return true }), v.Check(sample, func(int) bool { return false })
 		if len(sample.Positions) != c.read || there != c.refreshIfAllThere || gone != c.refreshIfAllGone || v.Len() != c.length-c.read {
 			t.Errorf("%s: read %d, asked for a refresh %v and %v, and kept %d", c.name, len(sample.Positions), there, gone, v.Len())
+		}
+	}
+}
+
+func TestListingOutlivesTheCallerThatBeganIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var listings atomic.Int32
+		v := kit.NewView(func(ctx context.Context) ([]kit.Position, error) {
+			listings.Add(1)
+			kit.Sleep(ctx, time.Second)
+			return nil, ctx.Err()
+		}, new(kit.Wakeups))
+		var callers sync.WaitGroup
+		for _, timeout := range []time.Duration{time.Hour, 1500 * time.Millisecond, time.Hour} {
+			callers.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), timeout)
+				defer cancel()
+				if err := v.Refresh(ctx); (err == nil) != (timeout == time.Hour) {
+					t.Errorf("a caller with %v got the error %v", timeout, err)
+				}
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+		if n := listings.Load(); n != 2 {
+			t.Errorf("there were %d listings", n)
+		}
+	})
+}
+
+// TestViewNeverAdmitsEarly plays random histories in which other clients come and go unseen,
+// and the queue changes while it is being listed.
+func TestViewNeverAdmitsEarly(t *testing.T) {
+	for seed := range uint64(60) {
+		synctest.Test(t, func(t *testing.T) { playHistory(t, rand.New(rand.NewPCG(seed, 0))) })
+	}
+}
+
+func playHistory(t *testing.T, random *rand.Rand) {
+	var queue, own []kit.Position
+	var last kit.Position
+	answer := make(chan struct{})
+	defer close(answer)
+	v := kit.NewView(func(context.Context) ([]kit.Position, error) {
+		snapshot := slices.Clone(queue)
+		<-answer
+		return snapshot, nil
+	}, new(kit.Wakeups))
+
+	for order := range int64(200) {
+		switch step := random.IntN(8); {
+		case step < 3:
+			p := kit.Position{Order: order, Key: strconv.FormatInt(order, 10), Limit: []int{0, 0, 0, 1, 3, 20}[random.IntN(6)]}
+			var previous kit.Position
+			if step > 0 {
+				p.ID = p.Key
+				if last.ID != "" {
+					previous = last
+				}
+				own = append(own, p)
+				v.AddAfter(p, previous)
+			}
+			queue, last = append(queue, p), p
+		case step < 6 && len(queue) > 0:
+			at := random.IntN(len(queue))
+			if random.IntN(4) > 0 {
+				v.Remove(queue[at])
+			}
+			queue = slices.Delete(queue, at, at+1)
+		case step == 6:
+			go func() { _ = v.Refresh(context.Background()) }()
+		default:
+			select {
+			case answer <- struct{}{}:
+			default:
+			}
+		}
+		synctest.Wait()
+
+		var limits []int
+		for _, p := range queue {
+			limits = append(limits, p.Limit)
+		}
+		for _, p := range queue[backend.Admitted(limits):] {
+			if holds, _ := v.Holds(p); holds {
+				t.Fatalf("the view admits %v in the queue %v", p, queue)
+			}
+		}
+		for _, p := range own {
+			if _, found := v.Holds(p); !found && slices.Contains(queue, p) {
+				t.Fatalf("the view has lost %v", p)
+			}
 		}
 	}
 }

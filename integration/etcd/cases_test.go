@@ -43,6 +43,11 @@ func TestEtcdCases(t *testing.T) {
 		"TTLChanges":                 s.ttlChanges,
 		"LongQueue":                  s.longQueue,
 		"WideSemaphore":              s.wideSemaphore,
+		"JoiningIsFlat":              s.joiningIsFlat,
+		"FirstJoinIsFlat":            s.firstJoinIsFlat,
+		"JoiningSeesOtherLimits":     s.joiningSeesOtherLimits,
+		"WaiterBehindAGap":           s.waiterBehindAGap,
+		"WideSemaphoreDrains":        s.wideSemaphoreDrains,
 		"TooManyClaims":              s.tooManyClaims,
 		"KeysAreUsedAgain":           s.keysAreUsedAgain,
 		"BulkyQueue":                 s.bulkyQueue,
@@ -83,19 +88,6 @@ func release(t *testing.T, b backend.Backend, c backend.Claim) {
 	must(t, err)
 }
 
-// admitted fails unless wake-ups alone bring the waiter to hold.
-func admitted(t *testing.T, b backend.Backend, ticket backend.Ticket) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), generous)
-	defer cancel()
-	for !ticket.Held {
-		var err error
-		b.Wait(ctx, ticket)
-		ticket, err = b.Renew(ctx, ticket)
-		must(t, err)
-	}
-}
-
 func (s server) format(t *testing.T) {
 	c := open(t, s.url+"?namespace=format&epoch=2")
 	l := lock(t, c, "a/b%", anylock.WithOwner("an owner"), anylock.Permits(3))
@@ -105,7 +97,7 @@ func (s server) format(t *testing.T) {
 	for _, kv := range reply.Kvs {
 		stored += fmt.Sprintf("%s=%s\n", kv.Key, kv.Value)
 	}
-	want := regexp.MustCompile(`^format/%mark:=anylock/1 0{15}2\nformat/a%2Fb%25/[0-9a-f]{32}=anylock/1 [0-9a-f]{32} 3 \d{13} an owner\n$`)
+	want := regexp.MustCompile(`^format/%mark:=anylock/1 0{15}2\nformat/a%2Fb%25/c{8}-3-[0-9a-f]{24}=anylock/1 [0-9a-f]{32} 3 \d{13} an owner\n$`)
 	if !want.MatchString(stored) {
 		t.Fatalf("the store has\n%s", stored)
 	}

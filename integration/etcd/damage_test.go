@@ -1,11 +1,13 @@
 package etcd_test
 
 import (
+	"strings"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
@@ -26,6 +28,28 @@ func TestEtcdAlarm(t *testing.T) {
 	must(t, err)
 	_, err = open(t, d.URL).Check(t.Context())
 	wantError(t, err, anylock.ErrUnavailable, "NOSPACE", "defragment")
+}
+
+func TestEtcdNeverCompacted(t *testing.T) {
+	d := testenv.Start(t, servers.Etcd, servers.Options{})
+	c, raw := open(t, d.URL), driver(t, d, "", "")
+	const revisions = 20_000
+	must(t, kit.Each(revisions, func(int) error {
+		_, err := raw.Put(t.Context(), "key", "")
+		return err
+	}))
+	warnings, err := c.Check(t.Context())
+	must(t, err)
+	if len(warnings) != 1 || !strings.Contains(warnings[0].Fix, "--auto-compaction-retention") {
+		t.Fatalf("the warnings are %+v", warnings)
+	}
+	_, err = raw.Compact(t.Context(), revisions/10)
+	must(t, err)
+	warnings, err = c.Check(t.Context())
+	must(t, err)
+	if len(warnings) > 0 {
+		t.Fatalf("a server that compacts has the warnings %+v", warnings)
+	}
 }
 
 // TestEtcdDataLost shows what is lost with the data: exclusion of a holder that is out of
