@@ -25,6 +25,9 @@ type PoolConfig[C any] struct {
 	// Max is how many connections calls that are not urgent may use at once, and Reserve how
 	// many more there may be for urgent ones. To test a silent connection takes another.
 	Max, Reserve int
+	// Shared says that a connection carries any number of calls at once, as with HTTP/2. Then one
+	// is used at a time, Max and Reserve have no bearing, and Close can come while it is in use.
+	Shared bool
 	// Dial returns a connection on which the store has answered. Its context is no caller's.
 	Dial func(ctx context.Context) (C, error)
 	// Close ends a connection that is not in use. It must not wait long for the store.
@@ -174,12 +177,15 @@ func (p *Pool[C]) borrow(ctx context.Context, priority Priority) (*pooled[C], er
 // The rest of this file needs p.mu.
 
 func (p *Pool[C]) hasRoom(priority Priority) bool {
-	return priority == Urgent || p.lent[Background]+p.lent[Normal] < p.config.Max
+	return p.config.Shared || priority == Urgent || p.lent[Background]+p.lent[Normal] < p.config.Max
 }
 
 func (p *Pool[C]) lend(priority Priority) *pooled[C] {
 	last := len(p.idle) - 1
 	c := p.idle[last]
+	if p.config.Shared {
+		return c // which stays among the idle
+	}
 	p.idle = slices.Delete(p.idle, last, last+1)
 	if priority != Urgent {
 		p.lent[priority]++
@@ -188,6 +194,9 @@ func (p *Pool[C]) lend(priority Priority) *pooled[C] {
 }
 
 func (p *Pool[C]) giveBack(c *pooled[C], priority Priority, fit bool) {
+	if p.config.Shared {
+		return
+	}
 	if priority != Urgent {
 		p.lent[priority]--
 	}
