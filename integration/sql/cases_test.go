@@ -24,6 +24,11 @@ var commonCases = []storeCase{
 		oneHolder(t, clients...)
 	}},
 
+	{"LockedRowStopsOneName", lockedRowStopsOneName},
+	{"LargeSemaphoreIsNotCounted", largeSemaphoreIsNotCounted},
+	{"TallyFollowsEveryChange", tallyFollowsEveryChange},
+	{"ReadingAMarkLocksNothing", readingAMarkLocksNothing},
+
 	{"LeastPrivileges", func(t *testing.T, db database) {
 		exec(t, db.admin, db.schema...)
 		exec(t, db.admin, db.schema...)
@@ -202,5 +207,27 @@ func checkBusy(t *testing.T, answer string, rowsRead int) {
 	}
 	if rowsRead == 0 || rowsRead > 100 {
 		t.Errorf("three requests read %d rows", rowsRead)
+	}
+}
+
+func readingAMarkLocksNothing(t *testing.T, db database) {
+	b, key := openBackend(t, db.url, nil), backend.Key{Namespace: "anylock", Name: "a"}
+	_, err := b.Mark(t.Context(), key, 7)
+	must(t, err)
+	tx, err := db.admin.BeginTx(t.Context(), nil)
+	must(t, err)
+	defer func() { _ = tx.Rollback() }()
+	for _, table := range []string{"anylock_stripe", "anylock_claim", "anylock_mark"} {
+		_, err = tx.Exec("SELECT * FROM " + table + " FOR UPDATE")
+		must(t, err)
+	}
+	for name, want := range map[string]int64{"a": 7, "b": 0} {
+		key.Name = name
+		if got, err := b.Mark(t.Context(), key, 0); got != want || err != nil {
+			t.Errorf("the mark of %s is %d, %v; want %d", name, got, err, want)
+		}
+	}
+	if n := count(t, db.admin, "SELECT count(*) FROM anylock_stripe"); n != 1 {
+		t.Errorf("%d stripes were written, want only that of the raise", n)
 	}
 }

@@ -33,6 +33,8 @@ type dialect struct {
 	bytes func(string) string
 	// id turns text into the value that the column id has for it.
 	id func(string) string
+	// apply carries out requests in a session, and returns the answer and how many rows that read.
+	apply func(t *testing.T, db database, requests string) (answer string, rowsRead int)
 }
 
 var postgresDialect = dialect{
@@ -47,6 +49,14 @@ var postgresDialect = dialect{
 	numbers:   "generate_series(1, 100000) AS n",
 	bytes:     func(text string) string { return text + "::bytea" },
 	id:        func(text string) string { return "'" + text + "'" },
+	apply: func(t *testing.T, db database, requests string) (answer string, rowsRead int) {
+		tx, err := connect(t, db.url).BeginTx(t.Context(), nil)
+		must(t, err)
+		must(t, tx.QueryRow("SELECT anylock_apply_v1("+requests+", '')").Scan(&answer))
+		must(t, tx.QueryRow("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'anylock_claim'").Scan(&rowsRead))
+		must(t, tx.Commit())
+		return answer, rowsRead
+	},
 }
 
 var mysqlDialect = dialect{
@@ -63,6 +73,11 @@ var mysqlDialect = dialect{
 	numbers:   "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
 	bytes:     func(text string) string { return text },
 	id:        func(text string) string { return "CAST('" + text + "' AS BINARY(32))" },
+	apply: func(t *testing.T, db database, requests string) (answer string, rowsRead int) {
+		session := session(t, db.url)
+		must(t, session.QueryRow("CALL anylock_apply_v1("+requests+")").Scan(&answer))
+		return answer, count(t, session, "SELECT variable_value FROM information_schema.session_status WHERE variable_name = 'rows_read'")
+	},
 }
 
 func mysqlStatements(script string) []string {

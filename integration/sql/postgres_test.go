@@ -50,13 +50,7 @@ func TestPostgresCases(t *testing.T) {
 		storeCase{"LongQueueIsNotRead", func(t *testing.T, db database) {
 			longQueue(t, db, openBackend(t, db.url, nil))
 			exec(t, db.admin, "DELETE FROM anylock_claim WHERE turn = 100000")
-			tx, err := connect(t, db.url).BeginTx(t.Context(), nil)
-			must(t, err)
-			defer func() { _ = tx.Rollback() }()
-			var answer string
-			var rowsRead int
-			must(t, tx.QueryRow("SELECT anylock_apply_v1("+fmt.Sprintf(busyRequests, stripeOfA)+", '')").Scan(&answer))
-			must(t, tx.QueryRow("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'anylock_claim'").Scan(&rowsRead))
+			answer, rowsRead := db.apply(t, db, fmt.Sprintf(busyRequests, stripeOfA))
 			checkBusy(t, answer, rowsRead)
 		}},
 	)

@@ -30,6 +30,13 @@ CREATE TABLE IF NOT EXISTS anylock_mark (
     mark  BIGINT         NOT NULL
 ) ENGINE = InnoDB //
 
+-- A tally spares a large semaphore a count of its holders at each request. It is the
+-- tombstone 'tally STRIPE' in the semaphore's queue, and has:
+--
+--   owner    the number of holders, in decimal
+--   since    the stripe's ticket, so that a request that does not keep the tally voids it
+--   expires  at most a second after the count, and no later than any holder
+
 -- The marker is the row 'marker' of the queue 'marker', which no name can have. It is
 -- among the claims so that whatever loses them loses it too. It has:
 --
@@ -178,7 +185,7 @@ END //
 
 -- Removes the expired rows of a queue. It goes by ID, since a DELETE over a range
 -- would wait for the row after it, which belongs to another stripe.
-CREATE PROCEDURE IF NOT EXISTS anylock_sweep_v1(v_queue VARBINARY(700), v_clock BIGINT)
+CREATE PROCEDURE IF NOT EXISTS anylock_sweep_v2(v_queue VARBINARY(700), v_clock BIGINT)
 SQL SECURITY INVOKER
 BEGIN
     DECLARE v_id BINARY(32);
@@ -190,6 +197,7 @@ BEGIN
     OPEN expired;
     FETCH expired INTO v_id;
     WHILE NOT v_missing DO
+        SELECT MAX(id) INTO v_id FROM anylock_claim WHERE id = v_id FOR UPDATE /*!80000 NOWAIT */;
         DELETE FROM anylock_claim WHERE id = v_id;
         FETCH expired INTO v_id;
     END WHILE;
@@ -201,18 +209,19 @@ END //
 -- waiter, that waiter holds when there are fewer than L holders. An expired
 -- claim is removed before it is passed over. So is a waiter from before the last
 -- quarantine began, since later claims may have been granted and forgotten.
-CREATE PROCEDURE IF NOT EXISTS anylock_admit_v2(v_queue VARBINARY(700), v_clock BIGINT, v_began BIGINT, OUT v_admitted BIGINT)
+-- v_holders is their number, or NULL if it is unknown, and may be trusted until v_fresh.
+CREATE PROCEDURE IF NOT EXISTS anylock_admit_v2(
+    v_queue VARBINARY(700), v_clock BIGINT, v_began BIGINT, INOUT v_holders BIGINT, INOUT v_fresh BIGINT, OUT v_admitted BIGINT)
 SQL SECURITY INVOKER
 BEGIN
     DECLARE v_id BINARY(32);
-    DECLARE v_room, v_ticket, v_since, v_holders BIGINT;
-    DECLARE v_expired BOOLEAN;
+    DECLARE v_room, v_most, v_ticket, v_since, v_expires BIGINT;
     DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
 
     SET v_admitted = 0;
     admitting: LOOP
-        SET v_id = NULL, v_holders = 0;
-        SELECT id, capacity, ticket, since, expires <= v_clock INTO v_id, v_room, v_ticket, v_since, v_expired
+        SET v_id = NULL;
+        SELECT id, capacity, ticket, since, expires INTO v_id, v_room, v_ticket, v_since, v_expires
         FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn > 0 ORDER BY turn LIMIT 1;
         IF v_id IS NULL THEN
             LEAVE admitting;
@@ -220,21 +229,28 @@ BEGIN
 
         SELECT LEAST(v_room, capacity) INTO v_room
         FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn = 0 ORDER BY capacity LIMIT 1;
-        IF NOT v_expired AND v_room < 9223372036854775807 THEN
-            SELECT COUNT(*), COALESCE(MIN(expires) <= v_clock, FALSE) INTO v_holders, v_expired
+        IF v_holders IS NULL AND v_expires > v_clock AND v_room < 9223372036854775807 THEN
+            SET v_most = v_room + 1;
+            SELECT COUNT(*), LEAST(COALESCE(MIN(expires), v_expires), v_clock + 1000000) INTO v_holders, v_fresh
             FROM (SELECT expires FROM anylock_claim FORCE INDEX (by_queue)
-                  WHERE queue = v_queue AND turn = 0 ORDER BY capacity LIMIT v_room) AS holders;
+                  WHERE queue = v_queue AND turn = 0 ORDER BY capacity LIMIT v_most) AS holders;
         END IF;
 
-        IF v_since < v_began THEN
-            DELETE FROM anylock_claim WHERE id = v_id;
-        ELSEIF v_expired THEN
-            CALL anylock_sweep_v1(v_queue, v_clock);
-        ELSEIF v_holders < v_room THEN
-            UPDATE anylock_claim SET turn = 0 WHERE id = v_id;
-            SET v_admitted = v_ticket;
-        ELSE
+        IF v_expires <= v_clock OR v_fresh <= v_clock THEN
+            CALL anylock_sweep_v2(v_queue, v_clock);
+            SET v_holders = NULL, v_fresh = NULL;
+        ELSEIF v_since >= v_began AND v_holders >= v_room THEN
+            SET v_holders = IF(v_holders = v_room, v_holders, NULL); -- or else the count stopped early
             LEAVE admitting;
+        ELSE
+            SELECT id INTO v_id FROM anylock_claim WHERE id = v_id FOR UPDATE /*!80000 NOWAIT */;
+            IF v_since < v_began THEN
+                DELETE FROM anylock_claim WHERE id = v_id;
+                SET v_holders = NULL;
+            ELSE
+                UPDATE anylock_claim SET turn = 0 WHERE id = v_id;
+                SET v_admitted = v_ticket, v_holders = v_holders + 1, v_fresh = LEAST(v_fresh, v_expires);
+            END IF;
         END IF;
     END LOOP;
 END //
@@ -314,30 +330,36 @@ reclaiming: BEGIN
     END IF;
 END //
 
--- Carries out one request. It reads only with SELECT ... INTO, which unlike a
--- subquery in SET or IF takes no locks, and never goes by a count of affected rows.
+-- Carries out one request, whose stripe is locked. v_previous is the ticket that the stripe
+-- had before if the request is to keep the tally, or else NULL. It reads only with
+-- SELECT ... INTO, which unlike a subquery in SET or IF takes no locks, and never goes
+-- by a count of affected rows.
+--
+-- Under the stripe's lock, only a stranger can have one of the queue's rows. To wait for it
+-- would hold up every name in the batch and in its stripes. So MySQL reads NOWAIT
+-- here, and MariaDB, which has none in a procedure, calls this with a timeout of 0.
 CREATE PROCEDURE IF NOT EXISTS anylock_step_v2(
     v_kind VARBINARY(16), v_stripe INT, v_queue VARBINARY(700), v_id BINARY(32), v_new_id BINARY(32), v_owner VARBINARY(256),
-    v_capacity BIGINT, v_ttl BIGINT, v_token BIGINT, v_mark BIGINT, v_began BIGINT, v_ends BIGINT,
-    OUT v_clock BIGINT, OUT v_outcome VARBINARY(16), OUT v_value BIGINT, OUT v_admitted BIGINT)
+    v_capacity BIGINT, v_ttl BIGINT, v_token BIGINT, v_mark BIGINT, v_previous BIGINT, v_clock BIGINT, v_began BIGINT, v_ends BIGINT,
+    OUT v_outcome VARBINARY(16), OUT v_value BIGINT, OUT v_admitted BIGINT)
 SQL SECURITY INVOKER
 BEGIN
-    DECLARE v_turn, v_since, v_expires, v_count BIGINT;
+    DECLARE v_turn, v_since, v_expires, v_count, v_holders, v_fresh, v_drawn BIGINT;
+    DECLARE v_tally BINARY(32);
     DECLARE v_quarantined, v_admitting BOOLEAN DEFAULT FALSE;
     DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
 
-    -- Following the clock, and holders' tokens, keeps tickets rising even if data is lost.
-    SET v_clock = GREATEST(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), COALESCE(v_token, 0));
-    INSERT INTO anylock_stripe (stripe, ticket) VALUES (v_stripe, v_clock)
-    ON DUPLICATE KEY UPDATE ticket = GREATEST(ticket + 1, v_clock);
-    -- Read again, since the statement above may have waited.
-    SET v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
     SET v_quarantined = v_clock < v_ends, v_outcome = 'done', v_value = 0, v_admitted = 0;
+    IF v_previous IS NOT NULL AND v_kind IN ('acquire', 'try', 'renew', 'release') THEN
+        SET v_tally = CONCAT('tally ', v_stripe);
+        SELECT CAST(owner AS SIGNED), expires INTO v_holders, v_fresh FROM anylock_claim FORCE INDEX (PRIMARY)
+        WHERE id = v_tally AND queue = v_queue AND since = v_previous AND expires > v_clock;
+    END IF;
 
     -- v_turn is NULL if the ID has no row, -1 for a tombstone, and -2 for a row of another queue.
     IF v_id IS NOT NULL THEN
         SELECT IF(queue = v_queue, turn, -2), ticket, since, expires INTO v_turn, v_value, v_since, v_expires
-        FROM anylock_claim WHERE id = v_id;
+        FROM anylock_claim WHERE id = v_id FOR UPDATE /*!80000 NOWAIT */;
     END IF;
 
     IF v_kind IN ('acquire', 'try') THEN
@@ -362,14 +384,14 @@ BEGIN
                 SELECT ticket INTO v_value FROM anylock_stripe WHERE stripe = v_stripe;
                 INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
                 VALUES (v_id, v_queue, v_turn, v_capacity, v_value, COALESCE(v_owner, ''), v_clock, v_clock + v_ttl);
-                SET v_outcome = IF(v_turn = 0, 'held', 'waiting');
+                SET v_outcome = IF(v_turn = 0, 'held', 'waiting'), v_holders = IF(v_turn = 0, NULL, v_holders);
             END IF;
         END IF;
 
     ELSEIF v_kind = 'release' THEN
         IF v_turn >= 0 AND NOT v_quarantined THEN
             DELETE FROM anylock_claim WHERE id = v_id;
-            SET v_outcome = IF(v_expires > v_clock, 'done', 'gone'), v_admitting = TRUE;
+            SET v_outcome = IF(v_expires > v_clock, 'done', 'gone'), v_admitting = TRUE, v_holders = v_holders - (v_turn = 0);
         ELSEIF v_turn = -2 THEN
             SET v_outcome = 'gone';
         ELSE
@@ -378,7 +400,7 @@ BEGIN
             INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
             VALUES (v_id, v_queue, -1, 0, 0, '', v_clock, v_expires)
             ON DUPLICATE KEY UPDATE turn = -1, ticket = IF(v_turn > 0, 0, ticket), expires = v_expires;
-            SET v_outcome = IF(v_quarantined AND COALESCE(v_turn, 0) >= 0, 'done', 'gone');
+            SET v_outcome = IF(v_quarantined AND COALESCE(v_turn, 0) >= 0, 'done', 'gone'), v_holders = NULL;
         END IF;
 
     ELSEIF v_kind = 'renew' THEN
@@ -387,12 +409,12 @@ BEGIN
             SET v_outcome = 'gone';
         ELSEIF v_expires > v_clock AND IF(v_token > 0, v_turn = 0, v_since >= v_began AND NOT v_quarantined) THEN
             UPDATE anylock_claim SET expires = v_clock + v_ttl WHERE id = v_id;
-            SET v_outcome = IF(v_turn = 0, 'held', 'waiting');
+            SET v_outcome = IF(v_turn = 0, 'held', 'waiting'), v_fresh = IF(v_turn = 0, LEAST(v_fresh, v_clock + v_ttl), v_fresh);
         ELSEIF v_expires > v_clock AND v_turn = 0 THEN
             SET v_outcome = 'gone'; -- a live holder stays: this may be a late renewal, from before its grant
         ELSE
             DELETE FROM anylock_claim WHERE id = v_id;
-            SET v_outcome = 'gone', v_admitting = TRUE;
+            SET v_outcome = 'gone', v_admitting = TRUE, v_holders = NULL;
             IF v_quarantined AND v_token > 0 THEN
                 CALL anylock_reclaim_v2(v_queue, v_id, v_token, v_capacity, v_owner, v_ttl, v_clock, v_began, v_ends, v_outcome);
                 SET v_value = v_token;
@@ -412,7 +434,7 @@ BEGIN
         END IF;
 
     ELSEIF v_kind = 'sweep' THEN
-        CALL anylock_sweep_v1(v_queue, v_clock);
+        CALL anylock_sweep_v2(v_queue, v_clock);
         SET v_admitting = TRUE;
 
     ELSEIF v_kind = 'mark' THEN
@@ -428,7 +450,7 @@ BEGIN
     END IF;
 
     IF (v_admitting OR v_outcome = 'waiting') AND NOT v_quarantined THEN
-        CALL anylock_admit_v2(v_queue, v_clock, v_began, v_admitted);
+        CALL anylock_admit_v2(v_queue, v_clock, v_began, v_holders, v_fresh, v_admitted);
     END IF;
     IF v_outcome = 'waiting' THEN
         IF v_admitted > 0 THEN
@@ -440,6 +462,13 @@ BEGIN
             DELETE FROM anylock_claim WHERE id = v_id;
             SET v_outcome = 'busy';
         END IF;
+    END IF;
+
+    IF v_tally IS NOT NULL AND v_holders IS NOT NULL THEN
+        SELECT ticket INTO v_drawn FROM anylock_stripe WHERE stripe = v_stripe;
+        INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+        VALUES (v_tally, v_queue, -1, 0, 0, v_holders, v_drawn, v_fresh)
+        ON DUPLICATE KEY UPDATE queue = v_queue, owner = v_holders, since = v_drawn, expires = v_fresh;
     END IF;
 END //
 
@@ -456,12 +485,12 @@ BEGIN
     DECLARE v_id, v_new_id BINARY(32);
     DECLARE v_owner VARBINARY(256);
     DECLARE v_version, v_stripe INT;
-    DECLARE v_capacity, v_ttl, v_token, v_mark, v_clock, v_value, v_admitted BIGINT;
+    DECLARE v_capacity, v_ttl, v_token, v_mark, v_previous, v_clock, v_value, v_admitted BIGINT;
     DECLARE v_generation, v_began, v_ends, v_longest BIGINT DEFAULT 0;
     DECLARE v_results MEDIUMBLOB;
-    DECLARE v_missing BOOLEAN DEFAULT FALSE;
+    DECLARE v_missing, v_skip_locked BOOLEAN DEFAULT FALSE;
     DECLARE requests CURSOR FOR
-        SELECT kind, stripe, UNHEX(queue), id, new_id, UNHEX(owner), capacity, ttl, token, mark
+        SELECT kind, stripe, UNHEX(queue), id, new_id, UNHEX(owner), capacity, ttl, token, mark, skip IN ('true', '1')
         FROM JSON_TABLE(v_requests, '$[*]' COLUMNS (
             n        FOR ORDINALITY,
             kind     VARCHAR(16)   CHARACTER SET ascii PATH '$.kind',
@@ -473,7 +502,8 @@ BEGIN
             capacity BIGINT                            PATH '$.capacity',
             ttl      BIGINT                            PATH '$.ttl',
             token    BIGINT                            PATH '$.token',
-            mark     BIGINT                            PATH '$.mark')) AS r
+            mark     BIGINT                            PATH '$.mark',
+            skip     VARCHAR(5)    CHARACTER SET ascii PATH '$.skip_locked')) AS r
         ORDER BY n;
     DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_missing = TRUE;
     -- A lock timeout would otherwise undo only its own statement.
@@ -494,12 +524,41 @@ BEGIN
         OPEN requests;
         applying: LOOP
             SET v_missing = FALSE;
-            FETCH requests INTO v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark;
+            FETCH requests INTO v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark, v_skip_locked;
             IF v_missing THEN
                 LEAVE applying;
             END IF;
-            CALL anylock_step_v2(v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark,
-                                 v_began, v_ends, v_clock, v_outcome, v_value, v_admitted);
+
+            SET v_previous = NULL, v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
+            IF v_capacity BETWEEN 32 AND 9223372036854775806 THEN
+                SELECT ticket INTO v_previous FROM anylock_stripe WHERE stripe = v_stripe FOR UPDATE;
+            END IF;
+            IF v_kind <> 'mark' OR v_mark > 0 THEN
+                -- Following the clock, and holders' tokens, keeps tickets rising even if data is lost.
+                SET v_clock = GREATEST(v_clock, COALESCE(v_token, 0));
+                INSERT INTO anylock_stripe (stripe, ticket) VALUES (v_stripe, v_clock)
+                ON DUPLICATE KEY UPDATE ticket = GREATEST(ticket + 1, v_clock);
+                -- Read again, since the statement above may have waited.
+                SET v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
+            END IF;
+
+            IF v_skip_locked THEN
+                SAVEPOINT step;
+            END IF;
+            BEGIN
+                -- MariaDB and MySQL each have a number for a row that is locked.
+                DECLARE EXIT HANDLER FOR 1205, 3572
+                BEGIN
+                    IF v_skip_locked IS NOT TRUE OR @@innodb_rollback_on_timeout THEN
+                        RESIGNAL SET MYSQL_ERRNO = 1205;
+                    END IF;
+                    ROLLBACK TO SAVEPOINT step;
+                    SET v_outcome = 'locked', v_value = 0, v_admitted = 0;
+                END;
+                /*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
+                CALL anylock_step_v2(v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark,
+                                     v_previous, v_clock, v_began, v_ends, v_outcome, v_value, v_admitted);
+            END;
             SET v_results = CONCAT_WS(',', v_results,
                 CONCAT('{"outcome":"', v_outcome, '","value":', v_value, ',"admitted":', v_admitted, '}'));
         END LOOP;

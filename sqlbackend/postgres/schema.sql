@@ -36,6 +36,27 @@ CREATE TABLE IF NOT EXISTS anylock_mark (
     mark  bigint NOT NULL
 );
 
+-- Supabase's default privileges give new tables to the roles of its public API.
+DO $$
+DECLARE
+    api name;
+BEGIN
+    FOR api IN
+        SELECT DISTINCT rolname FROM pg_default_acl, aclexplode(defaclacl), pg_roles
+        WHERE pg_roles.oid = grantee AND rolname IN ('anon', 'authenticated') AND rolname <> current_user
+    LOOP
+        EXECUTE format('REVOKE ALL ON anylock_format, anylock_stripe, anylock_claim, anylock_mark FROM %I', api);
+    END LOOP;
+END
+$$;
+
+-- A tally spares a large semaphore a count of its holders at each request. It is the
+-- tombstone 'tally STRIPE' in the semaphore's queue, and has:
+--
+--   owner    the number of holders, in decimal
+--   since    the stripe's ticket, so that a request that does not keep the tally voids it
+--   expires  at most a second after the count, and no later than any holder
+
 -- The marker is the row 'marker' of the queue 'marker', which no name can have. It is
 -- among the claims so that whatever loses them loses it too. It has:
 --
@@ -180,15 +201,15 @@ $$;
 -- waiter, that waiter holds when there are fewer than L holders. An expired
 -- claim is removed before it is passed over. So is a waiter from before the last
 -- quarantine began, since later claims may have been granted and forgotten.
-CREATE OR REPLACE FUNCTION anylock_admit_v2(q bytea, clock bigint, began bigint, caller text) RETURNS bigint
+-- holders is their number, or NULL if it is unknown, and may be trusted until fresh.
+CREATE OR REPLACE FUNCTION anylock_admit_v2(
+    q bytea, clock bigint, began bigint, caller text, INOUT holders bigint, INOUT fresh bigint, OUT admitted bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    front    record;
-    room     bigint;
-    holders  bigint;
-    expired  boolean;
-    admitted bigint := 0;
+    front record;
+    room  bigint;
 BEGIN
+    admitted := 0;
     LOOP
         SELECT id, capacity, ticket, since, expires, channel INTO front
         FROM anylock_claim WHERE queue = q AND turn > 0 ORDER BY turn LIMIT 1;
@@ -200,20 +221,26 @@ BEGIN
 
         room := least(front.capacity, (
             SELECT capacity FROM anylock_claim WHERE queue = q AND turn = 0 ORDER BY capacity LIMIT 1));
-        holders := 0;
-        expired := front.expires <= clock;
-        IF NOT expired AND room < 9223372036854775807 THEN
-            SELECT count(*), coalesce(min(expires) <= clock, false) INTO holders, expired
-            FROM (SELECT expires FROM anylock_claim WHERE queue = q AND turn = 0 ORDER BY capacity LIMIT room) AS h;
+        IF holders IS NULL AND front.expires > clock AND room < 9223372036854775807 THEN
+            SELECT count(*), least(min(expires), clock + 1000000) INTO holders, fresh
+            FROM (SELECT expires FROM anylock_claim WHERE queue = q AND turn = 0 ORDER BY capacity LIMIT room + 1) AS h;
         END IF;
 
-        IF expired THEN
+        IF least(front.expires, fresh) <= clock THEN
             DELETE FROM anylock_claim WHERE queue = q AND expires <= clock;
+            holders := NULL;
+            fresh := NULL;
             CONTINUE;
         END IF;
-        EXIT WHEN holders >= room;
+        IF holders > room THEN
+            holders := NULL; -- the count stopped early
+            EXIT;
+        END IF;
+        EXIT WHEN holders = room;
 
         UPDATE anylock_claim SET turn = 0 WHERE id = front.id;
+        holders := holders + 1;
+        fresh := least(fresh, front.expires);
         admitted := front.ticket;
         -- NOTIFY serialises commits, and the caller can wake its own waiters.
         IF front.channel <> caller THEN
@@ -224,7 +251,6 @@ BEGIN
             PERFORM pg_notify(front.channel, front.id);
         END IF;
     END LOOP;
-    RETURN admitted;
 END
 $$;
 
@@ -265,6 +291,161 @@ BEGIN
 END
 $$;
 
+-- Carries out one request, whose stripe is locked and has gone to the ticket drawn.
+-- previous is the ticket before that if the request is to keep the tally, or else NULL.
+--
+-- Under that lock, only a stranger can have one of the queue's rows. To wait for it
+-- would hold up every name in the batch and in its stripes.
+CREATE OR REPLACE FUNCTION anylock_step_v2(
+    op record, previous bigint, drawn bigint, clock bigint, began bigint, ends bigint, caller text,
+    OUT result text, OUT durable boolean)
+LANGUAGE plpgsql
+SET lock_timeout = '2ms'
+AS $$
+DECLARE
+    q           bytea := decode(op.queue, 'hex');
+    quarantined boolean := clock < ends;
+    outcome     text := 'done';
+    value       bigint := 0;
+    admitting   boolean := false;
+    admitted    bigint := 0;
+    place       bigint;
+    lapses      bigint;
+    holders     bigint;
+    fresh       bigint;
+    front       record;
+BEGIN
+    durable := false;
+    IF previous IS NOT NULL AND op.kind IN ('acquire', 'try', 'renew', 'release') THEN
+        SELECT encode(owner, 'escape')::bigint, expires INTO holders, fresh FROM anylock_claim
+        WHERE id = 'tally ' || op.stripe AND queue || '' = q AND since = previous AND expires > clock;
+    END IF;
+
+    CASE
+    WHEN op.kind IN ('acquire', 'try') AND quarantined THEN
+        outcome := 'quarantined';
+
+    WHEN op.kind IN ('acquire', 'try') THEN
+        durable := true;
+        INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires, channel)
+        VALUES (op.id, q,
+                coalesce((SELECT turn + 1 FROM anylock_claim WHERE queue = q AND turn >= 0 ORDER BY turn DESC LIMIT 1), 0),
+                op.capacity, drawn, decode(coalesce(op.owner, ''), 'hex'), clock, clock + op.ttl, nullif(caller, ''))
+        ON CONFLICT DO NOTHING -- with a tombstone
+        RETURNING turn INTO place;
+        outcome := CASE WHEN NOT FOUND THEN 'gone' WHEN place = 0 THEN 'held' ELSE 'waiting' END;
+        value := drawn;
+        holders := CASE WHEN place = 0 THEN NULL ELSE holders END;
+        -- Waiters that gave up leave gaps, so the span of turns is only an upper bound.
+        IF op.kind = 'acquire' AND place > 100000 THEN
+            IF place - (SELECT turn FROM anylock_claim WHERE queue = q AND turn > 0 ORDER BY turn LIMIT 1) >= 100000
+                AND (SELECT count(*) FROM anylock_claim WHERE queue = q AND turn > 0 AND expires > clock) > 100000
+            THEN
+                DELETE FROM anylock_claim WHERE id = op.id;
+                outcome := 'full';
+            END IF;
+        END IF;
+
+    WHEN op.kind = 'release' THEN
+        DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0 AND NOT quarantined
+        RETURNING CASE WHEN expires > clock THEN 'done' ELSE 'gone' END,
+                  EXISTS (SELECT FROM anylock_claim WHERE queue = q AND turn > 0), turn
+        INTO outcome, admitting, place;
+        holders := holders - (place = 0)::integer;
+        IF NOT FOUND THEN
+            outcome := 'gone';
+            IF quarantined AND NOT EXISTS (SELECT FROM anylock_claim WHERE id = op.id AND (turn < 0 OR queue <> q)) THEN
+                outcome := 'done';
+            END IF;
+            -- A holder's tombstone keeps its ticket, so that its predecessors stay out.
+            INSERT INTO anylock_claim AS c (id, queue, turn, capacity, ticket, owner, since, expires)
+            VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends))
+            ON CONFLICT (id) DO UPDATE
+            SET turn = -1, ticket = CASE WHEN c.turn > 0 THEN 0 ELSE c.ticket END, expires = excluded.expires
+            WHERE c.queue = q;
+        END IF;
+
+    WHEN op.kind = 'renew' THEN
+        durable := true;
+        -- With a token, the client knows that the claim holds.
+        UPDATE anylock_claim SET expires = clock + op.ttl
+        WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
+            AND CASE WHEN op.token > 0 THEN turn = 0 ELSE since >= began AND NOT quarantined END
+        RETURNING CASE turn WHEN 0 THEN 'held' ELSE 'waiting' END, ticket INTO outcome, value;
+        fresh := CASE outcome WHEN 'held' THEN least(fresh, clock + op.ttl) ELSE fresh END;
+        IF NOT FOUND THEN
+            holders := NULL;
+            outcome := 'gone';
+            value := 0;
+            admitting := true;
+            IF NOT quarantined OR op.token IS NULL THEN
+                -- A live holder stays: this may be a late renewal, from before its grant.
+                DELETE FROM anylock_claim
+                WHERE id = op.id AND queue || '' = q AND (turn > 0 OR turn = 0 AND expires <= clock);
+            ELSIF anylock_reclaim_v2(q, op.id, op.token, op.capacity, decode(coalesce(op.owner, ''), 'hex'), op.ttl, clock, began, ends) THEN
+                outcome := 'held';
+                value := op.token;
+            END IF;
+        END IF;
+
+    WHEN op.kind = 'replace' THEN
+        SELECT expires INTO lapses FROM anylock_claim
+        WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
+            AND NOT EXISTS (SELECT FROM anylock_claim WHERE id = op.new_id AND turn >= 0);
+        IF FOUND THEN
+            durable := true;
+            DELETE FROM anylock_claim WHERE id = op.new_id;
+            UPDATE anylock_claim SET id = op.new_id WHERE id = op.id;
+            -- The old ID is refused for as long as its holder could reclaim.
+            INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+            VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends, lapses));
+        ELSE
+            outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'gone' END;
+        END IF;
+
+    WHEN op.kind = 'sweep' THEN
+        DELETE FROM anylock_claim WHERE queue = q AND expires <= clock;
+        admitting := true;
+
+    WHEN op.kind = 'mark' THEN
+        IF op.mark > 0 THEN
+            durable := true;
+            INSERT INTO anylock_mark AS m (queue, mark) VALUES (q, op.mark)
+            ON CONFLICT (queue) DO UPDATE SET mark = excluded.mark WHERE m.mark < excluded.mark;
+        END IF;
+        value := coalesce((SELECT mark FROM anylock_mark WHERE queue = q), 0);
+        outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'done' END;
+
+    WHEN op.kind = 'unmark' THEN
+        durable := true;
+        DELETE FROM anylock_mark WHERE queue = q;
+    END CASE;
+
+    IF (admitting OR outcome = 'waiting') AND NOT quarantined THEN
+        front := anylock_admit_v2(q, clock, began, caller, holders, fresh);
+        admitted := front.admitted;
+        holders := front.holders;
+        fresh := front.fresh;
+    END IF;
+    IF outcome = 'waiting' THEN
+        IF admitted > 0 AND (SELECT turn FROM anylock_claim WHERE id = op.id) = 0 THEN
+            outcome := 'held';
+        ELSIF op.kind = 'try' THEN
+            DELETE FROM anylock_claim WHERE id = op.id;
+            outcome := 'busy';
+        END IF;
+    END IF;
+
+    IF previous IS NOT NULL AND holders IS NOT NULL THEN
+        INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
+        VALUES ('tally ' || op.stripe, q, -1, 0, 0, convert_to(holders::text, 'UTF8'), drawn, fresh)
+        ON CONFLICT (id) DO UPDATE SET queue = q, owner = excluded.owner, since = drawn, expires = fresh;
+    END IF;
+    durable := durable OR admitted > 0 OR quarantined;
+    result := format('{"outcome":"%s","value":%s,"admitted":%s}', outcome, value, admitted);
+END
+$$;
+
 -- Carries out a JSON array of requests, sorted by stripe, and returns an array
 -- of results, or NULL if the tables have a newer format. caller is the channel
 -- that the client listens on, or empty. The other arguments are those of
@@ -279,22 +460,17 @@ LANGUAGE plpgsql
 SET lock_timeout = '2s' SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 AS $$
 DECLARE
-    marker      record;
-    began       bigint := 0;
-    ends        bigint := 0;
-    op          record;
-    q           bytea;
-    clock       bigint;
-    quarantined boolean;
-    place       bigint;
-    drawn       bigint;
-    lapses      bigint;
-    outcome     text;
-    value       bigint;
-    admitting   boolean;
-    admitted    bigint;
-    durable     boolean := false;
-    results     text[] := '{}';
+    marker   record;
+    began    bigint := 0;
+    ends     bigint := 0;
+    op       record;
+    step     record;
+    clock    bigint;
+    previous bigint;
+    drawn    bigint;
+    setting  text;
+    durable  boolean := false;
+    results  text[] := '{}';
 BEGIN
     IF EXISTS (SELECT FROM anylock_format WHERE version > 1) THEN
         RETURN NULL;
@@ -309,137 +485,43 @@ BEGIN
     FOR op IN
         SELECT * FROM json_to_recordset(requests) AS r (
             kind text, stripe integer, queue text, id text, new_id text, owner text,
-            capacity bigint, ttl bigint, token bigint, mark bigint)
+            capacity bigint, ttl bigint, token bigint, mark bigint, skip_locked boolean)
     LOOP
-        -- Every request writes its stripe. Under a stricter isolation level than READ
-        -- COMMITTED, one with a stale snapshot then fails instead of deciding wrongly.
-        -- Following the clock, and holders' tokens, keeps tickets rising even if data is lost.
-        clock := date_part('epoch', clock_timestamp()) * 1e6;
-        LOOP
-            UPDATE anylock_stripe SET ticket = greatest(ticket + 1, clock, op.token) WHERE stripe = op.stripe
-            RETURNING ticket INTO drawn;
-            EXIT WHEN FOUND;
-            INSERT INTO anylock_stripe (stripe, ticket) VALUES (op.stripe, 0) ON CONFLICT DO NOTHING;
-        END LOOP;
-        -- Read again, since the update may have waited.
-        clock := date_part('epoch', clock_timestamp()) * 1e6;
-        quarantined := clock < ends;
-        q := decode(op.queue, 'hex');
-        outcome := 'done';
-        value := 0;
-        admitting := false;
-        admitted := 0;
-
-        CASE
-        WHEN op.kind IN ('acquire', 'try') AND quarantined THEN
-            outcome := 'quarantined';
-
-        WHEN op.kind IN ('acquire', 'try') THEN
-            durable := true;
-            INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires, channel)
-            VALUES (op.id, q,
-                    coalesce((SELECT turn + 1 FROM anylock_claim WHERE queue = q AND turn >= 0 ORDER BY turn DESC LIMIT 1), 0),
-                    op.capacity, drawn, decode(coalesce(op.owner, ''), 'hex'), clock, clock + op.ttl, nullif(caller, ''))
-            ON CONFLICT DO NOTHING -- with a tombstone
-            RETURNING turn INTO place;
-            outcome := CASE WHEN NOT FOUND THEN 'gone' WHEN place = 0 THEN 'held' ELSE 'waiting' END;
-            value := drawn;
-            -- Waiters that gave up leave gaps, so the span of turns is only an upper bound.
-            IF op.kind = 'acquire' AND place > 100000 THEN
-                IF place - (SELECT turn FROM anylock_claim WHERE queue = q AND turn > 0 ORDER BY turn LIMIT 1) >= 100000
-                    AND (SELECT count(*) FROM anylock_claim WHERE queue = q AND turn > 0 AND expires > clock) > 100000
-                THEN
-                    DELETE FROM anylock_claim WHERE id = op.id;
-                    outcome := 'full';
-                END IF;
-            END IF;
-
-        WHEN op.kind = 'release' THEN
-            DELETE FROM anylock_claim WHERE id = op.id AND queue || '' = q AND turn >= 0 AND NOT quarantined
-            RETURNING CASE WHEN expires > clock THEN 'done' ELSE 'gone' END,
-                      EXISTS (SELECT FROM anylock_claim WHERE queue = q AND turn > 0)
-            INTO outcome, admitting;
-            IF NOT FOUND THEN
-                outcome := 'gone';
-                IF quarantined AND NOT EXISTS (SELECT FROM anylock_claim WHERE id = op.id AND (turn < 0 OR queue <> q)) THEN
-                    outcome := 'done';
-                END IF;
-                -- A holder's tombstone keeps its ticket, so that its predecessors stay out.
-                INSERT INTO anylock_claim AS c (id, queue, turn, capacity, ticket, owner, since, expires)
-                VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends))
-                ON CONFLICT (id) DO UPDATE
-                SET turn = -1, ticket = CASE WHEN c.turn > 0 THEN 0 ELSE c.ticket END, expires = excluded.expires
-                WHERE c.queue = q;
-            END IF;
-
-        WHEN op.kind = 'renew' THEN
-            durable := true;
-            -- With a token, the client knows that the claim holds.
-            UPDATE anylock_claim SET expires = clock + op.ttl
-            WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
-                AND CASE WHEN op.token > 0 THEN turn = 0 ELSE since >= began AND NOT quarantined END
-            RETURNING CASE turn WHEN 0 THEN 'held' ELSE 'waiting' END, ticket INTO outcome, value;
-            IF NOT FOUND THEN
-                outcome := 'gone';
-                value := 0;
-                admitting := true;
-                IF NOT quarantined OR op.token IS NULL THEN
-                    -- A live holder stays: this may be a late renewal, from before its grant.
-                    DELETE FROM anylock_claim
-                    WHERE id = op.id AND queue || '' = q AND (turn > 0 OR turn = 0 AND expires <= clock);
-                ELSIF anylock_reclaim_v2(q, op.id, op.token, op.capacity, decode(coalesce(op.owner, ''), 'hex'), op.ttl, clock, began, ends) THEN
-                    outcome := 'held';
-                    value := op.token;
-                END IF;
-            END IF;
-
-        WHEN op.kind = 'replace' THEN
-            SELECT expires INTO lapses FROM anylock_claim
-            WHERE id = op.id AND queue || '' = q AND turn >= 0 AND expires > clock
-                AND NOT EXISTS (SELECT FROM anylock_claim WHERE id = op.new_id AND turn >= 0);
-            IF FOUND THEN
-                durable := true;
-                DELETE FROM anylock_claim WHERE id = op.new_id;
-                UPDATE anylock_claim SET id = op.new_id WHERE id = op.id;
-                -- The old ID is refused for as long as its holder could reclaim.
-                INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-                VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends, lapses));
-            ELSE
-                outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'gone' END;
-            END IF;
-
-        WHEN op.kind = 'sweep' THEN
-            DELETE FROM anylock_claim WHERE queue = q AND expires <= clock;
-            admitting := true;
-
-        WHEN op.kind = 'mark' THEN
-            IF op.mark > 0 THEN
-                durable := true;
-                INSERT INTO anylock_mark AS m (queue, mark) VALUES (q, op.mark)
-                ON CONFLICT (queue) DO UPDATE SET mark = excluded.mark WHERE m.mark < excluded.mark;
-            END IF;
-            value := coalesce((SELECT mark FROM anylock_mark WHERE queue = q), 0);
-            outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'done' END;
-
-        WHEN op.kind = 'unmark' THEN
-            durable := true;
-            DELETE FROM anylock_mark WHERE queue = q;
-        END CASE;
-
-        IF (admitting OR outcome = 'waiting') AND NOT quarantined THEN
-            admitted := anylock_admit_v2(q, clock, began, caller);
-        END IF;
-        IF outcome = 'waiting' THEN
-            IF admitted > 0 AND (SELECT turn FROM anylock_claim WHERE id = op.id) = 0 THEN
-                outcome := 'held';
-            ELSIF op.kind = 'try' THEN
-                DELETE FROM anylock_claim WHERE id = op.id;
-                outcome := 'busy';
-            END IF;
+        previous := NULL;
+        IF op.capacity BETWEEN 32 AND 9223372036854775806 THEN
+            SELECT ticket INTO previous FROM anylock_stripe WHERE stripe = op.stripe FOR NO KEY UPDATE;
         END IF;
 
-        durable := durable OR admitted > 0 OR quarantined;
-        results := results || format('{"outcome":"%s","value":%s,"admitted":%s}', outcome, value, admitted);
+        clock := date_part('epoch', clock_timestamp()) * 1e6;
+        IF op.kind <> 'mark' OR op.mark > 0 THEN
+            -- Every change writes its stripe. Under a stricter isolation level than READ
+            -- COMMITTED, one with a stale snapshot then fails instead of deciding wrongly.
+            -- Following the clock, and holders' tokens, keeps tickets rising even if data is lost.
+            LOOP
+                UPDATE anylock_stripe SET ticket = greatest(ticket + 1, clock, op.token) WHERE stripe = op.stripe
+                RETURNING ticket INTO drawn;
+                EXIT WHEN FOUND;
+                INSERT INTO anylock_stripe (stripe, ticket) VALUES (op.stripe, 0) ON CONFLICT DO NOTHING;
+            END LOOP;
+            -- Read again, since the update may have waited.
+            clock := date_part('epoch', clock_timestamp()) * 1e6;
+        ELSIF current_setting('transaction_read_only')::boolean THEN
+            RAISE read_only_sql_transaction USING MESSAGE = 'the server is read-only, so its marks may lag';
+        END IF;
+
+        IF op.skip_locked THEN
+            -- This is a subtransaction, which is too dear for the usual case.
+            BEGIN
+                step := anylock_step_v2(op, previous, drawn, clock, began, ends, caller);
+            EXCEPTION WHEN lock_not_available THEN
+                results := results || '{"outcome":"locked","value":0,"admitted":0}'::text;
+                CONTINUE;
+            END;
+        ELSE
+            step := anylock_step_v2(op, previous, drawn, clock, began, ends, caller);
+        END IF;
+        results := results || step.result;
+        durable := durable OR step.durable;
     END LOOP;
 
     IF quarantine > 0 THEN
@@ -450,9 +532,9 @@ BEGIN
     -- A release that admits nobody, and that a crash forgets, only blocks others
     -- until its TTL ends. Assigning is cheaper than PERFORM.
     IF NOT durable THEN
-        outcome := set_config('synchronous_commit', 'off', true);
+        setting := set_config('synchronous_commit', 'off', true);
     ELSIF current_setting('synchronous_commit') IN ('off', 'local') THEN
-        outcome := set_config('synchronous_commit', 'on', true);
+        setting := set_config('synchronous_commit', 'on', true);
     END IF;
     RETURN '[' || array_to_string(results, ',') || ']';
 END

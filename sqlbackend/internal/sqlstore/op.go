@@ -65,6 +65,8 @@ type Op struct {
 	TTL      int64  `json:"ttl,omitempty"`   // in microseconds
 	Token    int64  `json:"token,omitempty"` // of a holder that renews, and may have to reclaim
 	Mark     int64  `json:"mark,omitempty"`
+	// SkipLocked asks for the outcome Locked where the whole batch would fail with ErrConflict.
+	SkipLocked bool `json:"skip_locked,omitempty"`
 
 	// Urgent is set for a holder's renewal or release, and for the renewal of a waiter
 	// that was admitted. They must not wait behind a flood of other waiters.
@@ -107,6 +109,8 @@ const (
 	Full    Outcome = "full" // the name has MaxWaiters
 	Gone    Outcome = "gone" // the claim had expired, was released or never came
 	Done    Outcome = "done"
+	// Locked means that the op did nothing, since a stranger has locked a row that it needs.
+	Locked Outcome = "locked"
 	// Quarantined means that the op was refused for now, or that its mark may be too low.
 	Quarantined Outcome = "quarantined"
 )

@@ -19,6 +19,11 @@ import (
 // It is below Tombstone, so that no retry outlives the bar on a released ID.
 const batchTimeout = 5 * time.Second
 
+// maxLockedPause is the longest pause between two tries at a row that a stranger has locked.
+const maxLockedPause = 100 * time.Millisecond
+
+var errLocked = errors.New("another transaction has locked one of the name's rows")
+
 func (s *store) newLane(db *sql.DB) *kit.Lane[Op, Result] {
 	config := kit.LaneConfig[Op, Result]{
 		Max:  maxBatch,
@@ -30,11 +35,22 @@ func (s *store) newLane(db *sql.DB) *kit.Lane[Op, Result] {
 	return kit.NewLane(config)
 }
 
+// do sends op. While a stranger has locked one of its rows, it waits outside the lanes.
 func (s *store) do(ctx context.Context, op Op) (Result, error) {
+	lane := s.requests
 	if op.Urgent {
-		return s.urgent.Do(ctx, op)
+		lane = s.urgent
 	}
-	return s.requests.Do(ctx, op)
+	for pause := time.Millisecond; ; pause = min(2*pause, maxLockedPause) {
+		r, err := lane.Do(ctx, op)
+		if r.Outcome != Locked {
+			return r, err
+		}
+		if !kit.Sleep(ctx, pause) {
+			return Result{}, fmt.Errorf("%w: %w", ctx.Err(), errLocked)
+		}
+		op.SkipLocked = true
+	}
 }
 
 // send applies ops in the order of their stripes, so that two batches cannot
@@ -56,6 +72,11 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 	var answer Answer
 	err := s.withSchema(ctx, func() (err error) {
 		answer, err = s.Engine.Apply(ctx, db, sorted, s.marker.seen(s.quarantine))
+		if err != nil {
+			for i := range sorted {
+				sorted[i].SkipLocked = true // for the retry, in case one op is to blame
+			}
+		}
 		return err
 	})
 	// A commit that is cancelled while it waits for a standby reports success.

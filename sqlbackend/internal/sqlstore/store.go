@@ -59,7 +59,7 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 	if err != nil {
 		return backend.Ticket{}, err
 	}
-	op.Owner, op.Capacity = Bytes(c.Owner), capacityOf(c)
+	op.Owner = Bytes(c.Owner)
 	if c.Try {
 		op.Kind = Try
 	}
@@ -95,7 +95,7 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 		return backend.Ticket{}, err
 	}
 	if t.Held && s.quarantine > 0 {
-		op.Owner, op.Capacity, op.Token = Bytes(t.Owner), capacityOf(t.Claim), t.Token
+		op.Owner, op.Token = Bytes(t.Owner), t.Token
 	}
 	_, admitted := s.waiters.state(t.ID)
 	op.Urgent = t.Held || admitted
@@ -185,7 +185,7 @@ func claimOp(kind Kind, c backend.Claim) (Op, error) {
 		return Op{}, err
 	}
 	op := newOp(kind, queueOf(c.Key))
-	op.ID, op.TTL = c.ID, c.TTL.Microseconds()
+	op.ID, op.TTL, op.Capacity = c.ID, c.TTL.Microseconds(), capacityOf(c)
 	return op, nil
 }
 

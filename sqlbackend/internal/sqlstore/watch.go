@@ -174,11 +174,15 @@ func (s *store) sweepPage() (rows, expired int, err error) {
 	return rows, expired, s.sweepQueues(ctx, slices.Collect(maps.Values(stale)))
 }
 
-func (s *store) sweepQueues(ctx context.Context, ops []Op) error {
+func (s *store) sweepQueues(ctx context.Context, ops []Op) (failure error) {
 	for chunk := range slices.Chunk(ops, maxBatch) {
-		if _, err := s.send(ctx, s.DB, chunk); err != nil {
+		results, err := s.send(ctx, s.DB, chunk)
+		if err != nil {
 			return err
 		}
+		if slices.ContainsFunc(results, func(r Result) bool { return r.Outcome == Locked }) {
+			failure = errLocked
+		}
 	}
-	return nil
+	return failure
 }
