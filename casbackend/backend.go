@@ -99,7 +99,7 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 			return result{}
 		}
 		t, err := r.queue.Acquire(c, r.drawToken(), now)
-		if len(r.queue.Claims) > a.config.MaxClaims {
+		if r.queue.Len() > a.config.MaxClaims {
 			r.queue.Release(c.ID, now)
 			return result{err: fmt.Errorf("%w: a name on this store takes at most %d holders and waiters", backend.ErrInvalid, a.config.MaxClaims)}
 		}

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +31,7 @@ type record struct {
 	counter int64
 	asked   time.Time
 
-	queue     queue.Queue
+	queue     *queue.Queue
 	lastToken int64
 	// renewals counts each claim's renewals, by ID. While the count stays, what a client has
 	// learnt of the claim's expiry stays true.
@@ -41,11 +40,11 @@ type record struct {
 
 func (r *record) clone() *record {
 	c := *r
-	c.queue = queue.Queue{Claims: slices.Clone(r.queue.Claims), Refused: maps.Clone(r.queue.Refused)}
+	c.queue = queue.Restore(r.queue.Claims(), r.queue.Refused())
 	c.renewals = map[string]int64{}
-	for _, claim := range r.queue.Claims {
-		if n := r.renewals[claim.ID]; n > 0 {
-			c.renewals[claim.ID] = n
+	for id, n := range r.renewals {
+		if n > 0 && r.queue.Has(id) {
+			c.renewals[id] = n
 		}
 	}
 	return &c
@@ -63,10 +62,10 @@ func (r *record) tokensOutlast() bool { return r.counter*tokensPerStep >= r.last
 // lastExpiry returns when all that the record has will have expired.
 func (r *record) lastExpiry() time.Time {
 	last := r.written
-	for _, c := range r.queue.Claims {
+	for _, c := range r.queue.Claims() {
 		last = later(last, c.Expires)
 	}
-	for _, until := range r.queue.Refused {
+	for _, until := range r.queue.Refused() {
 		last = later(last, until)
 	}
 	return last
@@ -78,15 +77,17 @@ func (r *record) learnFrom(old *record) {
 	if old.version == r.version {
 		r.written = earlier(r.written, old.written)
 	}
-	expires := make(map[string]time.Time, len(old.queue.Claims))
-	for _, c := range old.queue.Claims {
+	expires := make(map[string]time.Time, old.queue.Len())
+	for _, c := range old.queue.Claims() {
 		expires[c.ID] = c.Expires
 	}
-	for i, c := range r.queue.Claims {
+	claims := r.queue.Claims()
+	for i, c := range claims {
 		if known, ok := expires[c.ID]; ok && old.renewals[c.ID] == r.renewals[c.ID] {
-			r.queue.Claims[i].Expires = earlier(c.Expires, known)
+			claims[i].Expires = earlier(c.Expires, known)
 		}
 	}
+	r.queue = queue.Restore(claims, r.queue.Refused())
 }
 
 // encode returns the stored form, which docs/backends.md describes. now is before the Put.
@@ -94,7 +95,7 @@ func (r *record) encode(now time.Time) []byte {
 	// Rounding up keeps a claim's expiry from moving earlier.
 	left := func(until time.Time) int64 { return max((until.Sub(now) + time.Millisecond - 1).Milliseconds(), 0) }
 	text := fmt.Appendf(nil, "%s %s %d\n", format, rand.Text(), r.lastToken)
-	for _, c := range r.queue.Claims {
+	for _, c := range r.queue.Claims() {
 		text = append(text, "claim "+c.ID...)
 		for _, n := range [...]int64{left(c.Expires), int64(c.Limit), c.Token, r.renewals[c.ID], c.Since.UnixMilli()} {
 			text = strconv.AppendInt(append(text, ' '), n, 10)
@@ -102,7 +103,7 @@ func (r *record) encode(now time.Time) []byte {
 		text = strconv.AppendQuoteToASCII(append(text, ' '), c.Owner)
 		text = append(text, '\n')
 	}
-	for id, until := range r.queue.Refused {
+	for id, until := range r.queue.Refused() {
 		text = fmt.Appendf(text, "refused %s %d\n", id, left(until))
 	}
 	return text
@@ -112,7 +113,7 @@ func (r *record) encode(now time.Time) []byte {
 func decode(key backend.Key, stored Record, now time.Time) (*record, error) {
 	r := &record{
 		version: stored.Version, counter: stored.Counter, written: now.Add(-max(stored.Age, 0)),
-		queue: queue.Queue{Refused: map[string]time.Time{}}, renewals: map[string]int64{},
+		queue: new(queue.Queue), renewals: map[string]int64{},
 	}
 	if stored.Counter < 0 || stored.Counter >= 1<<46 {
 		return nil, fmt.Errorf("%w counter %d from the store's driver: it must be between 0 and 2^46", backend.ErrInvalid, stored.Counter)
@@ -125,20 +126,27 @@ func decode(key backend.Key, stored Record, now time.Time) (*record, error) {
 	if len(fields) != 3 || fields[0] != format {
 		return nil, fmt.Errorf("%w record of %q: it starts with %.40q, so it is another program's or a later anylock's", backend.ErrInvalid, key.Name, header)
 	}
-	r.queue.Claims = make([]queue.Claim, 0, strings.Count(rest, "\nclaim ")+1)
+	lines := queueLines{claims: make([]queue.Claim, 0, strings.Count(rest, "\nclaim ")+1), refused: map[string]time.Time{}}
 	err := parseNumbers(fields[2:], &r.lastToken)
 	for line := range strings.Lines(rest) {
 		if err == nil {
-			err = r.decodeLine(key, strings.TrimSuffix(line, "\n"))
+			err = r.decodeLine(key, strings.TrimSuffix(line, "\n"), &lines)
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w record of %q: it is damaged: %w", backend.ErrInvalid, key.Name, err)
 	}
+	r.queue = queue.Restore(lines.claims, lines.refused)
 	return r, nil
 }
 
-func (r *record) decodeLine(key backend.Key, line string) error {
+// queueLines is what has been decoded of a queue.
+type queueLines struct {
+	claims  []queue.Claim
+	refused map[string]time.Time
+}
+
+func (r *record) decodeLine(key backend.Key, line string, into *queueLines) error {
 	var left, limit, token, renewals, since int64
 	expiry := func() time.Time { return r.written.Add(time.Duration(min(left, maxLeft)) * time.Millisecond) }
 	switch fields := strings.SplitN(line, " ", 8); {
@@ -148,14 +156,14 @@ func (r *record) decodeLine(key backend.Key, line string) error {
 			return err
 		}
 		r.renewals[fields[1]] = renewals
-		r.queue.Claims = append(r.queue.Claims, queue.Claim{
+		into.claims = append(into.claims, queue.Claim{
 			Claim: backend.Claim{Key: key, ID: fields[1], Owner: owner, Limit: int(limit)},
 			Token: token, Since: time.UnixMilli(since), Expires: expiry(),
 		})
 		return nil
 	case fields[0] == "refused" && len(fields) == 3:
 		err := parseNumbers(fields[2:], &left)
-		r.queue.Refused[fields[1]] = expiry()
+		into.refused[fields[1]] = expiry()
 		return err
 	default:
 		return fmt.Errorf("the line %.40q is unknown", line)

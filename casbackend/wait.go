@@ -6,6 +6,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/backend/queue"
 )
 
 // idleFollow is the longest that follow goes without a read, and so outlasts its last waiter.
@@ -114,15 +115,11 @@ func (a *adapter) wakeWaiters(n *name, r *record) {
 			a.wakeups.Grant(c.ID, c.Token)
 		}
 	}
-	live := r.clone().queue
+	live := queue.Restore(r.queue.Claims(), nil)
 	live.Expire(time.Now())
 	n.nextExpiry = live.NextExpiry()
-	waiting := make(map[string]bool, len(live.Claims))
-	for _, c := range live.Claims[len(live.Holders()):] {
-		waiting[c.ID] = true
-	}
 	for id := range n.waiters {
-		if !waiting[id] {
+		if !live.Waits(id) {
 			a.wakeups.Wake(id)
 		}
 	}

@@ -41,9 +41,18 @@ type Backend struct {
 	mu     sync.Mutex
 	down   bool
 	token  int64
-	queues map[backend.Key]queue.Queue
+	queues map[backend.Key]*timedQueue
 	marks  map[backend.Key]int64
 	swept  time.Time
+}
+
+// timedQueue is one name's queue.
+type timedQueue struct {
+	queue.Queue
+	// While any call of Wait sleeps, expiry fires when the next claim expires. There is
+	// none otherwise, since no timer may outlive a test.
+	sleepers int
+	expiry   *time.Timer
 }
 
 var (
@@ -60,7 +69,7 @@ var (
 func New() *Backend { return newBackend(fmt.Sprintf("memory://#%d", unnamed.Add(1))) }
 
 func newBackend(address string) *Backend {
-	return &Backend{address: address, queues: map[backend.Key]queue.Queue{}, marks: map[backend.Key]int64{}}
+	return &Backend{address: address, queues: map[backend.Key]*timedQueue{}, marks: map[backend.Key]int64{}}
 }
 
 // Lose drops the holders of name, in every namespace, as a store that lost its
@@ -113,28 +122,46 @@ func (b *Backend) sweep() {
 	}
 	b.swept = time.Now()
 	for key := range b.queues {
-		b.current(key)
+		b.expire(key)
 	}
 }
 
-// current returns the queue of key without what has expired.
-func (b *Backend) current(key backend.Key) queue.Queue {
-	q := b.queues[key]
+// load returns the queue of key. Whoever changes it must call save.
+func (b *Backend) load(key backend.Key) *timedQueue {
+	if q := b.queues[key]; q != nil {
+		return q
+	}
+	return &timedQueue{Queue: queue.Queue{Wake: b.waiters.Wake}}
+}
+
+// save stores the queue of key, and keeps its timer true.
+func (b *Backend) save(key backend.Key, q *timedQueue) {
+	switch {
+	case q.sleepers > 0 && q.Len() > 0 && q.expiry != nil:
+		q.expiry.Reset(time.Until(q.NextExpiry()))
+	case q.sleepers > 0 && q.Len() > 0:
+		q.expiry = time.AfterFunc(time.Until(q.NextExpiry()), func() {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.expire(key)
+		})
+	case q.expiry != nil:
+		q.expiry.Stop()
+		q.expiry = nil
+	}
+	if q.Empty() && q.sleepers == 0 {
+		delete(b.queues, key)
+	} else {
+		b.queues[key] = q
+	}
+}
+
+// expire returns the queue of key without what has expired.
+func (b *Backend) expire(key backend.Key) *timedQueue {
+	q := b.load(key)
 	q.Expire(time.Now())
 	b.save(key, q)
 	return q
-}
-
-// save stores the queue of key, and wakes the waiters that now hold.
-func (b *Backend) save(key backend.Key, q queue.Queue) {
-	if q.Empty() {
-		delete(b.queues, key)
-		return
-	}
-	b.queues[key] = q
-	for _, c := range q.Holders() {
-		b.waiters.Wake(c.ID)
-	}
 }
 
 // Acquire implements [backend.Backend].
@@ -144,7 +171,7 @@ func (b *Backend) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 	}
 	defer b.mu.Unlock()
 	b.token++
-	q, now := b.queues[c.Key], time.Now()
+	q, now := b.load(c.Key), time.Now()
 	t, err := q.Acquire(c, b.token, now)
 	b.save(c.Key, q)
 	t.Until = now.Add(c.TTL)
@@ -156,13 +183,20 @@ func (b *Backend) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 	b.waiters.Add(t.ID)
 	defer b.waiters.Remove(t.ID)
 	b.mu.Lock()
-	q := b.current(t.Key)
-	waits := q.Index(t.ID) >= len(q.Holders())
-	b.waiters.Recheck(t.ID, time.Until(q.NextExpiry()))
-	b.mu.Unlock()
-	if waits {
-		b.waiters.Wait(ctx, t.ID)
+	defer b.mu.Unlock()
+	q := b.expire(t.Key)
+	if !q.Waits(t.ID) {
+		return 0
 	}
+	q.sleepers++
+	b.save(t.Key, q)
+
+	b.mu.Unlock()
+	b.waiters.Wait(ctx, t.ID)
+	b.mu.Lock()
+
+	q.sleepers--
+	b.save(t.Key, q)
 	return 0
 }
 
@@ -172,7 +206,7 @@ func (b *Backend) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, 
 		return backend.Ticket{}, err
 	}
 	defer b.mu.Unlock()
-	q, now := b.queues[t.Key], time.Now()
+	q, now := b.load(t.Key), time.Now()
 	renewed, err := q.Renew(t.ID, t.TTL, now)
 	b.save(t.Key, q)
 	renewed.Until = now.Add(t.TTL)
@@ -189,10 +223,9 @@ func (b *Backend) Release(ctx context.Context, c backend.Claim) (bool, error) {
 }
 
 func (b *Backend) release(c backend.Claim) (wasLive bool) {
-	q := b.queues[c.Key]
+	q := b.load(c.Key)
 	wasLive = q.Release(c.ID, time.Now())
 	b.save(c.Key, q)
-	b.waiters.Wake(c.ID)
 	return wasLive
 }
 
@@ -202,10 +235,9 @@ func (b *Backend) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 		return err
 	}
 	defer b.mu.Unlock()
-	q := b.queues[k]
+	q := b.load(k)
 	err := q.Replace(oldID, newID, time.Now())
 	b.save(k, q)
-	b.waiters.Wake(oldID)
 	return err
 }
 
@@ -232,8 +264,7 @@ func (b *Backend) entries(ctx context.Context, f backend.Filter) ([]backend.Entr
 	}
 	var entries []backend.Entry
 	for _, key := range keys {
-		q := b.current(key)
-		entries = append(entries, q.Entries()...)
+		entries = append(entries, b.expire(key).Entries()...)
 	}
 	return entries, nil
 }

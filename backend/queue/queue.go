@@ -6,9 +6,10 @@
 package queue
 
 import (
+	"container/heap"
+	"container/list"
 	"errors"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -21,16 +22,29 @@ const RefusalTime = 5 * time.Second
 // ErrOvertaken is the error of an Acquire whose Release came first.
 var ErrOvertaken = errors.New("the claim was released before it was made")
 
-// Queue is what a store keeps for one name. The zero Queue is empty.
+// Queue is what a store keeps for one name. The zero Queue is empty. It must not be copied.
 //
 // Each request is a method that changes the queue in place. It first drops what has
 // expired by now, which is a time on the store's clock. A ticket that it returns has no
 // Until: only the adapter knows when it sent the request.
+//
+// A request touches only the claims that it changes, however long the queue is.
 type Queue struct {
-	// Claims are in order of arrival.
-	Claims []Claim
-	// Refused has the IDs whose Release found no claim, and until when each is refused.
-	Refused map[string]time.Time
+	// Wake, if not nil, is given the ID of each claim that comes to hold, leaves or is
+	// replaced: a Wait for it must end. It must not call the queue.
+	Wake func(id string)
+
+	// Each claim is in all three of these.
+	arrivals list.List // of *entry
+	byID     map[string]*entry
+	byExpiry expiryHeap
+
+	// The claims ahead of firstWaiter hold, or all do if it is nil.
+	firstWaiter  *list.Element
+	holders      int
+	holderLimits map[int]int // how many holders have each limit
+
+	refusals refusals
 }
 
 // Claim is a claim in its queue.
@@ -41,95 +55,198 @@ type Claim struct {
 	Since, Expires time.Time
 }
 
+type entry struct {
+	Claim
+	held      bool
+	element   *list.Element // in arrivals
+	heapIndex int           // in byExpiry
+}
+
+// Restore makes a queue of what [Queue.Claims] and [Queue.Refused] have returned.
+func Restore(claims []Claim, refused map[string]time.Time) *Queue {
+	q := &Queue{byID: make(map[string]*entry, len(claims)), refusals: restoreRefusals(refused)}
+	for _, c := range claims {
+		q.add(c)
+	}
+	return q
+}
+
 // Acquire is [backend.Backend.Acquire]. token must be above that of every earlier claim.
 func (q *Queue) Acquire(c backend.Claim, token int64, now time.Time) (backend.Ticket, error) {
 	q.Expire(now)
-	if _, refused := q.Refused[c.ID]; refused {
+	if q.refusals.has(c.ID) {
 		return backend.Ticket{}, ErrOvertaken
 	}
-	last := len(q.Claims)
-	q.Claims = append(q.Claims, Claim{Claim: c, Token: token, Since: now, Expires: now.Add(c.TTL)})
-	t := q.ticket(last)
-	if c.Try && !t.Held {
-		q.Claims = slices.Delete(q.Claims, last, last+1)
+	if c.Try && (q.firstWaiter != nil || !q.hasRoom(c.Limit)) {
 		return backend.Ticket{}, backend.ErrBusy
 	}
-	return t, nil
+	return q.add(Claim{Claim: c, Token: token, Since: now, Expires: now.Add(c.TTL)}).ticket(), nil
 }
 
 // Renew is [backend.Backend.Renew].
 func (q *Queue) Renew(id string, ttl time.Duration, now time.Time) (backend.Ticket, error) {
 	q.Expire(now)
-	at := q.Index(id)
-	if at < 0 {
+	e := q.byID[id]
+	if e == nil {
 		return backend.Ticket{}, backend.ErrLost
 	}
-	q.Claims[at].TTL = ttl
-	q.Claims[at].Expires = now.Add(ttl)
-	return q.ticket(at), nil
+	e.TTL, e.Expires = ttl, now.Add(ttl)
+	heap.Fix(&q.byExpiry, e.heapIndex)
+	return e.ticket(), nil
 }
 
 // Release is [backend.Backend.Release].
 func (q *Queue) Release(id string, now time.Time) (wasLive bool) {
 	q.Expire(now)
-	if at := q.Index(id); at >= 0 {
-		q.Claims = slices.Delete(q.Claims, at, at+1)
-		return true
+	e := q.byID[id]
+	if e == nil {
+		q.refusals.add(id, now.Add(RefusalTime))
+		return false
 	}
-	if q.Refused == nil {
-		q.Refused = map[string]time.Time{}
-	}
-	q.Refused[id] = now.Add(RefusalTime)
-	return false
+	q.remove(e)
+	return true
 }
 
 // Replace is [backend.Replacer.Replace].
 func (q *Queue) Replace(oldID, newID string, now time.Time) error {
 	q.Expire(now)
-	at := q.Index(oldID)
-	if at < 0 {
+	e := q.byID[oldID]
+	if e == nil {
 		return backend.ErrLost
 	}
-	q.Claims[at].ID = newID
+	delete(q.byID, oldID)
+	e.ID, q.byID[newID] = newID, e
+	q.wake(oldID)
 	return nil
 }
 
 // Expire drops the claims and refusals whose time is up.
 func (q *Queue) Expire(now time.Time) {
-	q.Claims = slices.DeleteFunc(q.Claims, func(c Claim) bool { return !now.Before(c.Expires) })
-	maps.DeleteFunc(q.Refused, func(_ string, until time.Time) bool { return !now.Before(until) })
+	for q.Len() > 0 && !now.Before(q.NextExpiry()) {
+		q.remove(q.byExpiry[0])
+	}
+	q.refusals.expire(now)
 }
+
+// add puts c at the back.
+func (q *Queue) add(c Claim) *entry {
+	if q.holderLimits == nil {
+		q.holderLimits = map[int]int{}
+	}
+	if q.byID == nil {
+		q.byID = map[string]*entry{}
+	}
+	e := &entry{Claim: c}
+	e.element = q.arrivals.PushBack(e)
+	q.byID[c.ID] = e
+	heap.Push(&q.byExpiry, e)
+	if q.firstWaiter == nil {
+		q.firstWaiter = e.element
+		q.admit()
+	}
+	return e
+}
+
+func (q *Queue) remove(e *entry) {
+	if e.held {
+		q.holders--
+		q.holderLimits[e.Limit]--
+		if q.holderLimits[e.Limit] == 0 {
+			delete(q.holderLimits, e.Limit)
+		}
+	}
+	if q.firstWaiter == e.element {
+		q.firstWaiter = e.element.Next()
+	}
+	q.arrivals.Remove(e.element)
+	delete(q.byID, e.ID)
+	heap.Remove(&q.byExpiry, e.heapIndex)
+	q.wake(e.ID)
+	q.admit()
+}
+
+// admit makes holders of the first waiters, for as long as there is room.
+func (q *Queue) admit() {
+	for ; q.firstWaiter != nil; q.firstWaiter = q.firstWaiter.Next() {
+		e := q.firstWaiter.Value.(*entry)
+		if !q.hasRoom(e.Limit) {
+			return
+		}
+		e.held = true
+		q.holders++
+		q.holderLimits[e.Limit]++
+		q.wake(e.ID)
+	}
+}
+
+// hasRoom is the rule of [backend.Admitted] for a claim that has only holders ahead: they
+// must be fewer than its limit, and than each of theirs.
+func (q *Queue) hasRoom(limit int) bool {
+	allows := func(limit int) bool { return limit == backend.Shared || q.holders < limit }
+	for theirs := range q.holderLimits {
+		if !allows(theirs) {
+			return false
+		}
+	}
+	return allows(limit)
+}
+
+func (q *Queue) wake(id string) {
+	if q.Wake != nil {
+		q.Wake(id)
+	}
+}
+
+func (e *entry) ticket() backend.Ticket {
+	t := backend.Ticket{Claim: e.Claim.Claim}
+	if e.held {
+		t.Held, t.Token = true, e.Token
+	}
+	return t
+}
+
+// Len returns the number of claims.
+func (q *Queue) Len() int { return q.arrivals.Len() }
 
 // Empty reports whether there is nothing to store.
-func (q *Queue) Empty() bool { return len(q.Claims) == 0 && len(q.Refused) == 0 }
+func (q *Queue) Empty() bool { return q.Len() == 0 && len(q.refusals.until) == 0 }
 
-// Index returns the position of the claim id, or -1.
-func (q *Queue) Index(id string) int {
-	return slices.IndexFunc(q.Claims, func(c Claim) bool { return c.ID == id })
-}
+// Has reports whether the claim id is in the queue.
+func (q *Queue) Has(id string) bool { return q.byID[id] != nil }
 
-// Holders returns the first claims: those that hold, by the rule of [backend.Admitted].
-func (q *Queue) Holders() []Claim {
-	limits := make([]int, len(q.Claims))
-	for i := range q.Claims {
-		limits[i] = q.Claims[i].Limit
-	}
-	return q.Claims[:backend.Admitted(limits)]
-}
+// Waits reports whether the claim id is in the queue and does not hold.
+func (q *Queue) Waits(id string) bool { return q.Has(id) && !q.byID[id].held }
 
 // NextExpiry returns when the first claim expires unless it is renewed. Nothing
 // announces that, so a waiter must look again then. It is zero if there is no claim.
 func (q *Queue) NextExpiry() time.Time {
-	if len(q.Claims) == 0 {
+	if q.Len() == 0 {
 		return time.Time{}
 	}
-	return slices.MinFunc(q.Claims, func(a, b Claim) int { return a.Expires.Compare(b.Expires) }).Expires
+	return q.byExpiry[0].Expires
 }
+
+// Claims returns a copy of the claims, in order of arrival.
+func (q *Queue) Claims() []Claim { return q.first(q.Len()) }
+
+// Holders returns a copy of the first claims: those that hold.
+func (q *Queue) Holders() []Claim { return q.first(q.holders) }
+
+func (q *Queue) first(n int) []Claim {
+	claims := make([]Claim, 0, n)
+	for element := q.arrivals.Front(); len(claims) < n; element = element.Next() {
+		claims = append(claims, element.Value.(*entry).Claim)
+	}
+	return claims
+}
+
+// Refused returns a copy of the IDs whose Release found no claim, and until when each is refused.
+func (q *Queue) Refused() map[string]time.Time { return maps.Clone(q.refusals.until) }
 
 // Entries returns the claims as [backend.Backend.List] shows them.
 func (q *Queue) Entries() []backend.Entry {
-	entries := make([]backend.Entry, len(q.Claims))
-	for i, c := range q.Claims {
+	entries := make([]backend.Entry, q.Len())
+	for i, c := range q.Claims() {
 		entries[i] = backend.Entry{
 			Name: c.Name, ID: c.ID, Owner: c.Owner, Token: c.Token, Limit: c.Limit, Since: c.Since, Expires: c.Expires,
 		}
@@ -154,12 +271,4 @@ func MarkHolders(entries []backend.Entry) {
 			entries[i].Token = 0
 		}
 	}
-}
-
-func (q *Queue) ticket(at int) backend.Ticket {
-	t := backend.Ticket{Claim: q.Claims[at].Claim}
-	if at < len(q.Holders()) {
-		t.Held, t.Token = true, q.Claims[at].Token
-	}
-	return t
 }

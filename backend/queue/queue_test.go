@@ -3,7 +3,7 @@ package queue_test
 import (
 	"errors"
 	"fmt"
-	"maps"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -22,7 +22,7 @@ func claim(id string, limit int) backend.Claim {
 
 // history is a queue, and what a witness of its requests expects of it.
 type history struct {
-	queue    queue.Queue
+	queue    *queue.Queue
 	now      time.Time
 	steps    []string
 	arrivals int
@@ -38,7 +38,7 @@ type witnessed struct {
 }
 
 func (h history) clone(step string) history {
-	h.queue = queue.Queue{Claims: slices.Clone(h.queue.Claims), Refused: maps.Clone(h.queue.Refused)}
+	h.queue = queue.Restore(h.queue.Claims(), h.queue.Refused())
 	h.live = slices.Clone(h.live)
 	h.steps = append(slices.Clone(h.steps), step)
 	return h
@@ -128,6 +128,8 @@ func (h *history) checkEntries() error {
 		switch {
 		case e.ID != c.id || e.Held != h.holds(i) || !e.Expires.Equal(c.expires) || (e.Token == c.token) != e.Held:
 			return fmt.Errorf("entry %d is %+v, want %+v", i, e, c)
+		case h.queue.Waits(c.id) == e.Held:
+			return fmt.Errorf("%s is listed with held=%t, and Waits says the same", c.id, e.Held)
 		case c.held && !e.Held:
 			return fmt.Errorf("%s has stopped holding", c.id)
 		case e.Held && e.Limit != backend.Shared && len(h.queue.Holders()) > e.Limit:
@@ -166,8 +168,54 @@ func explore(t *testing.T, h history, depth int) (sequences int) {
 }
 
 func TestEveryHistoryOfFiveSteps(t *testing.T) {
-	if sequences := explore(t, history{now: start}, 5); sequences < 100_000 {
+	if sequences := explore(t, history{queue: new(queue.Queue), now: start}, 5); sequences < 100_000 {
 		t.Errorf("only %d sequences were tried", sequences)
+	}
+}
+
+// One queue lives through it all, so what it keeps beside its claims must stay true.
+func TestALongHistory(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	woken := map[string]bool{}
+	h := history{queue: &queue.Queue{Wake: func(id string) { woken[id] = true }}, now: start}
+	limits := []int{backend.Shared, backend.Shared, backend.Exclusive, 2, 3, 5, 5}
+	for step := range 20_000 {
+		waiters := h.queue.Claims()[len(h.queue.Holders()):]
+		clear(woken)
+		var err error
+		switch choice := random.IntN(10); {
+		case choice < 4 || len(h.live) == 0:
+			err = h.acquire(limits[random.IntN(len(limits))], choice == 0)
+		case choice < 6:
+			err = h.renew(random.IntN(len(h.live)))
+		case choice == 6:
+			err = h.release(random.IntN(len(h.live)))
+		case choice == 7:
+			err = h.replace(random.IntN(len(h.live)))
+		default:
+			err = h.pass(time.Duration(random.Int64N(int64(ttl / 5))))
+		}
+		if err := errors.Join(err, h.checkEntries()); err != nil {
+			t.Fatalf("at step %d: %v", step, err)
+		}
+		for _, c := range waiters {
+			if woken[c.ID] == h.queue.Waits(c.ID) {
+				t.Fatalf("at step %d: %s was woken: %t, and Waits says the same", step, c.ID, woken[c.ID])
+			}
+		}
+	}
+}
+
+func TestASecondReleaseProlongsTheRefusal(t *testing.T) {
+	var q queue.Queue
+	q.Release("late", start)
+	q.Release("late", start.Add(time.Second))
+	if _, err := q.Acquire(claim("late", backend.Exclusive), 1, start.Add(queue.RefusalTime)); !errors.Is(err, queue.ErrOvertaken) {
+		t.Errorf("the late Acquire gave %v", err)
+	}
+	q.Expire(start.Add(queue.RefusalTime + time.Second))
+	if !q.Empty() {
+		t.Errorf("the refusal outlasts its time: %v", q.Refused())
 	}
 }
 
@@ -180,12 +228,12 @@ func TestReleaseRefusesTheAcquireThatItOvertook(t *testing.T) {
 	if _, err := q.Acquire(claim("late", backend.Exclusive), 1, lastMoment); !errors.Is(err, queue.ErrOvertaken) {
 		t.Errorf("the late Acquire gave %v", err)
 	}
-	if len(q.Claims) != 0 || q.Empty() {
-		t.Errorf("the queue is %+v, want just the refusal", q)
+	if q.Len() != 0 || q.Empty() {
+		t.Errorf("the queue has %+v and %v, want just the refusal", q.Claims(), q.Refused())
 	}
 	q.Expire(start.Add(queue.RefusalTime))
 	if !q.Empty() {
-		t.Errorf("the refusal outlasts its time: %+v", q)
+		t.Errorf("the refusal outlasts its time: %v", q.Refused())
 	}
 }
 

@@ -86,7 +86,7 @@ func (m *model) draw(t *rapid.T) (*name, backend.Backend) {
 
 func (m *model) drawClaim(t *rapid.T) (*name, backend.Backend, *claim) {
 	n, host := m.draw(t)
-	from := slices.DeleteFunc(slices.Clone(n.all), func(c *claim) bool { return n.queue.Index(c.storedID) < 0 })
+	from := slices.DeleteFunc(slices.Clone(n.all), func(c *claim) bool { return !n.queue.Has(c.storedID) })
 	if len(from) == 0 || rapid.IntRange(0, 4).Draw(t, "released too") == 4 {
 		from = n.all
 	}
