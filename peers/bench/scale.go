@@ -41,6 +41,13 @@ type rig struct {
 
 // atScale prints what each load costs for one item, at several sizes.
 func atScale(ctx context.Context, s store, d *servers.Deployment) error {
+	if err := atSizes(ctx, s, d); err != nil {
+		return err
+	}
+	return atLimits(ctx, d.URL)
+}
+
+func atSizes(ctx context.Context, s store, d *servers.Deployment) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	defer table.Flush()
 	for _, l := range scaleLoads {
