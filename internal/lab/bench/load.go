@@ -67,10 +67,11 @@ func (b *Bench) Offer(ctx context.Context, p Plan) (result.Load, error) {
 	return load, nil
 }
 
-// capacity adds callers, each of which waits for its answer, until goodput gains under a tenth.
+// capacity is the best goodput of several numbers of callers, each of which waits for its
+// answer. It tries them all, since a stall at a small number would pass for the top.
 func (b *Bench) capacity(ctx context.Context, p Plan) (best float64) {
 	for callers := Goroutines; callers <= maxCallers; callers *= 4 {
-		t := newTally(p.Deadline, p.Step/3)
+		t := newTally(p.Deadline, max(p.Step/3, p.Deadline))
 		var all sync.WaitGroup
 		for range callers {
 			all.Go(func() {
@@ -83,11 +84,7 @@ func (b *Bench) capacity(ctx context.Context, p Plan) (best float64) {
 			})
 		}
 		all.Wait()
-		goodput := t.step().Goodput
-		if goodput <= 1.1*best {
-			return max(best, goodput)
-		}
-		best = goodput
+		best = max(best, t.step().Goodput)
 	}
 	return best
 }
