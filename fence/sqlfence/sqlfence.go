@@ -89,8 +89,11 @@ func (d Dialect) Do(ctx context.Context, db *sql.DB, resource string, token anyl
 // ends. Then it calls Rollback again: the later of two calls returns at once, and shows that
 // the other has ended tx.
 func rollback(ctx context.Context, tx *sql.Tx) {
-	ended := make(chan error, 2)
-	end := func() { ended <- tx.Rollback() }
+	ended := make(chan struct{}, 2)
+	end := func() {
+		_ = tx.Rollback() // whatever it returns, tx can no longer commit
+		ended <- struct{}{}
+	}
 	go end()
 	defer context.AfterFunc(ctx, end)()
 	<-ended
