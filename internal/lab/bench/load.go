@@ -57,7 +57,7 @@ func (b *Bench) Offer(ctx context.Context, p Plan) (result.Load, error) {
 		}
 	}
 	for _, rate := range rates {
-		drain(ctx, idle)
+		b.drain(ctx, idle)
 		step, err := b.step(ctx, p, rate)
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return load, err
@@ -90,8 +90,9 @@ func (b *Bench) capacity(ctx context.Context, p Plan) (best float64) {
 }
 
 // drain waits a while for the client to clean up after the last load, which would count against the next.
-func drain(ctx context.Context, idleGoroutines int) {
-	const spare = 100 // for the connections that the load has opened
+func (b *Bench) drain(ctx context.Context, idleGoroutines int) {
+	// The load has opened connections, and each has goroutines in its driver and in the proxy.
+	spare := 100 + 10*int(b.dialer.open.Load())
 	end := time.Now().Add(overtime)
 	for runtime.NumGoroutine() > idleGoroutines+spare && ctx.Err() == nil && time.Now().Before(end) {
 		time.Sleep(10 * tick)
