@@ -18,11 +18,18 @@ const (
 
 func isJob(name string) bool { return name != epochName && name != movedName }
 
-// epochCheck is one run of verifyEpoch, which every call that needs it shares. It is no
-// caller's own, or calls in a hurry would each begin one and none would see it end.
+const (
+	// epochTimeout bounds one run of verifyEpoch. After epochAgain, a caller starts another beside it.
+	epochTimeout = 15 * time.Second
+	epochAgain   = time.Second
+)
+
+// epochCheck is shared by every call that needs the epoch verified. It is no caller's own, or
+// calls in a hurry would each begin one and none would see it end.
 type epochCheck struct {
-	done chan struct{}
-	err  error // read after done
+	lastRun time.Time // guarded by singleStore.mu
+	done    chan struct{}
+	err     error // of the first run to end; read after done
 }
 
 // checkEpoch verifies the epoch, unless that was done within ttl.
@@ -43,22 +50,25 @@ func (s *singleStore) checkEpoch(ctx context.Context, ttl time.Duration) error {
 func (s *singleStore) beginEpochCheck() *epochCheck {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.epochCheck != nil {
-		return s.epochCheck
+	if s.epochCheck == nil {
+		s.epochCheck = &epochCheck{done: make(chan struct{})}
 	}
-	check := &epochCheck{done: make(chan struct{})}
-	s.epochCheck = check
-	go func() {
-		defer close(check.done)
-		// Only one check runs at a time, so it has the timeouts to itself.
-		start, timeout := time.Now(), min(s.epochTimeouts.doubled(requestTimeout), backend.DefaultTTL)
-		check.err = withTimeout(s.background, timeout, s.verifyEpoch)
-		s.epochTimeouts.record(time.Since(start), timeout, check.err)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.epochCheck = nil
-	}()
+	check := s.epochCheck
+	if time.Since(check.lastRun) >= epochAgain {
+		check.lastRun = time.Now()
+		go s.runEpochCheck(check)
+	}
 	return check
+}
+
+func (s *singleStore) runEpochCheck(check *epochCheck) {
+	err := withTimeout(s.background, epochTimeout, s.verifyEpoch)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.epochCheck == check {
+		s.epochCheck, check.err = nil, err
+		close(check.done)
+	}
 }
 
 // verifyEpoch raises the namespace's epoch mark to the client's epoch. It fails if the

@@ -32,14 +32,13 @@ type gate struct {
 
 	answeredAt time.Time     // when the store last answered
 	latency    time.Duration // of that answer
-	// The last refusal, and the longest patience of a call that this overload has refused.
-	refusedAt       time.Time
-	refusedPatience time.Duration
+	refusedAt  time.Time
+	// shedsUpTo is about the longest maxQueueTime that the present overload is too much for.
+	shedsUpTo time.Duration
 }
 
 // turn is one request's passage through the gate. Its fields are guarded by gate.mu.
 type turn struct {
-	patience time.Duration // how long it can queue
 	since    time.Time     // when it joined the queue, and later when it was let in
 	admitted chan struct{} // closed when it is let in; nil if it never queued
 	crowd    int           // how many were in flight with it; zero until it is let in
@@ -48,17 +47,16 @@ type turn struct {
 
 // enter returns a turn, or nil if the call is refused. Unless the turn's admitted is nil,
 // the caller must wait for that, or call giveUp. After the request, it calls leave.
-func (g *gate) enter(patience time.Duration) *turn {
+func (g *gate) enter(maxQueueTime time.Duration) *turn {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	now := time.Now()
 	g.admitQueue(now)
-	t := &turn{patience: patience, since: now}
+	t := &turn{since: now}
 	switch {
 	case g.inFlight.Len() < g.window.size:
 		g.admit(t, now)
-	case g.tooLongFor(patience, now):
-		g.noteRefusal(patience, now)
+	case g.refuses(maxQueueTime, now):
 		return nil
 	default:
 		t.admitted, t.element = make(chan struct{}), g.queue.PushBack(t)
@@ -67,22 +65,22 @@ func (g *gate) enter(patience time.Duration) *turn {
 	return t
 }
 
-// tooLongFor reports whether a call should not even join the queue. A burst may queue for
-// as long as it can wait. But once calls as patient as this one are being refused, a long
-// queue would only make the rest slow.
-func (g *gate) tooLongFor(patience time.Duration, now time.Time) bool {
+// refuses reports whether a call should not even join the queue. A burst may queue for as long
+// as it can wait. But in a lasting overload, a long queue would only make every call slow.
+func (g *gate) refuses(maxQueueTime time.Duration, now time.Time) bool {
 	if g.queue.Len() == 0 {
 		return false
 	}
-	shedding := now.Sub(g.refusedAt) < sheddingLasts && patience/2 <= g.refusedPatience
-	return shedding && g.queue.Len() >= g.window.size/2 || now.Sub(first(&g.queue).since) > patience/2
-}
-
-func (g *gate) noteRefusal(patience time.Duration, now time.Time) {
-	if now.Sub(g.refusedAt) >= sheddingLasts || now.Sub(first(&g.queue).since) > patience/2 {
-		g.refusedPatience = patience
+	tooLate := now.Sub(first(&g.queue).since) > maxQueueTime/2
+	shedding := now.Sub(g.refusedAt) < sheddingLasts && maxQueueTime/2 <= g.shedsUpTo
+	switch {
+	case tooLate && !shedding:
+		g.shedsUpTo = maxQueueTime
+	case !tooLate && (!shedding || g.queue.Len() < g.window.size/2):
+		return false
 	}
 	g.refusedAt = now
+	return true
 }
 
 // giveUp takes a turn out of the gate, before its request is sent.
@@ -126,14 +124,19 @@ func (g *gate) admitQueue(now time.Time) {
 		g.admit(t, now)
 		close(t.admitted)
 	}
-	if g.queue.Len() > 0 && g.timer == nil {
-		g.timer = time.AfterFunc(stuck-now.Sub(first(&g.inFlight).since), func() {
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			g.timer = nil
-			g.admitQueue(time.Now())
-		})
+	if g.queue.Len() == 0 {
+		return
 	}
+	untilStuck := stuck - now.Sub(first(&g.inFlight).since)
+	if g.timer != nil {
+		g.timer.Reset(untilStuck)
+		return
+	}
+	g.timer = time.AfterFunc(untilStuck, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.admitQueue(time.Now())
+	})
 }
 
 func (g *gate) admit(t *turn, now time.Time) {

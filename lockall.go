@@ -11,7 +11,7 @@ import (
 const (
 	// maxNames bounds one call of LockAll, and maxTries how many of them it asks for at once.
 	maxNames = 10_000
-	maxTries = 1024
+	maxTries = 512
 )
 
 // Leases is a set of leases that were taken together.
@@ -62,11 +62,11 @@ func (s *Leases) take(ctx context.Context, c *Client, names []string, o options)
 
 	deadline, bounded := time.Now().Add(o.maxWait), o.maxWait >= 0
 	tries := len(names)
-	var tried time.Duration // how long the last tries took
+	// A rival's try may be in the way for about as long as ours took. If both gave up, neither would win.
+	var leastWait time.Duration
 	for len(names) > 0 {
 		if bounded {
-			// A rival's try may be in the way for a moment. If both gave up, neither would win.
-			o.maxWait = max(time.Until(deadline), 2*tried)
+			o.maxWait = max(time.Until(deadline), leastWait)
 		}
 		l, err := c.lock(ctx, names[0], o)
 		if err != nil {
@@ -78,11 +78,13 @@ func (s *Leases) take(ctx context.Context, c *Client, names []string, o options)
 		start := time.Now()
 		got, err := c.tryInOrder(ctx, names[:min(tries, len(names))], o)
 		s.add(got...)
-		if errors.Is(err, ErrUnavailable) && bounded && time.Now().After(deadline) {
+		storeFailed := errors.Is(err, ErrUnavailable) && !errors.Is(err, errOverloaded)
+		if storeFailed && bounded && time.Now().After(deadline) {
 			return err
 		}
-		// Where most names are busy, few tries are wasted.
-		names, tries, tried = names[len(got):], 2*len(got)+1, time.Since(start)
+		names = names[len(got):]
+		tries = 2*len(got) + 1 // so that few are wasted where most names are busy
+		leastWait = min(2*time.Since(start), minTimeout)
 	}
 	return nil
 }
@@ -96,9 +98,10 @@ func (s *Leases) add(leases ...*lease) {
 
 // tryInOrder tries names at once, and keeps the leases before the first that it did not
 // get. The error is that name's, if it was tried.
-func (c *Client) tryInOrder(ctx context.Context, names []string, o options) ([]*lease, error) {
+func (c *Client) tryInOrder(ctx context.Context, names []string, o options) (kept []*lease, _ error) {
 	o.maxWait = 0
 	leases := make([]*lease, len(names))
+	defer func() { unlockUnused(ctx, leases[len(kept):]) }()
 	var failed atomic.Bool
 	errs := inParallel(len(names), maxTries, func(i int) (err error) {
 		if !failed.Load() {
@@ -107,16 +110,19 @@ func (c *Client) tryInOrder(ctx context.Context, names []string, o options) ([]*
 		}
 		return err
 	})
-	gap := slices.Index(leases, nil)
-	if gap < 0 {
-		return leases, nil
+	if gap := slices.Index(leases, nil); gap >= 0 {
+		return leases[:gap], errs[gap]
 	}
-	beyond := slices.DeleteFunc(leases[gap:], func(l *lease) bool { return l == nil })
-	inParallel(len(beyond), maxTries, func(i int) error {
-		beyond[i].waiveMinHold()
-		return beyond[i].Unlock(ctx) // if this fails, it goes on behind the call
+	return leases, nil
+}
+
+// unlockUnused frees leases that no work was done under. Some may be nil.
+func unlockUnused(ctx context.Context, leases []*lease) {
+	leases = slices.DeleteFunc(leases, func(l *lease) bool { return l == nil })
+	inParallel(len(leases), maxTries, func(i int) error {
+		leases[i].waiveMinHold()
+		return leases[i].Unlock(ctx) // if this fails, it goes on behind the call
 	})
-	return leases[:gap], errs[gap]
 }
 
 // undo frees what a failed LockAll had taken, and returns why it failed.

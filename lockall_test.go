@@ -23,7 +23,7 @@ func TestLockAllAsksForFreeNamesTogether(t *testing.T) {
 		far := &line{Backend: w.store}
 		far.delay.Store(int64(100 * time.Millisecond))
 		var all *anylock.Leases
-		w.takes(0, 2*time.Second, func() {
+		w.takes(0, 3*time.Second, func() {
 			var err error
 			all, err = w.client(far).LockAll(w.ctx, numbered(10_000), anylock.ManualRenew())
 			w.is(err, nil)
@@ -107,5 +107,27 @@ func TestLockAllFailsIfANameIsLostWhileItWaits(t *testing.T) {
 		_, err := w.c.LockAll(w.ctx, []string{"a", "b"})
 		w.is(err, anylock.ErrLost)
 		w.expect(w.claims("b") == 1, "it still waits")
+	})
+}
+
+func TestLockAllOfFreeNamesOutlastsASlowStore(t *testing.T) {
+	inWorld(t, func(w *world) {
+		_, err := w.client(&narrow{Backend: w.store, work: 5 * time.Millisecond}).LockAll(w.ctx, numbered(1000), anylock.WithMaxWait(0), anylock.WithTTL(time.Hour))
+		w.is(err, nil)
+	})
+}
+
+func TestLockAllPassesOnTheHooksPanic(t *testing.T) {
+	inWorld(t, func(w *world) {
+		c := w.client(w.store, anylock.WithTrace(func(_ context.Context, r anylock.TraceRequest) anylock.Trace {
+			if r.Name == "c" {
+				panic("hook")
+			}
+			return anylock.Trace{}
+		}))
+		defer func() {
+			w.expect(recover() == "hook" && w.claims("a")+w.claims("b")+w.claims("d") == 0, "the panic was lost, or left a claim")
+		}()
+		_, _ = c.LockAll(w.ctx, []string{"a", "b", "c", "d"})
 	})
 }

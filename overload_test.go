@@ -193,3 +193,24 @@ func TestQueuedLocksGiveUpOnASilentStore(t *testing.T) {
 		w.expect(unavailable.Load() == 3000, "%d calls of 3000 said that the store is unavailable", unavailable.Load())
 	})
 }
+
+// deaf is a store that loses the requests for marks which are sent before a time.
+type deaf struct {
+	backend.Backend
+	until time.Time
+}
+
+func (d deaf) Mark(ctx context.Context, k backend.Key, value int64) (int64, error) {
+	if time.Now().Before(d.until) {
+		<-ctx.Done()
+	}
+	return d.Backend.Mark(ctx, k, value)
+}
+
+func TestLostEpochCheckHoldsNobodyUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		client := w.client(deaf{w.store, time.Now().Add(13 * time.Second)})
+		w.offer(client, "", 10, 500*time.Millisecond, 14500*time.Millisecond)
+		w.takes(0, 0, func() { w.take(client, "a") })
+	})
+}

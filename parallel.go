@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -12,18 +13,28 @@ import (
 const maxParallel = 128
 
 // inParallel calls f for every index below n, up to limit at a time, and returns their errors.
+// A panic, as of a user's hook, comes up in the caller once the other calls have returned.
 func inParallel(n, limit int, f func(i int) error) []error {
 	errs := make([]error, n)
 	slots := make(chan struct{}, limit)
 	var calls sync.WaitGroup
+	var panicked atomic.Pointer[any]
 	for i := range n {
 		slots <- struct{}{}
 		calls.Go(func() {
+			defer func() {
+				if p := recover(); p != nil {
+					panicked.Store(new(p))
+				}
+				<-slots
+			}()
 			errs[i] = f(i)
-			<-slots
 		})
 	}
 	calls.Wait()
+	if p := panicked.Load(); p != nil {
+		panic(*p)
+	}
 	return errs
 }
 

@@ -43,10 +43,9 @@ type singleStore struct {
 	background context.Context
 	stop       context.CancelFunc
 
-	epochGoodAt   atomic.Pointer[time.Time] // when the epoch was last found good
-	epochTimeouts timeouts
-	mu            sync.Mutex
-	epochCheck    *epochCheck // the one that is under way, or nil
+	epochGoodAt atomic.Pointer[time.Time] // when the epoch was last found good
+	mu          sync.Mutex
+	epochCheck  *epochCheck // the one that is under way, or nil
 }
 
 func newSingleStore(b backend.Backend, cfg config) *singleStore {

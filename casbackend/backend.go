@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -90,12 +91,12 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 	if err := claimid.Check(c.ID); err != nil {
 		return backend.Ticket{}, err
 	}
-	// Whichever comes first settles it: the claim is put in a record, or this call returns.
-	var settle sync.Once
-	var recorded bool
+	// Either the claim is put in a record, or this call returns before that and withdraws it.
+	const pending, recorded, withdrawn = 0, 1, 2
+	var state atomic.Int32
 	res := a.do(ctx, c.Key, func(r *record, now time.Time) result {
-		settle.Do(func() { recorded = true })
-		if !recorded {
+		state.CompareAndSwap(pending, recorded)
+		if state.Load() == withdrawn {
 			return result{}
 		}
 		t, err := r.queue.Acquire(c, r.drawToken(), now)
@@ -106,8 +107,7 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 		t.Until = now.Add(c.TTL)
 		return result{ticket: t, err: err, changed: err == nil}
 	})
-	settle.Do(func() {})
-	if !recorded {
+	if state.CompareAndSwap(pending, withdrawn) {
 		return backend.Ticket{}, fmt.Errorf("%w: %w", backend.ErrNoClaim, res.err)
 	}
 	return res.ticket, res.err

@@ -47,20 +47,25 @@ type Pool[C any] struct {
 	config PoolConfig[C]
 	tasks  *Tasks
 
-	mu       sync.Mutex
-	idle     []*pooled[C] // the last used comes last
-	waiting  []*borrower[C]
-	open     int         // idle or lent
-	lent     [Urgent]int // to calls that are not urgent, by priority
-	dials    dials
-	latency  time.Duration // of the last call that was answered
-	verdicts int           // calls that were ended for their silence, since the last prompt answer
-	timer    *time.Timer   // for the next call of review
+	mu      sync.Mutex
+	idle    []*pooled[C] // the last used comes last
+	waiting []*borrower[C]
+	open    int         // idle or lent
+	lent    [Urgent]int // to calls that are not urgent, by priority
+	dials   dials
+	latency [Urgent + 1]time.Duration // of the last call that was answered, by priority
+	// How many calls on busy connections have been ended for their silence lately, and when the last.
+	verdicts    int
+	lastVerdict time.Time
+	timer       *time.Timer // for the next call of review
 }
 
 type pooled[C any] struct {
 	conn     C
 	answered time.Time // when the store last did on it
+	used     bool
+	// owedSince is when the first call that was left unanswered began, or zero.
+	owedSince time.Time
 }
 
 // borrower is a call that waits for a connection.
@@ -91,19 +96,25 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	use, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	start := time.Now()
-	alarm := time.AfterFunc(p.allowedSilence(c), func() { p.tasks.Go(func() { p.testSilence(use, cancel, start) }) })
+	allowed, busy := p.allowedSilence(c, priority)
+	alarm := time.AfterFunc(allowed, func() {
+		p.tasks.Go(func() {
+			if p.findsDead(use, start, busy) {
+				cancel(ErrSilent)
+			}
+		})
+	})
 	fit := f(use, c.conn)
-	prompt := alarm.Stop()
+	alarm.Stop()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case fit && use.Err() == nil:
-		c.answered = time.Now()
-		p.latency = c.answered.Sub(start)
-		if prompt {
-			p.verdicts = 0
-		}
+		c.answered, c.used, c.owedSince = time.Now(), true, time.Time{}
+		p.latency[priority] = c.answered.Sub(start)
+	case fit && c.owedSince.IsZero():
+		c.owedSince = start
 	case !fit && ctx.Err() == nil:
 		// What has broken or silenced this one has likely done so to the others.
 		p.dropIdle(start)

@@ -2,7 +2,6 @@ package kit
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -19,15 +18,7 @@ const (
 	dialTimeout = 30 * time.Second
 	// refusedPause is the pause after a dial has failed beside connections that work.
 	refusedPause = 250 * time.Millisecond
-
-	// A call is silent when it has had no answer for some round trips, and at least for one of
-	// these. A connection that has been idle is the more likely to be dead.
-	idleSilence = 200 * time.Millisecond
-	busySilence = time.Second
 )
-
-// ErrSilent is why a pool ends a call on a connection that it has found dead.
-var ErrSilent = errors.New("the connection has fallen silent, although a new one answers")
 
 // dials is a pool's work at new connections. It is guarded by Pool.mu.
 type dials struct {
@@ -151,49 +142,4 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	p.idle = append(p.idle, &pooled[C]{conn: conn, answered: time.Now()})
 	p.serve()
 	return true
-}
-
-// allowedSilence is how long a call on c may go unanswered before it is tested. It doubles with each
-// call that is ended, since the cause may be a server that takes long over these calls.
-func (p *Pool[C]) allowedSilence(c *pooled[C]) time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	least := idleSilence
-	if time.Since(c.answered) < idleSilence {
-		least = busySilence
-	}
-	return max(least, 3*min(p.latency, busySilence)) << min(p.verdicts, 4)
-}
-
-// testSilence ends a call that began at start, if a new connection answers well before it.
-func (p *Pool[C]) testSilence(call context.Context, end context.CancelCauseFunc, start time.Time) {
-	call, cancel := context.WithCancel(call)
-	defer cancel()
-	defer context.AfterFunc(p.tasks.Context(), cancel)()
-
-	answered := make(chan struct{})
-	p.mu.Lock()
-	if p.dials.tests == nil {
-		p.dials.tests = map[chan<- struct{}]bool{}
-	}
-	p.dials.tests[answered] = true
-	p.review()
-	p.mu.Unlock()
-	select {
-	case <-answered:
-	case <-call.Done():
-	}
-
-	p.mu.Lock()
-	delete(p.dials.tests, answered)
-	// A server that has been paused answers old and new at about the same time.
-	grace := idleSilence/4 + min(p.dials.took/2, busySilence)
-	p.mu.Unlock()
-	if Sleep(call, grace) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.verdicts++
-		p.dropIdle(start)
-		end(ErrSilent)
-	}
 }

@@ -67,7 +67,7 @@ func (w *wire) call(ctx context.Context, priority Priority, d time.Duration) (er
 		})
 		Sleep(ctx, w.roundTrip()+d)
 		err = context.Cause(ctx)
-		return err == nil
+		return err == nil || w.config.Shared
 	})
 	return errors.Join(unsent, err)
 }
@@ -132,8 +132,13 @@ func TestASlowLinkKeepsItsConnection(t *testing.T) {
 func TestACallThatTheServerTakesLongOverGetsThrough(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
-		for tries := 1; w.call(t.Context(), Normal, 3*time.Second) != nil; tries++ {
-			if tries == 3 {
+		go func() {
+			for Sleep(t.Context(), 10*time.Millisecond) {
+				_ = w.call(t.Context(), Normal, 0) // quick calls are no proof that the slow one could be
+			}
+		}()
+		for tries := 1; w.call(t.Context(), Urgent, 3*time.Second) != nil; tries++ {
+			if tries == 4 {
 				t.Fatal("every try was taken for silence")
 			}
 		}
@@ -171,6 +176,26 @@ func TestOnlyTheLastConnectionStays(t *testing.T) {
 		w.Close()
 		if busy != 2 || idle != 1 || w.connections() != 0 {
 			t.Errorf("there were %d connections, then %d, and after Close %d", busy, idle, w.connections())
+		}
+	})
+}
+
+func TestCallsInAHurryFindOutASharedConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.config.Shared = true
+		w.fill(t)
+		w.change(func() { w.forgottenUpTo = w.made })
+		for tries := 1; ; tries++ {
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			err := w.call(ctx, Normal, 0)
+			cancel()
+			if err == nil {
+				break
+			}
+			if tries == 10 {
+				t.Fatal("the dead connection is still in use")
+			}
 		}
 	})
 }

@@ -8,8 +8,8 @@ import (
 )
 
 // Secrets are a URL's password and certificates. An adapter asks for them at each dial, and
-// so follows their files as those are rotated. While a file cannot be used, as in the
-// middle of a rotation, what it last had is.
+// so follows their files as those are rotated. While a file is missing, empty or
+// invalid, as in the middle of a rotation, they are what it last had.
 type Secrets struct {
 	url    backend.URL
 	secure bool
