@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -68,6 +67,10 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	s.mu.Unlock()
 
 	found, err := s.put(ctx, c, bc)
+	if errors.Is(err, kit.ErrNotSent) {
+		s.drop(c)
+		return backend.Ticket{}, kit.NoClaim(err)
+	}
 	if err := cmp.Or(s.rollback.Err(), err); err != nil {
 		return backend.Ticket{}, err
 	}
@@ -91,7 +94,9 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 // The server remembers a deleted key until it is compacted, and steps over it in
 // every read of the queue. With a new key each time, a busy name would slow down.
 func (s *store) recycle(c *claim) {
-	s.leases.recycle(c.lease)
+	if c.lease.id != 0 {
+		s.leases.recycle(c.lease)
+	}
 	if len(s.slotEnds) < maxSlots {
 		s.slotEnds = append(s.slotEnds, strings.TrimPrefix(c.slot, slotStart(c.limit)))
 	}
@@ -108,41 +113,34 @@ func (s *store) takeSlotEnd() string {
 	return end
 }
 
-// awaitTurn makes a flood of claims take turns. Let in together they would all run
-// out of time half-way, and so would one let in just before its deadline.
-func (s *store) awaitTurn(ctx context.Context) error {
-	if s.storing.TryAcquire(1) {
-		return nil
-	}
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
-	}
-	if err := s.storing.Acquire(ctx, 1); err != nil {
-		return s.router.withFailure(fmt.Errorf("behind this client's other claims: %w", err))
-	}
-	return nil
-}
-
-// put stores the claim.
-func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (found arrival, err error) {
-	if err := s.awaitTurn(ctx); err != nil {
-		return arrival{}, err
-	}
-	defer s.storing.Release(1)
-
+// put stores the claim. Its error matches kit.ErrNotSent if no put has left that could do so.
+func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (arrival, error) {
 	if spare, ok := s.leases.spare(bc.TTL); ok {
-		found, err = s.putOn(ctx, spare, c, bc)
+		found, err := s.putOn(ctx, spare, c, bc)
 		if !is(err, rpctypes.ErrLeaseNotFound) {
 			return found, err
 		}
+		s.mu.Lock()
+		if !c.released {
+			c.lease = lease{}
+		}
+		s.mu.Unlock()
 	}
 	fresh, err := s.leases.grant(ctx, bc.TTL)
 	if err != nil {
-		return arrival{}, err
+		return arrival{}, notSent(err)
 	}
 	return s.putOn(ctx, fresh, c, bc)
+}
+
+// drop forgets a claim that was never sent, unless a Release has it in hand.
+func (s *store) drop(c *claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !c.released {
+		delete(s.claims, c.id)
+		s.recycle(c)
+	}
 }
 
 func (s *store) putOn(ctx context.Context, l lease, c *claim, bc backend.Claim) (arrival, error) {

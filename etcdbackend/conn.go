@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"sync/atomic"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -25,6 +26,7 @@ type conn struct {
 	md      metadata.MD // fixed once the conn is in use
 	idle    chan keepAliveStream
 	answers atomic.Int64 // calls that have succeeded
+	latency atomic.Int64 // of the last probe, or of a quicker call since
 
 	ctx  context.Context
 	drop context.CancelFunc // fails every call and stream on the conn
@@ -44,7 +46,7 @@ func newConn(ctx context.Context, client *grpc.ClientConn) *conn {
 		leases: pb.NewLeaseClient(client),
 		// A member that is cut off then refuses calls, instead of sitting on them.
 		md:   metadata.Pairs(rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader),
-		idle: make(chan keepAliveStream, 8),
+		idle: make(chan keepAliveStream, 2*laneDepth),
 	}
 	cn.ctx, cn.drop = context.WithCancel(ctx)
 	cn.watcher = clientv3.NewWatchFromWatchClient(pb.NewWatchClient(client), clientv3.NewCtxClient(cn.ctx))
@@ -60,6 +62,19 @@ func (cn *conn) close() {
 func (cn *conn) closeWhenBroken() {
 	cn.grpc.WaitForStateChange(cn.ctx, connectivity.Ready)
 	cn.close()
+}
+
+func (cn *conn) noteAnswer(took time.Duration) {
+	cn.answers.Add(1)
+	if int64(took) < cn.latency.Load() {
+		cn.latency.Store(int64(took))
+	}
+}
+
+// answerTimeout is how long silence is no cause for doubt. It is longer for a member that
+// is far away, or every call would have the others dialled.
+func (cn *conn) answerTimeout() time.Duration {
+	return min(max(probeAfter, 2*time.Duration(cn.latency.Load())), 4*probeAfter)
 }
 
 // run calls f with a context that has the conn's metadata and ends with the conn.
@@ -91,9 +106,9 @@ func (cn *conn) signIn(ctx context.Context, user, password string) error {
 	return err
 }
 
-// keepAlive restarts the timers of leases. It returns those that are gone, and
-// the earliest Raft term in which the member answered.
-func (cn *conn) keepAlive(ctx context.Context, ids []int64) (gone map[int64]bool, term uint64, err error) {
+// keepAlive restarts the timers of leases, and calls meanwhile once it has sent them. It
+// returns those that are gone, and the earliest Raft term in which the member answered.
+func (cn *conn) keepAlive(ctx context.Context, ids []int64, meanwhile func() error) (gone map[int64]bool, term uint64, err error) {
 	var stream keepAliveStream
 	select {
 	case stream = <-cn.idle:
@@ -110,7 +125,7 @@ func (cn *conn) keepAlive(ctx context.Context, ids []int64) (gone map[int64]bool
 	}
 
 	stop := context.AfterFunc(ctx, stream.cancel)
-	gone, term, err = stream.exchange(ids)
+	gone, term, err = stream.exchange(ids, meanwhile)
 	if stop() && err == nil {
 		select {
 		case cn.idle <- stream:
@@ -122,12 +137,15 @@ func (cn *conn) keepAlive(ctx context.Context, ids []int64) (gone map[int64]bool
 	return gone, term, err
 }
 
-func (s keepAliveStream) exchange(ids []int64) (gone map[int64]bool, term uint64, err error) {
+func (s keepAliveStream) exchange(ids []int64, meanwhile func() error) (gone map[int64]bool, term uint64, err error) {
 	for _, id := range ids {
 		// After io.EOF, Recv has the cause.
 		if err := s.Send(&pb.LeaseKeepAliveRequest{ID: id}); err != nil && !errors.Is(err, io.EOF) {
 			return nil, 0, err
 		}
+	}
+	if err := meanwhile(); err != nil {
+		return nil, 0, err
 	}
 	gone, term = map[int64]bool{}, math.MaxUint64
 	for range ids {

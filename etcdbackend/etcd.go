@@ -13,8 +13,10 @@ import (
 	"sync"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -26,8 +28,19 @@ import (
 // dial options, because the client's takes turns among members that may be
 // frozen. A wrapper set on client.KV, such as a namespace, does not apply.
 func New(client *clientv3.Client) backend.Backend {
-	return newStore(cluster{endpoints: client.Endpoints, dial: client.Dial})
+	return newStore(cluster{endpoints: client.Endpoints, dial: func(endpoint string) (*grpc.ClientConn, error) {
+		// The client signs in again for each stream, and when its token has expired. It would do so over
+		// its own connection, which may be dead, so a copy dials and is given the new one for that.
+		dialer := shallowCopy(client)
+		conn, err := dialer.Dial(endpoint)
+		if err == nil {
+			dialer.Auth = clientv3.NewAuthFromAuthClient(pb.NewAuthClient(conn), dialer)
+		}
+		return conn, err
+	}})
 }
+
+func shallowCopy[T any](original *T) *T { return new(*original) }
 
 var (
 	_ backend.Replacer   = (*store)(nil)
@@ -41,7 +54,7 @@ type store struct {
 	leases   *leases
 	rollback *kit.RollbackDetector
 	wakeups  kit.Wakeups
-	storing  *semaphore.Weighted // limits the claims that are being stored
+	moving   *semaphore.Weighted // bounds the grants in flight when an election has every claim move
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *kit.Lane[request, result]
@@ -61,7 +74,7 @@ func newStore(c cluster) *store {
 		tasks:    tasks,
 		router:   &router{cluster: c, tasks: tasks},
 		rollback: kit.NewRollbackDetector("revision"),
-		storing:  semaphore.NewWeighted(128),
+		moving:   semaphore.NewWeighted(512),
 		claims:   map[string]*claim{},
 		queues:   map[string]*waitQueue{},
 		lengths:  map[string]length{},

@@ -9,7 +9,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -42,9 +41,8 @@ func wholeSeconds(ttl time.Duration) int64 { return int64((ttl + time.Second - 1
 // leases passes the lease of a released claim on to the next, which saves a
 // round trip and a write.
 type leases struct {
-	router   *router
-	term     atomic.Uint64       // the last Raft term heard of
-	granting *semaphore.Weighted // bounds the grants in flight, which cannot be batched
+	router *router
+	term   atomic.Uint64 // the last Raft term heard of
 
 	mu        sync.Mutex
 	spares    map[int64][]lease // by seconds
@@ -52,7 +50,7 @@ type leases struct {
 }
 
 func newLeases(r *router) *leases {
-	p := &leases{router: r, granting: semaphore.NewWeighted(256), spares: map[int64][]lease{}}
+	p := &leases{router: r, spares: map[int64][]lease{}}
 	r.tasks.Every(sweepEvery, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, searchFor)
 		defer cancel()
@@ -77,13 +75,44 @@ func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
 	return lease{}, false
 }
 
+// grant returns a new lease. One that comes too late for its caller becomes a spare, so
+// that calls with time for only one round trip still get somewhere.
 func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
-	if err := p.granting.Acquire(ctx, 1); err != nil {
-		return lease{}, p.router.withFailure(err)
+	if _, err := p.router.await(ctx); err != nil {
+		return lease{}, err
 	}
-	defer p.granting.Release(1)
+	type outcome struct {
+		lease lease
+		err   error
+	}
+	done := make(chan outcome)
+	go func() {
+		detached, cancel := context.WithTimeout(p.router.tasks.Context(), searchFor)
+		defer cancel()
+		l, err := p.sendGrant(detached, ttl, func() bool { return ctx.Err() == nil })
+		select {
+		case done <- outcome{l, err}:
+		case <-ctx.Done():
+			if err == nil {
+				p.recycle(l)
+			}
+		}
+	}()
+	select {
+	case o := <-done:
+		return o.lease, o.err
+	case <-ctx.Done():
+		return lease{}, p.router.withFailure(ctx.Err())
+	}
+}
+
+// sendGrant asks for a lease, and after a lost connection again if it is still wanted.
+func (p *leases) sendGrant(ctx context.Context, ttl time.Duration, wanted func() bool) (lease, error) {
 	granted := lease{seconds: wholeSeconds(ttl), term: p.term.Load()}
 	err := p.router.call(ctx, repeatable, func(ctx context.Context, cn *conn) error {
+		if !wanted() {
+			return context.Canceled
+		}
 		granted.started = time.Now()
 		reply, err := cn.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: granted.seconds})
 		granted.id, granted.ttl = reply.GetID(), time.Duration(reply.GetTTL())*time.Second
@@ -132,8 +161,11 @@ func (p *leases) sweep(ctx context.Context) {
 	p.mu.Unlock()
 	_ = kit.Each(len(discarded), func(i int) error {
 		l := discarded[i]
+		if time.Now().After(l.until()) {
+			return nil // The server is at it by now, and a backlog must not grow.
+		}
 		err := p.revoke(ctx, l)
-		if err != nil && !backend.IsPermanent(err) && time.Now().Before(l.until()) {
+		if err != nil && !backend.IsPermanent(err) {
 			p.discard(l)
 		}
 		return err

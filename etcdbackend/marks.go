@@ -12,7 +12,18 @@ import (
 )
 
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
-	key := markKey(k)
+	// The epoch is asked for all the time and hardly ever raised, and a transaction
+	// that could write goes through the log even if it does not.
+	if k.Name == "" && n > 0 {
+		kept, err := s.raiseMark(ctx, markKey(k), 0)
+		if err != nil || kept >= n {
+			return kept, err
+		}
+	}
+	return s.raiseMark(ctx, markKey(k), n)
+}
+
+func (s *store) raiseMark(ctx context.Context, key string, n int64) (int64, error) {
 	txn := &pb.TxnRequest{Success: []*pb.RequestOp{opGet(key)}}
 	if n > 0 {
 		// A value in a newer format compares higher too, and so is left alone.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func init() { backend.Register(open, "etcd", "etcds") }
@@ -25,16 +26,12 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if (u.User == "") != (u.Password == "") {
 		return nil, fmt.Errorf("%w URL: etcd needs a user name and a password together", backend.ErrInvalid)
 	}
-	config, err := u.TLS(u.Scheme == "etcds")
+	secrets, err := kit.NewSecrets(u, u.Scheme == "etcds")
 	if err != nil {
 		return nil, err
 	}
 
-	transport := insecure.NewCredentials()
-	if config != nil {
-		transport = credentials.NewTLS(config)
-	}
-	options := []grpc.DialOption{grpc.WithTransportCredentials(transport)}
+	var options []grpc.DialOption
 	if dial := u.Dial; dial != nil {
 		options = append(options, grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) {
 			return dial(ctx, "tcp", addr)
@@ -44,11 +41,15 @@ func open(u *backend.URL) (backend.Backend, error) {
 	return newStore(cluster{
 		endpoints: func() []string { return addrs },
 		dial: func(addr string) (*grpc.ClientConn, error) {
+			transport := insecure.NewCredentials()
+			if config := secrets.TLS(); config != nil {
+				transport = credentials.NewTLS(config)
+			}
 			// With passthrough, a host name is resolved anew at every dial.
 			target := url.URL{Scheme: "passthrough", Path: "/" + addr}
-			return grpc.NewClient(target.String(), options...)
+			return grpc.NewClient(target.String(), append([]grpc.DialOption{grpc.WithTransportCredentials(transport)}, options...)...)
 		},
 		user:     u.User,
-		password: u.Password,
+		password: secrets.Password,
 	}), nil
 }

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// probeAfter is how long a call may go unanswered before its member is probed,
+	// probeAfter is how long a call to a near member may go unanswered before that is probed,
 	// and how long the probe may before the others are tried.
 	probeAfter = 250 * time.Millisecond
 	// searchFor bounds a search, so that an idle client stops dialling.
@@ -33,9 +33,10 @@ const once, repeatable resend = false, true
 
 // cluster is the way to an etcd cluster.
 type cluster struct {
-	endpoints      func() []string
-	dial           func(endpoint string) (*grpc.ClientConn, error)
-	user, password string // empty if dial sees to them
+	endpoints func() []string
+	dial      func(endpoint string) (*grpc.ClientConn, error)
+	user      string // empty if dial sees to signing in
+	password  func() string
 }
 
 // router sends every call to one member, and moves to another when that one fails
@@ -75,10 +76,14 @@ func (r *router) close() {
 func (r *router) call(ctx context.Context, mode resend, f func(context.Context, *conn) error) error {
 	for signedInAgain := false; ; kit.Sleep(ctx, minRedial) {
 		cn, err := r.await(ctx)
+		if err != nil && mode == once {
+			return notSent(err) // Any earlier try was refused.
+		}
 		if err != nil {
 			return err
 		}
-		silence := time.AfterFunc(probeAfter, func() { r.search(cn) })
+		sent := time.Now()
+		silence := time.AfterFunc(cn.answerTimeout(), func() { r.search(cn) })
 		err = cn.run(ctx, f)
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err() // The timer runs on, so that short calls find a frozen member too.
@@ -87,7 +92,7 @@ func (r *router) call(ctx context.Context, mode resend, f func(context.Context, 
 
 		switch {
 		case err == nil:
-			cn.answers.Add(1)
+			cn.noteAnswer(time.Since(sent))
 			return nil
 		case staleToken(err) && !signedInAgain:
 			cn.drop() // A user's client renews its token too, but not on a stream that is open.
@@ -102,6 +107,17 @@ func (r *router) call(ctx context.Context, mode resend, f func(context.Context, 
 			return explain(err)
 		}
 	}
+}
+
+// ready waits for a connection, for as long as one search takes.
+func (r *router) ready(ctx context.Context) error {
+	if r.current() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, searchFor)
+	defer cancel()
+	_, err := r.await(ctx)
+	return err
 }
 
 // await returns the connection in use, waiting for one if need be.

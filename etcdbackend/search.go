@@ -36,11 +36,13 @@ func (r *router) findMember(incumbent *conn) (*conn, error) {
 			}
 		}
 		runners.Go(func() {
+			sent := time.Now()
 			if incumbent.run(ctx, probe) == nil {
+				incumbent.latency.Store(int64(time.Since(sent)))
 				win(incumbent)
 			}
 		})
-		kit.Sleep(ctx, probeAfter)
+		kit.Sleep(ctx, incumbent.answerTimeout())
 		defend()
 	}
 	endpoints := r.endpoints()
@@ -87,7 +89,7 @@ func (r *router) reach(ctx context.Context, endpoint string) (*conn, error) {
 		try, cancel := context.WithTimeout(ctx, limit)
 		err = cn.run(try, probe)
 		if err == nil && r.user != "" {
-			err = cn.signIn(ctx, r.user, r.password)
+			err = cn.signIn(ctx, r.user, r.password())
 		}
 		late := errors.Is(try.Err(), context.DeadlineExceeded)
 		cancel()

@@ -2,6 +2,7 @@ package etcdbackend
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -12,15 +13,19 @@ import (
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// maxOps leaves room for nested operations under the server's default of 128.
-const maxOps = 120
+const (
+	// maxOps leaves room for nested operations under the server's default of 128.
+	maxOps = 120
+	// laneDepth is how many batches of a lane may be in flight.
+	laneDepth = 8
+)
 
 // request is one claim's share of a transaction.
 type request struct {
 	ops []*pb.RequestOp
 	// group keeps requests out of one transaction: see kit.Pack.
 	group string
-	// keepAlive is a lease to restart before the transaction, or zero.
+	// keepAlive is a lease to restart along with the transaction, or zero.
 	keepAlive int64
 }
 
@@ -48,16 +53,19 @@ func (s *store) newLane(mode resend) *kit.Lane[request, result] {
 		s.commitAll(ctx, mode, kit.Pack(jobs, maxOps, func(j job) (int, string) { return len(j.ops), j.group }))
 		return results, nil
 	}
-	return kit.NewLane(kit.LaneConfig[request, result]{Max: 128, Send: send, Direct: send})
+	return kit.NewLane(kit.LaneConfig[request, result]{Max: maxOps, Depth: laneDepth, Ready: s.router.ready, Send: send, Direct: send})
 }
 
 func (s *store) do(ctx context.Context, lane *kit.Lane[request, result], r request) (result, error) {
 	res, err := lane.Do(ctx, r)
-	if err == nil && res.err != nil {
+	if err == nil && res.err != nil && !errors.Is(res.err, kit.ErrNotSent) {
 		err = ctx.Err()
 	}
+	if err != nil && ctx.Err() != nil {
+		err = s.router.withFailure(err)
+	}
 	if err != nil {
-		return res, s.router.withFailure(err)
+		return res, err
 	}
 	return res, res.err
 }
@@ -92,22 +100,27 @@ func (s *store) exchange(ctx context.Context, cn *conn, mode resend, jobs []job)
 		}
 	}
 	for {
+		var reply *pb.TxnResponse
+		send := func() (err error) {
+			reply, err = s.send(ctx, cn, mode, &txn)
+			return err
+		}
 		var gone map[int64]bool
 		var term uint64
 		sent := time.Now()
-		if leases != nil {
-			if gone, term, err = cn.keepAlive(ctx, leases); err != nil {
-				return err
-			}
+		if leases == nil {
+			err = send()
+		} else {
+			gone, term, err = cn.keepAlive(ctx, leases, send)
 		}
-		reply, err := s.send(ctx, cn, mode, &txn)
 		if err != nil {
 			return err
 		}
 		confirmed := reply.GetHeader().GetRaftTerm()
 		s.leases.term.Store(confirmed)
-		// Keep-alives bypass Raft, so a deposed leader acknowledges them too. They
-		// count only if a majority then confirms the term in which they were taken.
+		// Keep-alives bypass Raft, so a deposed leader acknowledges them too. They count only if
+		// a majority has confirmed, since sent, the term in which they were taken. Which of the two
+		// came first does not matter: any later leader starts every lease afresh, after sent.
 		if leases != nil && term != confirmed {
 			continue
 		}

@@ -61,11 +61,13 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	count, err := s.create(ctx, c, bc)
 	err = cmp.Or(s.rollback.Err(), err)
 	switch {
+	case err != nil && !backend.IsPermanent(err) && s.dropIfUnsent(c):
+		return backend.Ticket{}, fmt.Errorf("%w: %w", backend.ErrNoClaim, err)
 	case err != nil:
 		return backend.Ticket{}, err
 	case saturated(c.node):
 		// Newcomers are turned away until the queue has drained, and then start afresh.
-		defer func() { _ = s.removeParent(ctx, c.queue.path, nil) }()
+		defer func() { _ = s.removeParent(ctx, c.queue.path) }()
 		return kit.Withdraw(ctx, s, bc, fmt.Errorf("the sequence numbers under %q have run out; they restart when that node is deleted", c.queue.path))
 	case count > maxClaims:
 		return kit.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
@@ -115,6 +117,26 @@ func (s *store) register(bc backend.Claim) (*claim, error) {
 	s.claims[c.id] = c
 	s.pathBytes += c.pathBytes
 	return c, nil
+}
+
+// unregister needs s.mu.
+func (s *store) unregister(c *claim) {
+	delete(s.claims, c.id)
+	delete(s.orphans, c)
+	c.queue.claims--
+	s.pathBytes -= c.pathBytes
+	c.queue.used = time.Now()
+}
+
+// dropIfUnsent forgets a claim whose creation has failed, if it has no node and never will.
+func (s *store) dropIfUnsent(c *claim) (dropped bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.over || c.node.Key != "" || c.creation != nil && !c.creation.didNothing() {
+		return false
+	}
+	s.unregister(c)
+	return true
 }
 
 // create makes the claim's node, and returns how many children its parent then had.
@@ -171,7 +193,7 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 
 // creation returns the write that makes the claim's node.
 func (s *store) creation(ctx context.Context, c *claim, bc backend.Claim, p *parent) (*write, error) {
-	create := &zk.CreateRequest{Path: c.queue.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl, Flags: zk.FlagEphemeralSequential}
+	create := &zk.CreateRequest{Path: c.queue.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl(), Flags: zk.FlagEphemeralSequential}
 	w := newWrite(c.queue.path, create)
 	if p.ours() {
 		// Only a write to the parent returns a Stat, which has the zxid and the count.

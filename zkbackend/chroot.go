@@ -14,7 +14,23 @@ import (
 // barrier returns once the server in use has every write that came before it. It fails if
 // this is not the store that was meant: one without the chroot, or one that has gone back.
 func (s *store) barrier(ctx context.Context, path string) error {
-	err := s.session.check(ctx, path, anyVersion)
+	return s.afterBarrier(ctx, s.session.check(ctx, path, anyVersion))
+}
+
+// readBarrier is barrier for a read that need only see the writes that have been answered. The
+// barrier is itself logged as a write, and a standalone server can do without.
+func (s *store) readBarrier(ctx context.Context, path string) error {
+	if !s.session.standalone() {
+		return s.barrier(ctx, path)
+	}
+	_, err := s.session.get(ctx, path)
+	if !s.session.standalone() { // The socket has changed.
+		return s.barrier(ctx, path)
+	}
+	return s.afterBarrier(ctx, err)
+}
+
+func (s *store) afterBarrier(ctx context.Context, err error) error {
 	if errors.Is(err, zk.ErrNoNode) {
 		err = s.findChroot(ctx)
 	}

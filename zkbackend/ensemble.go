@@ -19,31 +19,38 @@ import (
 
 const minRedial, maxRedial = 20 * time.Millisecond, 160 * time.Millisecond
 
+// rereadEvery is how often a connection that lives on looks for a new password. Nothing
+// breaks it when the old one loses its rights.
+const rereadEvery = 2 * time.Second
+
 // ensemble is the transport that a URL opens. It stands in for the driver's host
 // provider, which resolves names once and sleeps a second between rounds, and for
 // its dialer, whose deadlines let one frozen server use up a session.
 type ensemble struct {
 	addrs    []string
 	dial     func(ctx context.Context, network, addr string) (net.Conn, error)
-	tls      *tls.Config
-	digest   []byte
+	tls      func() *tls.Config // returns nil if TLS is off
+	login    *login
 	asked    time.Duration
 	rollback *kit.RollbackDetector
 
 	tasks *kit.Tasks
+	*watchdog
 
-	watched atomic.Bool // the driver has set a watch
-	kept    atomic.Bool // the session is to outlast close
+	reads   atomic.Int64 // from any socket
+	watched atomic.Bool  // the driver has set a watch
+	kept    atomic.Bool  // the session is to outlast close
 
 	mu         sync.Mutex
 	changed    chan struct{} // closed at the next change to anything below
-	conn       *zk.Conn      // nil until it has its credentials
+	conn       *zk.Conn      // nil between two
+	signIns    int           // how many of the login's passwords conn has
 	up         bool          // the driver has a session on a live socket
 	socket     *socket
 	hello      handshake
-	next       int              // index into addrs
+	next       int              // the index of the address to dial next
 	dials      int              // since the last handshake
-	silences   int              // sockets given up on since the last prompt answer
+	silences   int              // dials given up on since the last handshake
 	failures   map[string]error // by address, since the last handshake
 	turnedAway bool             // a server has hung up on a handshake, since the last that worked or the last probe
 }
@@ -54,6 +61,7 @@ func (e *ensemble) start() *ensemble {
 	}
 	e.tasks, e.changed = kit.NewTasks(), make(chan struct{})
 	e.next, e.hello.timeout, e.failures = rand.IntN(len(e.addrs)), e.asked, map[string]error{}
+	e.watchdog = newWatchdog(e, e.tasks)
 	e.tasks.Every(0, e.serve)
 	return e
 }
@@ -108,21 +116,14 @@ func (e *ensemble) serve(ctx context.Context) {
 		conn.Close()
 		e.hangUp()
 	})
-	// Once this has succeeded, the driver repeats it first thing on every socket.
-	for e.digest != nil && ctx.Err() == nil {
-		answered := e.expect()
-		err := conn.AddAuth("digest", e.digest)
-		answered()
-		if err == nil {
-			break
-		}
-		kit.Sleep(ctx, minRedial)
-	}
 	e.change(func() {
 		if ctx.Err() == nil {
-			e.conn = conn
+			e.conn, e.signIns = conn, 0
 		}
 	})
+	if e.login.user != "" {
+		e.keepSignedIn(ctx, conn)
+	}
 	for range events { // The driver closes it last.
 		continue
 	}
@@ -132,12 +133,40 @@ func (e *ensemble) serve(ctx context.Context) {
 	}
 }
 
+// keepSignedIn gives conn each of the login's passwords, until ctx ends. Once that has
+// succeeded, the driver repeats it first thing on every socket.
+func (e *ensemble) keepSignedIn(ctx context.Context, conn *zk.Conn) {
+	for ctx.Err() == nil {
+		e.mu.Lock()
+		digest, changed := e.login.after(e.signIns), e.changed
+		e.mu.Unlock()
+		if digest == nil {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			case <-time.After(rereadEvery):
+				e.login.reread()
+			}
+			continue
+		}
+		answered := e.expect()
+		err := conn.AddAuth("digest", digest)
+		answered()
+		if err != nil {
+			kit.Sleep(ctx, minRedial)
+			continue
+		}
+		e.change(func() { e.signIns++ })
+	}
+}
+
 func (e *ensemble) await(ctx context.Context) (*zk.Conn, error) {
 	for ctx.Err() == nil {
 		e.mu.Lock()
-		conn, up, changed, refusal := e.conn, e.up, e.changed, e.refusal()
+		conn, changed, refusal := e.conn, e.changed, e.refusal()
+		ready := conn != nil && e.up && e.login.after(e.signIns) == nil
 		e.mu.Unlock()
-		if conn != nil && up {
+		if ready {
 			return conn, nil
 		}
 		if err := cmp.Or(e.rollback.Err(), refusal); err != nil {
@@ -181,6 +210,12 @@ func (e *ensemble) timeout() time.Duration {
 	return e.hello.timeout
 }
 
+func (e *ensemble) standalone() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.up && e.socket.standalone.Load()
+}
+
 func (e *ensemble) greeted() (int64, time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -213,8 +248,8 @@ func (h hosts) Len() int          { return len(h.e.addrs) }
 func (h hosts) Next() (addr string, endOfRound bool) {
 	h.e.mu.Lock()
 	defer h.e.mu.Unlock()
-	h.e.next = (h.e.next + 1) % len(h.e.addrs)
-	return h.e.addrs[h.e.next], h.ctx.Err() != nil
+	addr, h.e.next = h.e.addrs[h.e.next], (h.e.next+1)%len(h.e.addrs)
+	return addr, h.ctx.Err() != nil
 }
 
 type silent struct{}

@@ -34,7 +34,7 @@ func (s *store) indexing(ctx context.Context, c *claim) ([]any, error) {
 	if errors.Is(err, zk.ErrNoAuth) {
 		return nil, nil
 	}
-	create := &zk.CreateRequest{Path: entry, Data: encodeIndexEntry(c.queue.path), Acl: s.acl}
+	create := &zk.CreateRequest{Path: entry, Data: encodeIndexEntry(c.queue.path), Acl: s.acl()}
 	return []any{create}, unless(err, zk.ErrNodeExists)
 }
 

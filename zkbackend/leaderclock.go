@@ -41,6 +41,9 @@ type stamp struct {
 // sameLeader reports whether one leader made two zxids.
 func sameLeader(a, b int64) bool { return a>>32 == b>>32 }
 
+// hasNoEpoch reports whether a standalone server made a zxid. An ensemble's leaders count from one.
+func hasNoEpoch(zxid int64) bool { return zxid > 0 && zxid>>32 == 0 }
+
 // note takes in the Stat of a write of our own, which has just been answered.
 func (c *leaderClock) note(stat *zk.Stat, sent time.Time) {
 	c.record(stamp{zxid: stat.Mzxid, mtime: time.UnixMilli(stat.Mtime), sent: sent, answered: time.Now()})
@@ -105,7 +108,7 @@ func (s *store) readClock(ctx context.Context, dir string, zxid int64) {
 	path, sent := dir+"/"+clockNode, time.Now()
 	replies, err := repeat(ctx, s.session, func(conn *zk.Conn) ([]zk.MultiResponse, error) {
 		return conn.Multi(
-			&zk.CreateRequest{Path: path, Acl: s.acl},
+			&zk.CreateRequest{Path: path, Acl: s.acl()},
 			&zk.SetDataRequest{Path: path, Version: anyVersion},
 			&zk.DeleteRequest{Path: path, Version: anyVersion})
 	})

@@ -17,7 +17,7 @@ import (
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	path := s.markPath(k)
 	// On the namespace, so that a wrong password shows even where there is no mark.
-	if err := s.barrier(ctx, s.namespacePath(k.Namespace)); err != nil {
+	if err := s.readBarrier(ctx, s.namespacePath(k.Namespace)); err != nil {
 		return 0, err
 	}
 	for {
@@ -55,7 +55,7 @@ func (s *store) Unmark(ctx context.Context, k backend.Key) error {
 func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
 	namespace := s.namespacePath(prefix.Namespace)
 	list := func() ([]string, error) {
-		if err := s.barrier(ctx, namespace); err != nil {
+		if err := s.readBarrier(ctx, namespace); err != nil {
 			return nil, err
 		}
 		children, err := s.session.children(ctx, namespace)

@@ -2,6 +2,7 @@ package zkbackend
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -38,17 +39,31 @@ func (w *write) withdraw() {
 	}
 }
 
+// didNothing reports whether w is known to have had no effect, now or later.
+func (w *write) didNothing() bool {
+	select {
+	case <-w.landed:
+		return rejected(w.err) || errors.Is(w.err, queue.ErrOvertaken)
+	default:
+		return false
+	}
+}
+
 // rejected reports whether the server has answered that it did nothing.
 func rejected(err error) bool {
-	return err != nil && unless(err, zk.ErrNoNode, zk.ErrBadVersion, zk.ErrNoAuth, zk.ErrInvalidACL, zk.ErrNoChildrenForEphemerals) == nil
+	return err != nil && unless(err, zk.ErrNoNode, zk.ErrBadVersion, zk.ErrNoAuth, zk.ErrInvalidACL, zk.ErrNoChildrenForEphemerals, zk.ErrNotEmpty) == nil
 }
+
+// maxBatch is, with the longest names and owners, a third of the server's largest packet.
+const maxBatch = 64
 
 type lane = kit.Lane[*write, struct{}]
 
 func (s *store) newLane() *lane {
 	return kit.NewLane(kit.LaneConfig[*write, struct{}]{
-		// With the longest names and owners, this is a third of the server's largest packet.
-		Max: 64,
+		Max:   maxBatch,
+		Depth: 16,
+		Ready: s.session.ready,
 		Send: func(ctx context.Context, writes []*write) ([]struct{}, error) {
 			return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
 				wanted := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return w.taken.Swap(true) })

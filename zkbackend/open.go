@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-zookeeper/zk"
-
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 )
@@ -30,11 +28,11 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	acl, err := nodeACL(u)
+	private, err := hasUserACL(u)
 	if err != nil {
 		return nil, err
 	}
-	config, err := u.TLS(u.Scheme == "zks")
+	secrets, err := kit.NewSecrets(u, u.Scheme == "zks")
 	if err != nil {
 		return nil, err
 	}
@@ -42,9 +40,13 @@ func open(u *backend.URL) (backend.Backend, error) {
 	addrs := u.Addrs("2181")
 	slices.Sort(addrs)
 	name := "zk://" + strings.Join(addrs, ",") + u.Path
-	e := &ensemble{addrs: addrs, dial: u.Dial, tls: config, asked: timeout, rollback: kit.NewRollbackDetector("zxid")}
-	if u.User != "" {
-		e.digest = []byte(u.User + ":" + u.Password)
+	e := &ensemble{
+		addrs: addrs, dial: u.Dial, asked: timeout, rollback: kit.NewRollbackDetector("zxid"),
+		tls: secrets.TLS, login: newLogin(u.User, secrets.Password),
+	}
+	acl := fixedACL(nil)
+	if private {
+		acl = e.login.userACL
 	}
 	return newStore(name, u.Path, e.start(), acl, e.rollback), nil
 }
@@ -63,18 +65,18 @@ func sessionTimeout(u *backend.URL) (time.Duration, error) {
 	return timeout.Truncate(time.Millisecond), nil
 }
 
-// nodeACL keeps a user's nodes to that user. The server accepts any password, and
+// hasUserACL reports whether a user's nodes are kept to that user. The server accepts any password, and
 // only an ACL tells a wrong one from the right one.
-func nodeACL(u *backend.URL) ([]zk.ACL, error) {
+func hasUserACL(u *backend.URL) (bool, error) {
 	if (u.User == "") != (u.Password == "") || strings.Contains(u.User, ":") {
-		return nil, fmt.Errorf("%w URL: ZooKeeper needs a user name, without a colon, and a password together", backend.ErrInvalid)
+		return false, fmt.Errorf("%w URL: ZooKeeper needs a user name, without a colon, and a password together", backend.ErrInvalid)
 	}
 	written, given := u.Params["acl"]
 	switch choice := strings.ToLower(written); {
 	case choice == "open", !given && u.User == "":
-		return zk.WorldACL(zk.PermAll), nil
+		return false, nil
 	case (choice == "user" || !given) && u.User != "":
-		return zk.DigestACL(zk.PermAll, u.User, u.Password), nil
+		return true, nil
 	}
-	return nil, fmt.Errorf("%w URL: acl=%q is neither open nor, with a user name and password, user", backend.ErrInvalid, written)
+	return false, fmt.Errorf("%w URL: acl=%q is neither open nor, with a user name and password, user", backend.ErrInvalid, written)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"slices"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -64,25 +65,38 @@ func (s *store) forgetParent(q *nameQueue, gone *parent) {
 
 // removeParent deletes the node of an idle name, if it is ours and empty. The
 // server would, but by default looks only once a minute.
-func (s *store) removeParent(ctx context.Context, dir string, known *parent) error {
-	if known == nil {
-		existing, err := s.session.get(ctx, dir)
-		if err != nil {
-			return unless(err, zk.ErrNoNode, zk.ErrNoAuth)
+func (s *store) removeParent(ctx context.Context, dir string) error {
+	existing, err := s.session.get(ctx, dir)
+	if err == nil && string(existing.data) == header {
+		err = s.session.delete(ctx, dir, anyVersion)
+	}
+	return unless(err, zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
+}
+
+// removeParents is removeParent for nodes that are known to be ours. It returns the error for each.
+func (s *store) removeParents(ctx context.Context, queues []*nameQueue) []error {
+	writes := make([]*write, len(queues))
+	for i, q := range queues {
+		writes[i] = newWrite("", &zk.DeleteRequest{Path: q.path, Version: anyVersion})
+	}
+	_, err := call(ctx, s.session, func(conn *zk.Conn) (struct{}, error) {
+		commit(conn, writes)
+		return struct{}{}, nil
+	})
+	errs := slices.Repeat([]error{err}, len(writes))
+	if err == nil {
+		for i, w := range writes {
+			errs[i] = unless(w.err, zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
 		}
-		known = &parent{data: existing.data}
 	}
-	if !known.ours() {
-		return nil
-	}
-	return unless(s.session.delete(ctx, dir, anyVersion), zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
+	return errs
 }
 
 // createNode makes a node, and as persistent ones any that are missing above it,
 // but for the chroot.
 func (s *store) createNode(ctx context.Context, at string, data []byte, flag int32) error {
-	if _, err := s.session.await(ctx); err != nil {
-		return s.session.explain(err)
+	if err := s.session.ready(ctx); err != nil {
+		return err
 	}
 	if err := s.session.supported(ctx); err != nil {
 		return err
@@ -90,9 +104,9 @@ func (s *store) createNode(ctx context.Context, at string, data []byte, flag int
 	for {
 		_, err := repeat(ctx, s.session, func(conn *zk.Conn) (string, error) {
 			if flag == zk.FlagContainer {
-				return conn.CreateContainer(at, data, flag, s.acl)
+				return conn.CreateContainer(at, data, flag, s.acl())
 			}
-			return conn.Create(at, data, flag, s.acl)
+			return conn.Create(at, data, flag, s.acl())
 		})
 		if !errors.Is(err, zk.ErrNoNode) {
 			return err

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
-	"github.com/anylock/anylock/backend/queue"
 )
 
 const (
@@ -73,11 +73,7 @@ func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) 
 	case err != nil || replaced:
 		s.orphans[c], c.replaced = true, c.replaced || replaced
 	default:
-		delete(s.claims, c.id)
-		delete(s.orphans, c)
-		c.queue.claims--
-		s.pathBytes -= c.pathBytes
-		c.queue.used = time.Now()
+		s.unregister(c)
 		c.queue.Remove(c.node)
 	}
 	return removed, err
@@ -92,11 +88,11 @@ func (s *store) undo(ctx context.Context, c *claim, creation *write) (bool, erro
 	case <-ctx.Done():
 		return false, s.session.explain(ctx.Err())
 	}
-	switch err := creation.err; {
-	case err == nil:
+	switch {
+	case creation.err == nil:
 		err := s.removeNode(ctx, creation.replies[0].String, anyVersion)
 		return err == nil, unless(err, zk.ErrNoNode)
-	case rejected(err), errors.Is(err, queue.ErrOvertaken):
+	case creation.didNothing():
 		return false, nil
 	}
 	return s.removeByID(ctx, c.queue.path, c.id)
@@ -147,25 +143,51 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		return err
 	})
 
-	var idlers []*nameQueue
-	var parents []*parent
+	s.tidy(ctx, idle)
+}
+
+// tidy deletes the nodes of names that have lain idle. Those that are known to be ours go
+// in batches, or it could not keep up with a client that locks each name once.
+func (s *store) tidy(ctx context.Context, idle time.Duration) {
+	var ours, unknown []*nameQueue
+	began := time.Now()
 	s.mu.Lock()
 	for _, q := range s.queues {
-		if q.claims == 0 && !q.tidied && time.Since(q.used) >= idle {
-			idlers, parents = append(idlers, q), append(parents, q.parent)
-			q.parent = nil
-		}
-		if q.claims == 0 && q.tidied && len(q.watched) == 0 {
+		switch {
+		case q.claims > 0:
+		case q.tidied && len(q.watched) == 0:
 			delete(s.queues, q.path)
+		case q.tidied || began.Sub(q.used) < idle:
+		case q.parent.ours():
+			ours, q.parent = append(ours, q), nil
+		case q.parent == nil:
+			unknown = append(unknown, q)
+		default:
+			q.parent, q.tidied = nil, true
 		}
 	}
 	s.mu.Unlock()
-	_ = kit.Each(len(idlers), func(i int) error {
-		q, began := idlers[i], time.Now()
-		err := s.removeParent(ctx, q.path, parents[i])
+
+	note := func(q *nameQueue, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		q.tidied = (err == nil || backend.IsPermanent(err)) && q.claims == 0 && q.used.Before(began)
-		return err
+	}
+	// Only a few batches at a time, since renewals wait behind them on the socket.
+	var batches errgroup.Group
+	batches.SetLimit(4)
+	for batch := range slices.Chunk(ours, maxBatch) {
+		batches.Go(func() error {
+			errs := s.removeParents(ctx, batch)
+			for i, q := range batch {
+				note(q, errs[i])
+			}
+			return nil
+		})
+	}
+	_ = batches.Wait()
+	_ = kit.Each(len(unknown), func(i int) error {
+		note(unknown[i], s.removeParent(ctx, unknown[i].path))
+		return nil
 	})
 }

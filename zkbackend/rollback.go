@@ -33,7 +33,7 @@ func (e *ensemble) probe(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeFor)
 	defer cancel()
-	other := &ensemble{addrs: e.addrs, dial: e.dial, tls: e.tls, digest: e.digest, asked: e.asked, rollback: e.rollback}
+	other := &ensemble{addrs: e.addrs, dial: e.dial, tls: e.tls, login: e.login, asked: e.asked, rollback: e.rollback}
 	session := newSession(other.start())
 	defer session.close()
 	_ = session.check(ctx, "/", anyVersion) // Its socket does the rest.
@@ -72,5 +72,6 @@ func (s *socket) noteReply(header []byte) {
 		s.firstMulti.Store(0)
 	default:
 		s.e.rollback.Confirm(s.seenBefore, zxid)
+		s.standalone.Store(hasNoEpoch(zxid))
 	}
 }

@@ -23,6 +23,8 @@ type transport interface {
 	timeout() time.Duration
 	// greeted returns the session that the last handshake named, and when it was sent.
 	greeted() (session int64, sent time.Time)
+	// standalone reports whether the server is known to have no ensemble, so that no read lags.
+	standalone() bool
 	// failure is why there is no connection, if that is known.
 	failure() error
 	warnings() []backend.Warning
@@ -92,6 +94,12 @@ func repeat[T any](ctx context.Context, s *session, f func(*zk.Conn) (T, error))
 			return result, err
 		}
 	}
+}
+
+// ready waits for a connection.
+func (s *session) ready(ctx context.Context) error {
+	_, err := s.await(ctx)
+	return s.explain(err)
 }
 
 // explain makes err definite if trying again cannot mend it.

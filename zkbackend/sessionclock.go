@@ -62,7 +62,7 @@ func (s *session) beat() {
 			s.clock.record(id, b, timeout)
 			close(s.clock.moved)
 			s.clock.moved = make(chan struct{})
-			wait = timeout / 7
+			wait = timeout/7 - b.answered.Sub(b.sent) // or the beats would thin out on a slow link
 			if s.clock.reported.IsZero() {
 				wait = min(wait, halfTick(timeout)*8/7)
 			}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,10 +23,10 @@ type handshake struct {
 	session int64
 	timeout time.Duration
 	sent    time.Time
+	took    time.Duration
 }
 
-// socket is a connection to one server. It listens in on the handshake, and notes
-// when the server was last heard.
+// socket is a connection to one server. It listens in on the handshake and the replies.
 type socket struct {
 	net.Conn
 	raw      net.Conn // beneath TLS
@@ -39,25 +40,20 @@ type socket struct {
 	// These are for noticing a store that has gone back.
 	seenBefore int64        // the highest zxid from before the dial
 	firstMulti atomic.Int32 // its xid, once it has been sent
+	standalone atomic.Bool  // its answer has shown a server that has no ensemble
 	header     []byte       // of the reply that is being read
 	bodyLeft   int
 
 	writing sync.Mutex
 	holding bool // see watchesFirst
 	held    []byte
-
-	mu    sync.Mutex
-	heard time.Time
 }
 
-// answerTimeout is how long a server may owe an answer. It doubles with each round of
-// servers that ran out of it, as they may be slow and not frozen. It needs e.mu.
-func (e *ensemble) answerTimeout() time.Duration {
-	return e.leastAnswerTimeout() << min(e.silences/len(e.addrs), 4)
-}
-
-func (e *ensemble) leastAnswerTimeout() time.Duration {
-	return min(max(e.hello.timeout/12, 250*time.Millisecond), time.Second)
+// handshakeTimeout doubles with each round of servers that ran out of it, as they may be
+// slow and not frozen. It starts from what the last handshake took. It needs e.mu.
+func (e *ensemble) handshakeTimeout() time.Duration {
+	first := min(max(e.hello.timeout/12, 2*e.hello.took, 250*time.Millisecond), time.Second)
+	return first << min(e.silences/len(e.addrs), 4)
 }
 
 func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
@@ -69,9 +65,10 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 		wait = min(minRedial*time.Duration(e.dials/len(e.addrs)), maxRedial)
 	}
 	e.dials++
-	timeout := e.answerTimeout()
+	timeout := e.handshakeTimeout()
 	e.mu.Unlock()
 	kit.Sleep(ctx, wait)
+	e.login.reread()
 
 	s := &socket{e: e, addr: addr, dialled: time.Now(), holding: e.watched.Load(), seenBefore: e.rollback.Highest()}
 	dialing, cancel := context.WithTimeout(ctx, timeout)
@@ -80,11 +77,8 @@ func (e *ensemble) connect(ctx context.Context, addr string) (net.Conn, error) {
 	if err != nil {
 		return nil, e.failed(addr, err, dialing.Err() != nil)
 	}
-	s.Conn, s.raw = raw, raw
-	if e.tls != nil {
-		config := e.tls.Clone()
-		config.ServerName, _, _ = net.SplitHostPort(addr)
-		s.Conn = tls.Client(raw, config)
+	s.Conn, s.raw = e.secure(raw, addr), raw
+	if _, secured := s.Conn.(*tls.Conn); secured {
 		timeout *= 4 // Its handshake takes more round trips, and on a cold JVM real work.
 	}
 	s.deadline = time.AfterFunc(timeout, func() { _ = raw.Close() })
@@ -146,9 +140,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	}
 	n, err := s.Conn.Read(p)
 	s.scan(p[:n])
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.heard = time.Now()
+	s.e.reads.Add(1)
 	return n, err
 }
 
@@ -187,6 +179,7 @@ func (s *socket) readHandshake() ([]byte, error) {
 		timeout: time.Duration(binary.BigEndian.Uint32(reply[8:])) * time.Millisecond,
 		session: int64(binary.BigEndian.Uint64(reply[12:])),
 		sent:    s.dialled,
+		took:    time.Since(s.dialled),
 	}
 	if hello.session == 0 {
 		// The session has expired. The driver dials again, and forgets this socket.
@@ -194,57 +187,43 @@ func (s *socket) readHandshake() ([]byte, error) {
 		return reply, nil
 	}
 	s.e.change(func() {
-		s.e.hello, s.e.dials, s.e.turnedAway = hello, 0, false
+		s.e.hello, s.e.dials, s.e.silences, s.e.turnedAway = hello, 0, 0, false
 		clear(s.e.failures)
 	})
 	return reply, nil
 }
 
-// expect hangs up on a server that stays silent while it owes an answer. The driver
-// then takes the session to the next.
-func (e *ensemble) expect() (answered func()) {
+func (e *ensemble) heard() (count int64, connected bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s, timeout, asked := e.socket, e.answerTimeout(), time.Now()
-	if !e.up {
-		s = nil
-	}
-	due := true
-	var timer *time.Timer
-	timer = time.AfterFunc(timeout, func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if !due {
-			return
-		}
-		// A call that waited for a socket has been sent on the new one.
-		if !e.up || e.socket != s {
-			s = e.socket
-			if !e.up {
-				s = nil
-			}
-			timer.Reset(e.answerTimeout())
-		} else if left := timeout - s.quietFor(); left > 0 {
-			timer.Reset(left)
-		} else if s.Close() == nil {
-			e.silences++
-		}
-	})
-	return func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		due = false
-		timer.Stop()
-		if e.up && e.socket == s && time.Since(asked) < e.leastAnswerTimeout()/2 {
-			e.silences = 0
-		}
-	}
+	return e.reads.Load(), e.up
 }
 
-func (s *socket) quietFor() time.Duration {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return time.Since(s.heard)
+func (e *ensemble) servers() []string { return e.addrs }
+
+func (e *ensemble) dialServer(ctx context.Context, addr string) (net.Conn, error) {
+	raw, err := e.dial(ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	return e.secure(raw, addr), nil
+}
+
+// secure returns raw itself if TLS is off.
+func (e *ensemble) secure(raw net.Conn, addr string) net.Conn {
+	config := e.tls()
+	if config == nil {
+		return raw
+	}
+	config.ServerName, _, _ = net.SplitHostPort(addr)
+	return tls.Client(raw, config)
+}
+
+func (e *ensemble) moveTo(addr string) {
+	e.mu.Lock()
+	e.next = slices.Index(e.addrs, addr)
+	e.mu.Unlock()
+	e.hangUp()
 }
 
 func (e *ensemble) hangUp() {

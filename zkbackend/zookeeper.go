@@ -26,10 +26,13 @@ import (
 // sessionTimeout is the one that zk.Connect was given. If the server has cut that to
 // its maxSessionTimeout, by default 40 s, the backend goes by the shorter one.
 //
-// Prefer a URL. It leaves a frozen server quickly, and can lock at once,
+// If conn is silent while a server answers on a new socket, the backend cuts conn's socket,
+// so that the driver reconnects. The session goes on.
+//
+// Prefer a URL. It reconnects sooner, and can lock at once,
 // whereas this backend must first watch the session for up to 2.3 s.
 func New(conn *zk.Conn, sessionTimeout time.Duration, acl ...zk.ACL) backend.Backend {
-	return newStore("zk://"+kit.ClientName(conn), "", borrow(conn, sessionTimeout), acl, kit.NewRollbackDetector("zxid"))
+	return newStore("zk://"+kit.ClientName(conn), "", borrow(conn, sessionTimeout), fixedACL(acl), kit.NewRollbackDetector("zxid"))
 }
 
 var (
@@ -39,8 +42,8 @@ var (
 
 type store struct {
 	name     string
-	root     string // what every path starts with
-	acl      []zk.ACL
+	root     string          // what every path starts with
+	acl      func() []zk.ACL // for a new node
 	session  *session
 	wakeups  kit.Wakeups
 	leader   leaderClock
@@ -57,10 +60,15 @@ type store struct {
 	pathBytes int                   // of all claims' nodes
 }
 
-func newStore(name, root string, t transport, acl []zk.ACL, detector *kit.RollbackDetector) *store {
+// fixedACL gives every node acl, or opens it to everyone if that is empty.
+func fixedACL(acl []zk.ACL) func() []zk.ACL {
 	if len(acl) == 0 {
 		acl = zk.WorldACL(zk.PermAll)
 	}
+	return func() []zk.ACL { return acl }
+}
+
+func newStore(name, root string, t transport, acl func() []zk.ACL, detector *kit.RollbackDetector) *store {
 	s := &store{
 		name:     name,
 		root:     root,
