@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // A primary that has been replaced does not know it, and would go on granting and
@@ -19,48 +18,52 @@ import (
 // from when it asked them. No client can have begun to use a successor before that.
 
 const (
-	// askWait is how long an arbiter has to answer.
-	askWait = 2 * time.Second
-	// askAgain is the least time between two ballots.
+	// askEvery is the longest that an answer stays fresh, and how soon another inquiry
+	// begins beside one that has none.
+	askEvery = time.Second
+	// askAgain is the least time between two inquiries.
 	askAgain = 20 * time.Millisecond
+	// askWait is how long an inquiry may take.
+	askWait = 30 * time.Second
+	// holderWait is how long a renewal waits for an inquiry, if it can do with the last answer.
+	holderWait = 100 * time.Millisecond
 )
 
-// arbiters holds the latest ballot among servers whose answer is a T.
+// errUndecided means that too few arbiters agree.
+var errUndecided = errors.New("too few agree on who the primary is")
+
+// arbiters keeps the latest answer of those who decide, a T. An inquiry runs apart from the
+// requests that wait for it. While any request is under way, inquiries follow one another,
+// since only they can tell that a silent primary has been replaced.
 type arbiters[T any] struct {
-	ask        func(context.Context, *redis.Client) (T, error)
+	// inquire's context ends once another inquiry has succeeded.
+	inquire    func(ctx context.Context, began time.Time) (T, error)
 	quarantine *quarantine
-
-	mu     sync.Mutex
-	latest *ballot[T]
-}
-
-// ballot is one question to every arbiter.
-type ballot[T any] struct {
-	ask   func(context.Context, *redis.Client) (T, error)
-	began time.Time
+	tasks      *kit.Tasks
+	requests   atomic.Int64
 
 	mu      sync.Mutex
-	asked   map[string]bool // by address
-	answers map[string]T    // likewise
-	errs    []error
-	changed chan struct{}
-	stale   bool
+	last    verdict[T]
+	stale   bool                             // last may no longer be true
+	took    time.Duration                    // the inquiry that gave last
+	began   time.Time                        // the newest inquiry
+	failure error                            // of the inquiry that ended last
+	ended   chan struct{}                    // closed when the next one ends
+	running map[time.Time]context.CancelFunc // the inquiries, by when they began
+	timer   *time.Timer
 }
 
-// current returns a recent ballot. The caller includes the arbiters, since it may be new.
-func (a *arbiters[T]) current() *ballot[T] {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	life := min(cmp.Or(a.quarantine.length/10, time.Second), time.Second)
-	if b := a.latest; b != nil && b.isStale() {
-		life = min(life, askAgain)
+// verdict is an answer, and when the arbiters were asked for it.
+type verdict[T any] struct {
+	answer T
+	asked  time.Time
+}
+
+func newArbiters[T any](q *quarantine, inquire func(context.Context, time.Time) (T, error)) *arbiters[T] {
+	return &arbiters[T]{
+		inquire: inquire, quarantine: q, tasks: kit.NewTasks(),
+		ended: make(chan struct{}), running: map[time.Time]context.CancelFunc{},
 	}
-	if a.latest == nil || time.Since(a.latest.began) > life {
-		a.latest = &ballot[T]{
-			ask: a.ask, began: time.Now(), asked: map[string]bool{}, answers: map[string]T{}, changed: make(chan struct{}),
-		}
-	}
-	return a.latest
 }
 
 // quorum is how many of n arbiters must agree.
@@ -71,80 +74,130 @@ func (a *arbiters[T]) quorum(n int) int {
 	return n/2 + 1
 }
 
-// include asks each of clients, unless it has been asked.
-func (b *ballot[T]) include(clients ...*redis.Client) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, client := range clients {
-		if addr := client.Options().Addr; !b.asked[addr] {
-			b.asked[addr] = true
-			go b.collect(client, addr) // which ends when the client is closed, or after askWait
-		}
+// enter and leave bracket a request.
+func (a *arbiters[T]) enter() { a.requests.Add(1) }
+func (a *arbiters[T]) leave() { a.requests.Add(-1) }
+
+// current returns a fresh verdict for a request in lane l. A holder's renewal may get an
+// older one, which only makes its trust end sooner.
+func (a *arbiters[T]) current(ctx context.Context, l lane) (verdict[T], error) {
+	a.mu.Lock()
+	last, failure, age := a.last, a.failure, time.Since(a.last.asked)
+	switch {
+	case age < a.freshFor():
+		a.mu.Unlock()
+		return last, nil
+	case failure != nil && len(a.running) == 0 && time.Since(a.began) < askAgain:
+		a.mu.Unlock()
+		return last, notSent(failure)
 	}
+	a.askIfDue()
+	ended := a.ended
+	a.mu.Unlock()
+
+	var impatient <-chan time.Time
+	if l == holders && age < cmp.Or(a.quarantine.length*3/4, askWait) {
+		impatient = time.After(holderWait)
+	}
+	a.enter()
+	defer a.leave()
+	select {
+	case <-impatient:
+		return last, nil
+	case <-ctx.Done():
+		return last, notSent(fmt.Errorf("%w: %w", errUndecided, ctx.Err()))
+	case <-a.tasks.Context().Done():
+		return last, notSent(kit.ErrClosed)
+	case <-ended:
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.last, notSent(a.failure)
 }
 
-func (b *ballot[T]) collect(client *redis.Client, addr string) {
-	ctx, cancel := context.WithTimeout(context.Background(), askWait)
-	defer cancel()
-	answer, err := promptly(ctx, func() (T, error) { return b.ask(ctx, client) })
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err != nil {
-		b.errs = append(b.errs, fmt.Errorf("%s: %w", addr, explain(err)))
-	} else {
-		b.answers[addr] = answer
-	}
-	close(b.changed)
-	b.changed = make(chan struct{})
-}
-
-// errUndecided means that too few arbiters agree.
-var errUndecided = errors.New("too few agree on who the primary is")
-
-// await returns once decided is content with the answers, or all have come.
-func (b *ballot[T]) await(ctx context.Context, decided func(answers map[string]T) bool) error {
-	for {
-		b.mu.Lock()
-		var err error
-		done, changed := decided(b.answers), b.changed
-		if !done && len(b.answers)+len(b.errs) == len(b.asked) {
-			err, b.stale = b.failure(), true
-		}
-		b.mu.Unlock()
-		if done || err != nil {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", errUndecided, ctx.Err())
-		}
-	}
-}
-
-// failure is permanent only if every error is. It needs b.mu.
-func (b *ballot[T]) failure() error {
-	for _, err := range b.errs {
-		if !backend.IsPermanent(err) {
-			return fmt.Errorf("%w (%s)", errUndecided, err.Error())
-		}
-	}
-	if len(b.errs) == 0 {
-		return errUndecided
-	}
-	return b.errs[0]
+// latest returns the last verdict, however old.
+func (a *arbiters[T]) latest() verdict[T] {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.last
 }
 
 // expire has the next request ask again, since something may have changed.
-func (b *ballot[T]) expire() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.stale = true
+func (a *arbiters[T]) expire() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stale = true
 }
 
-func (b *ballot[T]) isStale() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.stale
+func (a *arbiters[T]) stop() {
+	a.tasks.Stop()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+}
+
+// freshFor needs a.mu.
+func (a *arbiters[T]) freshFor() time.Duration {
+	if a.stale {
+		return askAgain
+	}
+	return min(cmp.Or(a.quarantine.length/10, askEvery), askEvery)
+}
+
+// askIfDue begins an inquiry, unless a recent one is under way. It needs a.mu.
+func (a *arbiters[T]) askIfDue() {
+	pause := min(max(askEvery, 2*a.took), askWait/4)
+	if len(a.running) > 0 && time.Since(a.began) < pause {
+		a.askLater(pause - time.Since(a.began))
+		return
+	}
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(a.tasks.Context(), askWait)
+	a.began, a.running[began] = began, cancel
+	a.askLater(pause)
+	a.tasks.Go(func() {
+		answer, err := a.inquire(ctx, began)
+		a.conclude(verdict[T]{answer, began}, err)
+	})
+}
+
+// askLater asks after d, if a request is under way then. It needs a.mu.
+func (a *arbiters[T]) askLater(d time.Duration) {
+	if a.timer != nil {
+		a.timer.Reset(d)
+		return
+	}
+	a.timer = time.AfterFunc(d, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.requests.Load() > 0 && a.tasks.Context().Err() == nil {
+			a.askIfDue()
+		}
+	})
+}
+
+// conclude takes in the outcome of an inquiry.
+func (a *arbiters[T]) conclude(v verdict[T], err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	cancel, current := a.running[v.asked]
+	if !current {
+		return // another has succeeded
+	}
+	cancel()
+	delete(a.running, v.asked)
+	if err == nil {
+		a.last, a.stale, a.took = v, false, time.Since(v.asked)
+		// The others are likely to be waiting for its connections, and would be old when answered.
+		for _, cancel := range a.running {
+			cancel()
+		}
+		clear(a.running)
+		a.askLater(askEvery - a.took)
+	}
+	a.failure = err
+	close(a.ended)
+	a.ended = make(chan struct{})
 }

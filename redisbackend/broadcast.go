@@ -3,7 +3,11 @@ package redisbackend
 import (
 	"cmp"
 	"context"
+	"errors"
+	"sync/atomic"
 	"time"
+
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // broadcast is one request to every node. One goroutine uses it at a time.
@@ -13,26 +17,40 @@ type broadcast struct {
 	inbox  chan answer
 	// ctx carries the requests. It outlives a caller that has its majority, but not
 	// one that gave up: its retry would queue behind requests that nobody awaits.
-	ctx     context.Context
-	abandon context.CancelFunc
+	ctx       context.Context
+	abandon   context.CancelFunc
+	delivered atomic.Int64
 }
 
-func (q *quorum) broadcast(req *request) *broadcast {
-	b := q.newBroadcast()
+func (q *quorum) broadcast(ctx context.Context, req *request) *broadcast {
+	b := q.newBroadcast(ctx)
 	for node := range q.voters {
-		q.ask(b.ctx, node, req, b.deliver)
+		b.ask(node, req)
 	}
 	return b
 }
 
 // newBroadcast returns a broadcast to which the caller must deliver an answer of each node.
-func (q *quorum) newBroadcast() *broadcast {
+func (q *quorum) newBroadcast(ctx context.Context) *broadcast {
 	b := &broadcast{tally: tally{q.addrs, make([]answer, 0, len(q.addrs))}, quorum: q, inbox: make(chan answer, len(q.addrs))}
-	b.ctx, b.abandon = context.WithCancel(context.Background())
+	life := requestLife
+	if deadline, ok := ctx.Deadline(); ok {
+		life = max(life, time.Until(deadline))
+	}
+	b.ctx, b.abandon = context.WithTimeout(context.Background(), life)
 	return b
 }
 
-func (b *broadcast) deliver(a answer) { b.inbox <- a }
+func (b *broadcast) ask(node int, req *request) {
+	b.quorum.ask(b.ctx, node, req, b.deliver)
+}
+
+func (b *broadcast) deliver(a answer) {
+	b.inbox <- a
+	if b.delivered.Add(1) == int64(cap(b.inbox)) {
+		b.abandon() // which frees its timer
+	}
+}
 
 // await takes answers until decided, until all have come, or until ctx ends.
 func (b *broadcast) await(ctx context.Context, decided func() bool) {
@@ -76,21 +94,37 @@ func (b *broadcast) untilSilent() (longest time.Duration) {
 // followUp sends req to each node whose answer, already come or still to come,
 // needs it. It ends the caller's use of b.
 func (b *broadcast) followUp(req *request, needs func(answer) bool) {
+	// Any later, and a node may have forgotten that the claim was released meanwhile.
+	deadline := time.Now().Add(requestLife)
 	mend := func(a answer) {
 		if needs(a) {
-			b.quorum.ask(b.ctx, a.node, req, func(answer) {})
+			b.quorum.tell(deadline, a.node, req, func() {})
 		}
 	}
 	for _, a := range b.answers {
 		mend(a)
 	}
-	if pending := b.pending(); pending > 0 {
-		b.quorum.tasks.Go(func() {
-			for range pending {
-				mend(<-b.inbox)
-			}
-		})
+	b.followLate(mend)
+}
+
+// followLate passes f the answers that are still to come. It ends the caller's use of b.
+func (b *broadcast) followLate(f func(answer)) {
+	pending := b.pending()
+	if pending == 0 {
+		return
 	}
+	b.quorum.tasks.Go(func() {
+		for range pending {
+			f(<-b.inbox)
+		}
+	})
+}
+
+// unsent ends the requests, and reports whether none of them had left.
+func (b *broadcast) unsent() bool {
+	b.abandon()
+	b.await(context.Background(), func() bool { return false })
+	return b.countIf(func(a *answer) bool { return errors.Is(a.err, kit.ErrNotSent) }) == len(b.addrs)
 }
 
 // err says why no majority answered with one of wanted.

@@ -2,7 +2,6 @@ package redisbackend
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"strconv"
@@ -15,17 +14,17 @@ import (
 )
 
 func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
-	clients, err := s.router.primaries(ctx)
+	servers, err := s.router.primaries(ctx)
 	if err != nil {
 		return nil, explain(err)
 	}
 	var warnings []backend.Warning
-	for _, client := range clients {
+	for _, server := range servers {
 		label := s.name
-		if len(clients) > 1 {
-			label = client.Options().Addr
+		if len(servers) > 1 {
+			label = server.addr
 		}
-		a, err := newAudit(ctx, client, label, s.quarantine)
+		a, err := newAudit(ctx, server, label, s.quarantine)
 		if err != nil {
 			return nil, err
 		}
@@ -71,11 +70,11 @@ type audit struct {
 	warnings []backend.Warning
 }
 
-func newAudit(ctx context.Context, client *redis.Client, label string, q *quarantine) (*audit, error) {
-	return promptly(ctx, func() (*audit, error) {
+func newAudit(ctx context.Context, s *server, label string, q *quarantine) (*audit, error) {
+	a, err := query(ctx, s, func(ctx context.Context, client *redis.Client) (*audit, error) {
 		// With the credentials known to be good, a refusal below concerns that command alone.
 		if err := client.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
-			return nil, explain(err)
+			return nil, err
 		}
 		a := &audit{label: label, atStake: "the Once marks and minimum holds that no running client knows", settings: map[string]string{}}
 		if q.length == 0 {
@@ -100,12 +99,13 @@ func newAudit(ctx context.Context, client *redis.Client, label string, q *quaran
 		}
 		return a, nil
 	})
+	return a, explain(err)
 }
 
 // unreadable turns the server's refusal of a command into a warning, and returns any other error.
 func (a *audit) unreadable(err error, command, what string) error {
-	if _, refused := errors.AsType[redis.Error](err); !refused {
-		return explain(err)
+	if !isRefusal(err) {
+		return err
 	}
 	a.warn("allow this user "+command+", or check by other means", "refuses %s, so %s could not be checked", command, what)
 	return nil

@@ -2,12 +2,10 @@ package redisbackend
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,101 +13,171 @@ import (
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// redirectPause is the longest pause between the tries of a request whose slot is migrating.
-const redirectPause = 50 * time.Millisecond
+const (
+	// redirectPause is the longest pause between the tries of a request whose slot is migrating.
+	redirectPause = 50 * time.Millisecond
+	// redirectLife is how long a node that owns no slot is kept after a redirection to it.
+	redirectLife = 5 * time.Second
+)
 
-// cluster routes requests in a Redis Cluster. The driver supplies the map of
-// slots, but cannot route them itself: it would send WAIT to any node, and a
-// batch across nodes would wait for the slowest.
+// cluster routes requests in a Redis Cluster. The driver's client cannot: it would send WAIT to
+// any node, and a batch across nodes would wait for the slowest.
 type cluster struct {
-	client *redis.ClusterClient
+	*arbiters[*slotMap]
 	config nodeConfig
-	arbiters[clusterView]
-	included atomic.Pointer[ballot[clusterView]] // the latest to have asked every primary
+	seeds  []string
+	// ofNode says how to connect to an address.
+	ofNode func(addr string) *redis.Options
+	// userSlots, if set, gives the map in place of the nodes.
+	userSlots func(context.Context) ([]redis.ClusterSlot, error)
 
-	mu     sync.Mutex
-	nodes  map[*redis.Client]*node
-	direct map[string]*redis.Client // by address, for redirections
-	closed bool
+	mu         sync.Mutex
+	nodes      map[string]*node     // by address; nil after close
+	redirected map[string]time.Time // when a request last was, by address
+	view       clusterView          // the last that was agreed on
+	unsure     bool                 // an inquiry has begun since
+	stopAsking context.CancelFunc   // ends the ballot that gave view
 }
 
-func newCluster(client *redis.ClusterClient, config nodeConfig) *cluster {
+func newCluster(seeds []string, config nodeConfig, ofNode func(string) *redis.Options) *cluster {
 	config.sharded = true
-	c := &cluster{client: client, config: config, nodes: map[*redis.Client]*node{}, direct: map[string]*redis.Client{}}
-	c.ask, c.quarantine = viewCluster, config.quarantine
+	c := &cluster{
+		config: config, seeds: seeds, ofNode: ofNode,
+		nodes: map[string]*node{}, redirected: map[string]time.Time{}, stopAsking: func() {},
+	}
+	c.arbiters = newArbiters(config.quarantine, c.inquire)
+	return c
+}
+
+// newClusterLike returns a cluster that connects as a user's client does.
+func newClusterLike(like *redis.ClusterOptions, config nodeConfig) *cluster {
+	c := newCluster(like.Addrs, config, func(addr string) *redis.Options {
+		// The user's NewClient may give each node an address or credentials of its own.
+		client := like.NewClient(&redis.Options{
+			Addr: addr, Dialer: like.Dialer, DialTimeout: like.DialTimeout, TLSConfig: like.TLSConfig, OnConnect: like.OnConnect,
+			Protocol: like.Protocol, ClientName: like.ClientName, IdentitySuffix: like.IdentitySuffix, DisableIdentity: like.DisableIdentity,
+			Username: like.Username, Password: like.Password, AuthEmptyPassword: like.AuthEmptyPassword,
+			CredentialsProvider:          like.CredentialsProvider,
+			CredentialsProviderContext:   like.CredentialsProviderContext,
+			StreamingCredentialsProvider: like.StreamingCredentialsProvider,
+			PoolSize:                     like.PoolSize, ReadBufferSize: like.ReadBufferSize, WriteBufferSize: like.WriteBufferSize,
+			MaintNotificationsConfig: noMaintenance(),
+		})
+		defer client.Close()
+		return client.Options()
+	})
+	c.userSlots = like.ClusterSlots
 	return c
 }
 
 func (c *cluster) do(ctx context.Context, req *request) reply {
+	c.enter()
+	defer c.leave()
 	for pause := time.Millisecond; ; pause = min(2*pause, redirectPause) {
-		client, err := promptly(ctx, func() (*redis.Client, error) { return c.client.MasterForKey(ctx, lockKey(req.claim.Key)) })
+		m, err := c.find(ctx, req.lane)
 		if err != nil {
 			return reply{err: err}
 		}
-		r := c.follow(ctx, client, *req)
+		r := c.follow(ctx, m, *req)
 		// These refusals mean that nothing ran. A script with several keys gets
 		// TRYAGAIN until the last key of its name has migrated.
 		if _, _, redirected := redirection(r.err); !redirected && !redis.IsTryAgainError(r.err) {
 			return r
 		}
 		if req.op == opRelease && pause == redirectPause {
-			if r := c.follow(ctx, client, request{op: opLeave, claim: req.claim, lockKeyOnly: true}); r.status == statusOK {
+			if r := c.follow(ctx, m, request{op: opLeave, claim: req.claim, lockKeyOnly: true}); r.status == statusOK {
 				return r
 			}
 		}
 		if !kit.Sleep(ctx, pause) {
-			return reply{err: fmt.Errorf("slot %d is migrating: %w", req.slot(), ctx.Err())}
+			return reply{err: notSent(fmt.Errorf("slot %d is migrating: %w", req.slot(), ctx.Err()))}
 		}
 	}
 }
 
-// follow sends req to client, and on through a MOVED and an ASK.
-func (c *cluster) follow(ctx context.Context, client *redis.Client, req request) reply {
-	for hops := 0; ; hops++ {
-		n := c.node(client)
-		if n == nil {
-			return reply{err: kit.ErrClosed}
+func (c *cluster) find(ctx context.Context, l lane) (*slotMap, error) {
+	v, err := c.current(ctx, l)
+	if err != nil {
+		return nil, fmt.Errorf("asking the Cluster: %w", err)
+	}
+	return v.answer, nil
+}
+
+// findAfter returns a map that was asked for after t. An older one would not say where the new
+// owner of a slot has its marker.
+func (c *cluster) findAfter(ctx context.Context, t time.Time) (*slotMap, error) {
+	for {
+		c.expire()
+		m, err := c.find(ctx, others)
+		if err != nil || m.asked.After(t) {
+			return m, err
 		}
-		r := c.send(ctx, n, req)
-		addr, asking, redirected := redirection(r.err)
-		if r.err != nil && !asking && !redis.IsTryAgainError(r.err) && !errors.Is(r.err, context.Canceled) {
-			c.client.ReloadState(ctx) // in the background: the slot may have a new primary
+		if !kit.Sleep(ctx, askAgain/4) {
+			return nil, notSent(ctx.Err())
+		}
+	}
+}
+
+// follow sends req to the primary of its slot, and on through a MOVED and an ASK.
+func (c *cluster) follow(ctx context.Context, m *slotMap, req request) reply {
+	owner, ok := m.owner(req.slot())
+	if !ok {
+		c.expire()
+		return reply{err: notSent(fmt.Errorf("no node of the Cluster serves slot %d", req.slot()))}
+	}
+	for addr, hops := owner.Addr, 0; ; hops++ {
+		n := c.node(addr)
+		if n == nil {
+			return reply{err: notSent(kit.ErrClosed)}
+		}
+		r := c.send(ctx, m, n, req)
+		target, asking, redirected := redirection(r.err)
+		if mayBeReplaced(r.err) && ctx.Err() == nil {
+			c.expire()
 		}
 		if !redirected || hops == 2 {
 			return r
 		}
-		req.asking, req.undeclared = asking, asking && movedOut(ctx, client, &req)
-		client = c.dial(client, addr)
+		if !asking {
+			var err error
+			if m, err = c.findAfter(ctx, time.Now()); err != nil {
+				return reply{err: err}
+			}
+		}
+		req.asking, req.undeclared = asking, asking && movedOut(ctx, n.server, &req)
+		addr = reachable(target, addr)
+		c.mu.Lock()
+		c.redirected[addr] = time.Now()
+		c.mu.Unlock()
 	}
 }
 
 // send is n.do, once the Cluster has confirmed n.
-func (c *cluster) send(ctx context.Context, n *node, req request) reply {
+func (c *cluster) send(ctx context.Context, m *slotMap, n *node, req request) reply {
 	if c.quarantine.length == 0 {
 		return n.do(ctx, &req)
 	}
-	b := c.current()
-	if err := c.confirm(ctx, b, n.client, &req); err != nil {
-		return reply{err: err}
+	if err := c.confirm(ctx, m.ballot, n.server, &req); err != nil {
+		return reply{err: notSent(err)}
 	}
 	r := n.do(ctx, &req)
-	if _, moved := redis.IsMovedError(r.err); moved {
-		b.expire()
+	r.confirmed = m.asked
+	if newer := c.latest().answer; newer != m && r.err == nil && c.hasConfirmed(newer, n.server, req) {
+		r.confirmed = newer.asked
 	}
-	r.confirmed = b.began
 	return r
 }
 
 // movedOut reports whether req has several keys, and source has none of them. While
 // source is migrating their slot it cannot gain one, so the target may then act
 // alone. Before Redis 7, an ASK for all the keys says only that one is missing.
-func movedOut(ctx context.Context, source *redis.Client, req *request) bool {
+func movedOut(ctx context.Context, source *server, req *request) bool {
 	keys := req.appendKeys(nil)
 	if len(keys) == 1 {
 		return false
 	}
-	probes, _ := promptly(ctx, func() ([]redis.Cmder, error) {
-		return source.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+	probes, _ := query(ctx, source, func(ctx context.Context, client *redis.Client) ([]redis.Cmder, error) {
+		return client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 			for _, key := range keys {
 				pipe.Do(ctx, "exists", key)
 			}
@@ -123,6 +191,9 @@ func movedOut(ctx context.Context, source *redis.Client, req *request) bool {
 }
 
 func redirection(err error) (addr string, asking, ok bool) {
+	if err == nil {
+		return "", false, false
+	}
 	if addr, ok = redis.IsAskError(err); ok {
 		return addr, true, true
 	}
@@ -130,60 +201,58 @@ func redirection(err error) (addr string, asking, ok bool) {
 	return addr, false, ok
 }
 
-// node returns the lanes to client's server, or nil after close.
-func (c *cluster) node(client *redis.Client) *node {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.nodes[client] == nil && !c.closed {
-		c.nodes[client] = newNode(client, c.config)
+// reachable completes an address that the node at origin has given. A node that does not know
+// how it is reached leaves out the host, or names its own loopback.
+func reachable(addr, origin string) string {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return addr
 	}
-	return c.nodes[client]
+	originHost, originPort, _ := net.SplitHostPort(origin)
+	sameMachine := originHost == "localhost" || net.ParseIP(originHost).IsLoopback()
+	if host == "" || net.ParseIP(host).IsLoopback() && !sameMachine {
+		host = originHost
+	}
+	if port == "0" {
+		port = originPort
+	}
+	return net.JoinHostPort(host, port)
 }
 
-// dial returns a client for the address that from redirected to, or nil after
-// close. The driver has none to lend for a node that is importing its first slot.
-func (c *cluster) dial(from *redis.Client, addr string) *redis.Client {
-	like := from.Options()
-	if host, port, _ := net.SplitHostPort(addr); host == "" {
-		host, _, _ = net.SplitHostPort(like.Addr)
-		addr = net.JoinHostPort(host, port)
-	}
+// node returns the lanes to addr, or nil after close.
+func (c *cluster) node(addr string) *node {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.direct[addr] == nil && !c.closed {
-		c.direct[addr] = c.client.Options().NewClient(&redis.Options{
-			Addr: addr, Dialer: like.Dialer, OnConnect: like.OnConnect, TLSConfig: like.TLSConfig, Protocol: like.Protocol,
-			Username: like.Username, Password: like.Password,
-			CredentialsProvider:          like.CredentialsProvider,
-			CredentialsProviderContext:   like.CredentialsProviderContext,
-			StreamingCredentialsProvider: like.StreamingCredentialsProvider,
-			MaintNotificationsConfig:     noMaintenance(),
-		})
+	if c.nodes != nil && c.nodes[addr] == nil {
+		c.nodes[addr] = newNode(addr, c.ofNode(addr), c.config)
 	}
-	return c.direct[addr]
+	return c.nodes[addr]
 }
 
-func (c *cluster) primaries(ctx context.Context) ([]*redis.Client, error) {
-	return promptly(ctx, func() (clients []*redis.Client, err error) {
-		var mu sync.Mutex
-		err = c.client.ForEachMaster(ctx, func(_ context.Context, client *redis.Client) error {
-			mu.Lock()
-			defer mu.Unlock()
-			clients = append(clients, client)
-			return nil
-		})
-		return clients, err
-	})
+func (c *cluster) servers(addrs []string) (servers []*server) {
+	for _, addr := range addrs {
+		if n := c.node(addr); n != nil {
+			servers = append(servers, n.server)
+		}
+	}
+	return servers
+}
+
+func (c *cluster) primaries(ctx context.Context) ([]*server, error) {
+	m, err := c.find(ctx, others)
+	if err != nil {
+		return nil, err
+	}
+	return c.servers(m.primaries), nil
 }
 
 func (c *cluster) close() {
+	c.stop()
 	c.mu.Lock()
-	c.closed = true // from here on the maps are only read
+	nodes := c.nodes
+	c.nodes = nil
 	c.mu.Unlock()
-	for _, client := range c.direct {
-		_ = client.Close()
-	}
-	for _, n := range c.nodes {
+	for _, n := range nodes {
 		n.close()
 	}
 }

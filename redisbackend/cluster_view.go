@@ -3,11 +3,11 @@ package redisbackend
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,50 +15,181 @@ import (
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// slotSample is the distance between the slots whose primaries are asked.
-const slotSample = 16
-
 // clusterView is one node's map of the slots.
 type clusterView struct {
 	ranges []redis.ClusterSlot // sorted
 	// highest has each primary's highest slot, by its ID.
-	highest map[string]int
+	highest             map[string]int
+	primaries, replicas []string // their addresses, sorted
+}
+
+// slotMap is the view by which requests are routed, and the ballot of the primaries on it.
+type slotMap struct {
+	clusterView
+	ballot *ballot[clusterView]
+	asked  time.Time
+}
+
+func newClusterView(ranges []redis.ClusterSlot) clusterView {
+	v := clusterView{highest: map[string]int{}}
+	v.ranges = slices.DeleteFunc(slices.Clone(ranges), func(r redis.ClusterSlot) bool { return len(r.Nodes) == 0 })
+	slices.SortFunc(v.ranges, func(a, b redis.ClusterSlot) int { return cmp.Compare(a.End, b.End) })
+	for _, r := range v.ranges {
+		v.highest[r.Nodes[0].ID] = r.End
+		v.primaries = append(v.primaries, r.Nodes[0].Addr)
+		for _, replica := range r.Nodes[1:] {
+			v.replicas = append(v.replicas, replica.Addr)
+		}
+	}
+	slices.Sort(v.primaries)
+	slices.Sort(v.replicas)
+	v.primaries, v.replicas = slices.Compact(v.primaries), slices.Compact(v.replicas)
+	return v
 }
 
 func viewCluster(ctx context.Context, client *redis.Client) (clusterView, error) {
 	ranges, err := client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
-	ranges = slices.DeleteFunc(ranges, func(r redis.ClusterSlot) bool { return len(r.Nodes) == 0 })
-	slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return cmp.Compare(a.End, b.End) })
-	v := clusterView{ranges: ranges, highest: map[string]int{}}
 	for _, r := range ranges {
-		v.highest[r.Nodes[0].ID] = r.End
+		for i := range r.Nodes {
+			r.Nodes[i].Addr = reachable(r.Nodes[i].Addr, client.Options().Addr)
+		}
 	}
-	return v, err
+	return newClusterView(ranges), err
+}
+
+func (v clusterView) owner(slot uint16) (owner redis.ClusterNode, ok bool) {
+	at, _ := slices.BinarySearchFunc(v.ranges, int(slot), func(r redis.ClusterSlot, slot int) int { return cmp.Compare(r.End, slot) })
+	if at == len(v.ranges) {
+		return owner, false
+	}
+	return v.ranges[at].Nodes[0], true
 }
 
 // server returns the ID of the primary that is to serve req at addr, if it owns any slot.
 func (v clusterView) server(req *request, addr string) (id string, ok bool) {
-	at, _ := slices.BinarySearchFunc(v.ranges, int(req.slot()), func(r redis.ClusterSlot, slot int) int { return cmp.Compare(r.End, slot) })
-	if req.asking {
-		at = slices.IndexFunc(v.ranges, func(r redis.ClusterSlot) bool { return r.Nodes[0].Addr == addr })
+	if !req.asking {
+		owner, ok := v.owner(req.slot())
+		return owner.ID, ok
 	}
-	if at < 0 || at == len(v.ranges) {
+	at := slices.IndexFunc(v.ranges, func(r redis.ClusterSlot) bool { return r.Nodes[0].Addr == addr })
+	if at < 0 {
 		return "", false
 	}
 	return v.ranges[at].Nodes[0].ID, true
 }
 
-// confirm returns once a majority of the primaries counts client's server as one of them,
-// and tells req where that has its marker.
-func (c *cluster) confirm(ctx context.Context, b *ballot[clusterView], client *redis.Client, req *request) error {
-	if err := c.includePrimaries(ctx, b); err != nil {
-		return err
+// commonest returns the view that most others agree with on who the primaries are.
+func commonest(views map[string]clusterView) (best clusterView) {
+	most := 0
+	for _, v := range views {
+		agreeing := 0
+		for _, other := range views {
+			if len(v.primaries) > 0 && slices.Equal(v.primaries, other.primaries) {
+				agreeing++
+			}
+		}
+		if agreeing > most {
+			best, most = v, agreeing
+		}
 	}
-	b.include(client)
-	addr := client.Options().Addr
+	return best
+}
+
+// inquire asks the primaries for their maps, and returns once a majority has answered.
+func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error) {
+	view, err := c.firstView(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The ballot goes on after that, since a request needs the answer of its own node.
+	asking, stopAsking := context.WithTimeout(c.tasks.Context(), askWait)
+	m := &slotMap{clusterView: view, ballot: newBallot(asking, viewCluster), asked: began}
+	named := slices.Clone(view.primaries)
+	if c.userSlots == nil || c.quarantine.length > 0 {
+		named, err = c.askPrimaries(ctx, m)
+	}
+	if err != nil {
+		stopAsking()
+		return nil, err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	time.AfterFunc(patience, c.stopAsking) // requests may still wait for the former ballot
+	c.view, c.unsure, c.stopAsking = m.clusterView, false, stopAsking
+	c.keepOnly(named)
+	return m, nil
+}
+
+// firstView returns a map that says whom to ask. That is the last one, unless an inquiry has
+// made nothing of it. Then any node will do that the client has heard of.
+func (c *cluster) firstView(ctx context.Context) (clusterView, error) {
+	if c.userSlots != nil {
+		ranges, err := patiently(ctx, c.userSlots)
+		return newClusterView(ranges), explain(err)
+	}
+	c.mu.Lock()
+	view, unsure := c.view, c.unsure
+	c.unsure = true
+	c.mu.Unlock()
+	if len(view.primaries) > 0 && !unsure {
+		return view, nil
+	}
+	b := newBallot(ctx, viewCluster)
+	b.include(c.servers(slices.Concat(c.seeds, view.primaries, view.replicas))...)
 	err := b.await(ctx, func(views map[string]clusterView) bool {
-		own, answered := views[addr]
-		id, owner := own.server(req, addr)
+		view = commonest(views)
+		return len(view.primaries) > 0
+	})
+	return view, err
+}
+
+// askPrimaries holds m's ballot, and gives m the view that prevails. It returns the
+// address of every node that some answer counts as a primary.
+func (c *cluster) askPrimaries(ctx context.Context, m *slotMap) (named []string, err error) {
+	m.ballot.include(c.servers(m.primaries)...)
+	var prevailing clusterView
+	err = m.ballot.await(ctx, func(views map[string]clusterView) bool {
+		if len(views) < c.quorum(len(m.primaries)) {
+			return false
+		}
+		for _, v := range views {
+			named = append(named, v.primaries...)
+		}
+		prevailing = commonest(views)
+		return true
+	})
+	if c.userSlots != nil {
+		return slices.Clone(m.primaries), err
+	}
+	if err == nil {
+		m.clusterView = prevailing
+		m.ballot.include(c.servers(m.primaries)...)
+	}
+	return named, err
+}
+
+// keepOnly closes every node but those at addrs, and those to which requests are being
+// redirected. That fails the requests that wait for a former primary. It needs c.mu.
+func (c *cluster) keepOnly(addrs []string) {
+	maps.DeleteFunc(c.redirected, func(_ string, at time.Time) bool { return time.Since(at) > redirectLife })
+	slices.Sort(addrs)
+	for addr, n := range c.nodes {
+		_, named := slices.BinarySearch(addrs, addr)
+		if _, redirected := c.redirected[addr]; !named && !redirected {
+			delete(c.nodes, addr)
+			go n.close()
+		}
+	}
+}
+
+// confirm returns once a majority of the primaries counts s as one of them,
+// and tells req where s has its marker.
+func (c *cluster) confirm(ctx context.Context, b *ballot[clusterView], s *server, req *request) error {
+	b.include(s)
+	err := b.await(ctx, func(views map[string]clusterView) bool {
+		own, answered := views[s.addr]
+		id, owner := own.server(req, s.addr)
 		req.ownsNoSlot = !owner
 		if !owner {
 			return answered // it is importing its first slot, and has the word of that slot's primary
@@ -73,54 +204,35 @@ func (c *cluster) confirm(ctx context.Context, b *ballot[clusterView], client *r
 		return agreeing >= c.quorum(len(own.highest))
 	})
 	if err != nil {
-		return fmt.Errorf("asking the Cluster about %s: %w", addr, err)
+		return fmt.Errorf("asking the Cluster about %s: %w", s.addr, err)
 	}
 	return nil
 }
 
-// includePrimaries takes them from the driver's map. Its own way to list them reloads that
-// first, and so waits for a node that is frozen.
-func (c *cluster) includePrimaries(ctx context.Context, b *ballot[clusterView]) error {
-	if c.included.Load() == b {
-		return nil
-	}
-	primaries, err := promptly(ctx, func() (primaries []*redis.Client, err error) {
-		for slot := 0; slot < slots; slot += slotSample {
-			client, err := c.client.MasterForKey(ctx, strconv.Itoa(int(slotTags()[slot])))
-			switch {
-			case err == nil:
-				primaries = append(primaries, client)
-			case !errors.Is(err, redis.ErrClusterTopologyUnhealthy): // which concerns that slot alone
-				return nil, err
-			}
-		}
-		return slices.Compact(primaries), nil
-	})
-	if err == nil {
-		b.include(primaries...)
-		c.included.Store(b)
-	}
-	return err
+// hasConfirmed reports whether m routes req to s, and the answers that confirm s are in.
+func (c *cluster) hasConfirmed(m *slotMap, s *server, req request) bool {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	owner, _ := m.owner(req.slot())
+	return owner.Addr == s.addr && c.confirm(now, m.ballot, s, &req) == nil
 }
+
+func (c *cluster) mayBeSharded() bool { return true }
 
 // askEach returns a reply of each primary.
 func (c *cluster) askEach(ctx context.Context, namespace string) ([]reply, error) {
-	b := c.current()
-	if err := c.includePrimaries(ctx, b); err != nil {
+	m, err := c.find(ctx, others)
+	if err != nil {
 		return nil, err
 	}
-	var view clusterView
-	err := b.await(ctx, func(views map[string]clusterView) bool {
-		for _, view = range views {
-			return true
-		}
-		return false
-	})
-	highest := slices.Collect(maps.Values(view.highest))
-	replies := make([]reply, len(highest))
-	return replies, cmp.Or(err, kit.Each(len(highest), func(i int) error {
-		k := backend.Key{Namespace: namespace, Name: "{" + strconv.Itoa(int(slotTags()[highest[i]])) + "}"}
+	highest := map[string]int{}
+	for _, r := range m.ranges {
+		highest[r.Nodes[0].Addr] = r.End
+	}
+	replies := make([]reply, len(m.primaries))
+	return replies, kit.Each(len(m.primaries), func(i int) error {
+		k := backend.Key{Namespace: namespace, Name: "{" + strconv.Itoa(int(slotTags()[highest[m.primaries[i]]])) + "}"}
 		replies[i] = c.do(ctx, &request{op: opIdentify, claim: backend.Claim{Key: k}, lockKeyOnly: true})
 		return replies[i].err
-	}))
+	})
 }

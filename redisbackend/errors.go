@@ -1,10 +1,10 @@
 package redisbackend
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -44,11 +44,60 @@ var refusals = []struct {
 	{"unknown command", backend.ErrInvalid, "if this is a Sentinel, use redis+sentinel://"},
 }
 
+// ordinary are the words of refusals that say nothing against the server that gave them.
+var ordinary = []string{"NOSCRIPT", "NOMARKER", "OOM ", "WRONGTYPE", "ASK ", "TRYAGAIN", "CLUSTERDOWN", "LOADING", "BUSY "}
+
+// isRefusal reports whether err is a server's answer.
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
+}
+
+func unlessRefusal(err error) error {
+	if err == nil || isRefusal(err) {
+		return nil
+	}
+	return err
+}
+
+// mayBeDemoted reports whether err may come from a server that is no longer the primary.
+// Each kind has its own words for that: READONLY with or without ERR before it, REDIRECT,
+// MASTERDOWN, DISABLE, and any of them inside a script's error. So every refusal counts that
+// is not known to mean something else.
+func mayBeDemoted(err error) bool {
+	if err == nil || !isRefusal(err) || backend.IsPermanent(explain(err)) {
+		return false
+	}
+	return !slices.ContainsFunc(ordinary, func(words string) bool { return strings.Contains(err.Error(), words) })
+}
+
+// mayBeReplaced reports whether err is a reason to ask who the primary is.
+func mayBeReplaced(err error) bool { return unlessRefusal(err) != nil || mayBeDemoted(err) }
+
+// unsentError is the error of a request that is known to have done nothing.
+type unsentError struct{ error }
+
+func (e unsentError) Unwrap() []error { return []error{e.error, kit.ErrNotSent} }
+
+func notSent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return unsentError{err}
+}
+
 // explain makes an error of the driver's definite, where it is.
 func explain(err error) error {
 	if err == nil || backend.IsPermanent(err) {
 		return err
 	}
+	if errors.Is(err, kit.ErrNotSent) {
+		return notSent(definite(err))
+	}
+	return definite(err)
+}
+
+func definite(err error) error {
 	if errors.Is(err, redis.Nil) {
 		// No command here has a nil reply but the question to a Sentinel.
 		return fmt.Errorf("%w: the sentinels know no primary of that name: check master_name", backend.ErrInvalid)
@@ -72,22 +121,4 @@ func explain(err error) error {
 		return fmt.Errorf("%w: %w (the server does not speak TLS)", backend.ErrInvalid, err)
 	}
 	return err
-}
-
-// promptly runs f, but returns when ctx ends: the driver's reads ignore cancellation.
-func promptly[T any](ctx context.Context, f func() (T, error)) (T, error) {
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = f()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		var none T
-		return none, ctx.Err()
-	}
 }

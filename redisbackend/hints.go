@@ -1,11 +1,10 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,8 +20,6 @@ import (
 const (
 	// probeEvery is how long a subscription may be silent before it is tested.
 	probeEvery = time.Second
-	// subscribeWait is how long a server has to confirm a subscription.
-	subscribeWait = 3 * time.Second
 	// resubscribeEvery is how often a subscription is tried again, and how often waiters ask while it is refused.
 	resubscribeEvery = 250 * time.Millisecond
 )
@@ -33,7 +30,7 @@ type hints struct {
 	kit.Wakeups
 	// client names the backend's channel.
 	client  string
-	sources []redis.UniversalClient
+	sources []router
 
 	listeners *kit.Tasks
 	start     sync.Once
@@ -41,7 +38,7 @@ type hints struct {
 	hearing   atomic.Int64 // sources with a confirmed subscription
 }
 
-func newHints(sources ...redis.UniversalClient) *hints {
+func newHints(sources ...router) *hints {
 	h := &hints{sources: sources, listeners: kit.NewTasks()}
 	h.setLedger(true)
 	return h
@@ -80,12 +77,11 @@ func (h *hints) close() {
 	h.listeners.Stop()
 }
 
-func (h *hints) listen(source redis.UniversalClient) {
+func (h *hints) listen(source router) {
 	for {
 		// Only a refusal makes the waiters poll. A server that is slow or away would
 		// sink under that, and they are woken when the subscription is back.
-		_, refused := errors.AsType[redis.Error](h.subscribe(source))
-		if refused && h.hearing.Load() < h.majority() {
+		if isRefusal(h.subscribe(source)) && h.hearing.Load() < h.majority() {
 			h.WakeAll()
 		}
 		if !kit.Sleep(h.listeners.Context(), resubscribeEvery) {
@@ -94,47 +90,95 @@ func (h *hints) listen(source redis.UniversalClient) {
 	}
 }
 
-// subscribe passes on hints until the subscription fails.
-func (h *hints) subscribe(source redis.UniversalClient) error {
-	sub := source.Subscribe(h.listeners.Context())
-	defer sub.Close()
-	defer context.AfterFunc(h.listeners.Context(), func() { _ = sub.Close() })()
+// locate returns the primary of source that is to carry the channel.
+func (h *hints) locate(ctx context.Context, source router) (*server, error) {
+	servers, err := source.primaries(ctx)
+	if err != nil || len(servers) == 0 {
+		return nil, cmp.Or(err, errUndecided)
+	}
+	return servers[int(slotOf(h.channel()))%len(servers)], nil
+}
 
-	ctx, cancel := context.WithTimeout(h.listeners.Context(), subscribeWait)
+// subscribe passes on hints until the subscription fails.
+func (h *hints) subscribe(source router) error {
+	ctx, cancel := context.WithCancel(h.listeners.Context())
 	defer cancel()
-	if err := sub.Subscribe(ctx, h.channel()); err != nil {
+	var heard atomic.Int64
+	h.listeners.Go(func() {
+		defer cancel()
+		h.watch(ctx, source, &heard)
+	})
+
+	s, err := h.locate(ctx, source)
+	if err != nil {
 		return err
 	}
-	if _, err := sub.ReceiveTimeout(ctx, subscribeWait); err != nil {
+	c, err := s.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	_, err = c.run(ctx, func(ctx context.Context, client *redis.Client) error {
+		sub := client.Subscribe(ctx)
+		defer sub.Close()
+		if err := sub.Subscribe(ctx, h.channel()); err != nil {
+			return err
+		}
+		return h.receive(ctx, sub, &heard)
+	})
+	return err
+}
+
+// receive counts in heard all that comes, from the confirmation on.
+func (h *hints) receive(ctx context.Context, sub *redis.PubSub, heard *atomic.Int64) error {
+	if _, err := sub.Receive(ctx); err != nil {
 		return err
 	}
 	if h.hearing.Add(1) == h.majority() {
 		h.WakeAll() // for what was published before
 	}
 	defer h.hearing.Add(-1)
-
-	for probed := false; ; {
-		received, err := sub.ReceiveTimeout(h.listeners.Context(), probeEvery)
-		message, isMessage := received.(*redis.Message)
-		switch {
-		case isMessage:
+	for {
+		heard.Add(1)
+		received, err := sub.Receive(ctx)
+		if err != nil {
+			return err
+		}
+		if message, ok := received.(*redis.Message); ok {
 			id, digits, _ := strings.Cut(message.Payload, " ")
 			token, _ := strconv.ParseInt(digits, 10, 64)
 			h.Grant(id, token)
-			probed = false
-		case !errors.Is(err, os.ErrDeadlineExceeded) || probed:
-			return err
-		case h.waiting.Load() > 0:
-			// A probe that could not be sent says nothing of the subscription.
-			probed = h.probe(source) == nil
+		}
+	}
+}
+
+// watch returns once a subscription that somebody waits on has missed a probe.
+func (h *hints) watch(ctx context.Context, source router, heard *atomic.Int64) {
+	for last := int64(0); kit.Sleep(ctx, probeEvery); last = heard.Load() {
+		if heard.Load() != last || h.waiting.Load() == 0 {
+			continue
+		}
+		start := time.Now()
+		if h.probe(ctx, source) != nil {
+			continue // which says nothing of the subscription
+		}
+		// On a slow link it may be some round trips from its confirmation.
+		kit.Sleep(ctx, max(probeEvery, 3*time.Since(start)))
+		if heard.Load() == last {
+			return
 		}
 	}
 }
 
 // probe publishes on the backend's own channel. Unlike a ping, that also finds
 // out a subscription which a failover has left on the old primary.
-func (h *hints) probe(source redis.UniversalClient) error {
-	ctx, cancel := context.WithTimeout(h.listeners.Context(), probeEvery)
-	defer cancel()
-	return source.Publish(ctx, h.channel(), "").Err()
+func (h *hints) probe(ctx context.Context, source router) error {
+	s, err := h.locate(ctx, source)
+	if err != nil {
+		return err
+	}
+	_, err = query(ctx, s, func(ctx context.Context, client *redis.Client) (int64, error) {
+		return client.Publish(ctx, h.channel(), "").Result()
+	})
+	return err
 }

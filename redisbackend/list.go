@@ -40,12 +40,12 @@ type scanner func(ctx context.Context, prefix backend.Key, nameOf keyReader) ([]
 type keyReader func(namespace, key string) (name string, ok bool)
 
 func (s *store) scan(ctx context.Context, prefix backend.Key, nameOf keyReader) (names []string, err error) {
-	clients, err := s.router.primaries(ctx)
+	servers, err := s.router.primaries(ctx)
 	if err != nil {
 		return nil, explain(err)
 	}
-	for _, client := range clients {
-		found, err := scan(ctx, client, prefix, nameOf)
+	for _, server := range servers {
+		found, err := scan(ctx, server, prefix, nameOf)
 		if err != nil {
 			return nil, explain(err)
 		}
@@ -76,17 +76,29 @@ func sortedNames(names []string, err error) ([]string, error) {
 }
 
 // scan is a scanner of one server.
-func scan(ctx context.Context, client *redis.Client, prefix backend.Key, nameOf keyReader) ([]string, error) {
-	return promptly(ctx, func() (names []string, err error) {
-		// A namespace has no character that a pattern would read; a name may.
-		keys := client.Scan(ctx, 0, namespacePrefix(prefix.Namespace)+"*", scanPage).Iterator()
-		for key := range keys.Vals(ctx) {
+func scan(ctx context.Context, s *server, prefix backend.Key, nameOf keyReader) (names []string, err error) {
+	// A namespace has no character that a pattern would read; a name may.
+	pattern := namespacePrefix(prefix.Namespace) + "*"
+	for cursor := uint64(0); ; {
+		from := cursor
+		page, err := query(ctx, s, func(ctx context.Context, client *redis.Client) (*redis.ScanCmd, error) {
+			page := client.Scan(ctx, from, pattern, scanPage)
+			return page, page.Err()
+		})
+		if err != nil {
+			return nil, err
+		}
+		var keys []string
+		keys, cursor = page.Val()
+		for _, key := range keys {
 			if name, ok := nameOf(prefix.Namespace, key); ok && strings.HasPrefix(name, prefix.Name) {
 				names = append(names, name)
 			}
 		}
-		return names, keys.Err()
-	})
+		if cursor == 0 {
+			return names, nil
+		}
+	}
 }
 
 // decodeEntries reads the rows of on_queue.list in requests.lua.

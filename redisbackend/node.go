@@ -3,6 +3,7 @@ package redisbackend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,6 +16,8 @@ import (
 const (
 	// maxBatch keeps one script from occupying the server for more than a few milliseconds.
 	maxBatch = 128
+	// maxTrip is how many requests share a round trip.
+	maxTrip = 4 * maxBatch
 	// replicaWait is how long replicas have to confirm a write.
 	replicaWait = time.Second
 )
@@ -28,10 +31,6 @@ type nodeConfig struct {
 	replicas int
 	// sharded is set in a Cluster, where a script's keys must share a slot.
 	sharded bool
-	// direct has a connection for each lane, or none, on which callers send lone requests themselves.
-	direct [laneCount]*direct
-	// owned says that the node is to close its client and those of direct.
-	owned bool
 }
 
 // lane is a way to a node. A flood of requests in one delays no other.
@@ -44,31 +43,36 @@ const (
 	laneCount
 )
 
+// priority is the lane's claim to a connection.
+func (l lane) priority() kit.Priority {
+	if l == holders {
+		return kit.Urgent
+	}
+	return kit.Normal
+}
+
 // node carries requests to one server, in batches.
 type node struct {
 	nodeConfig
-	client   *redis.Client
+	*server
 	lanes    [laneCount]*kit.Lane[*request, reply]
 	markers  markers
 	sharding sharding
 }
 
-func newNode(client *redis.Client, config nodeConfig) *node {
-	n := &node{nodeConfig: config, client: client}
-	for i, d := range config.direct {
-		lane := kit.LaneConfig[*request, reply]{Max: maxBatch, Send: func(ctx context.Context, reqs []*request) ([]reply, error) {
-			return n.send(ctx, client, reqs), nil
-		}}
-		if d != nil {
-			lane.Direct = func(ctx context.Context, reqs []*request) (replies []reply, err error) {
-				d.run(ctx, func(ctx context.Context) { replies = n.send(ctx, d.client, reqs) })
-				if replies[0].err != nil {
-					err = ctx.Err()
-				}
-				return replies, err
-			}
+func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
+	n := &node{nodeConfig: config, server: newServer(addr, opts, "time")}
+	for l := range laneCount {
+		depth := depth
+		if config.nodeWait > 0 && l != holders {
+			// A Redlock's caller goes on without the slower nodes. If its requests overtook
+			// one another there, its own claims would stand in each other's way.
+			depth = 1
 		}
-		n.lanes[i] = kit.NewLane(lane)
+		n.lanes[l] = kit.NewLane(kit.LaneConfig[*request, reply]{
+			Max: maxTrip, Depth: depth, Linger: patience, Send: n.send, Direct: n.send,
+			Ready: func(ctx context.Context) error { return n.pool.Ready(ctx, l.priority()) },
+		})
 	}
 	return n
 }
@@ -79,18 +83,10 @@ func (n *node) do(ctx context.Context, req *request) reply {
 	return r
 }
 
-func (n *node) primaries(context.Context) ([]*redis.Client, error) {
-	return []*redis.Client{n.client}, nil
-}
+func (n *node) primaries(context.Context) ([]*server, error) { return []*server{n.server}, nil }
 
 func (n *node) close() {
-	if n.owned {
-		// First, since that ends the reads which the lanes would wait for.
-		_ = n.client.Close()
-		for _, d := range n.direct {
-			_ = d.client.Close()
-		}
-	}
+	n.server.close()
 	for _, lane := range n.lanes {
 		lane.Close()
 	}
@@ -102,39 +98,32 @@ type call struct {
 	at   []int
 	load bool
 	// moves counts how often it has looked for its marker elsewhere.
-	moves  int
-	marker string
-	cmd    sendOnce
+	moves   int
+	marker  string
+	cmd     *redis.Cmd
+	replies []reply
 }
 
 // maxMoves is how many places a marker can be in beside the usual one.
 const maxMoves = 2
 
-func (n *node) send(ctx context.Context, client *redis.Client, reqs []*request) []reply {
-	return n.run(ctx, client, n.split(reqs), len(reqs))
+func (n *node) send(ctx context.Context, reqs []*request) ([]reply, error) {
+	return n.run(ctx, n.split(reqs), len(reqs)), nil
 }
 
 // run makes calls, and returns the replies to their requests, of which there are count.
-func (n *node) run(ctx context.Context, client *redis.Client, calls []*call, count int) []reply {
+func (n *node) run(ctx context.Context, calls []*call, count int) []reply {
 	replies := make([]reply, count)
 	for len(calls) > 0 {
-		sent := time.Now()
-		unconfirmed := n.exchange(ctx, client, calls)
-		received := time.Now()
-
+		n.roundTrip(ctx, calls)
 		var again []*call
 		for _, c := range calls {
-			answers := c.replies()
-			if repeats := n.repeat(c, answers[0].err); repeats != nil {
+			if repeats := n.repeat(c, c.replies[0].err); repeats != nil {
 				again = append(again, repeats...)
 				continue
 			}
-			n.learn(c, answers[0].server)
-			for i, r := range answers {
-				r.sent, r.received = sent, received
-				if unconfirmed != nil && mustLast(c.reqs[i]) && (r.status == statusHeld || r.status == statusOK) {
-					r = reply{err: unconfirmed}
-				}
+			n.learn(c, c.replies[0].server)
+			for i, r := range c.replies {
 				replies[c.at[i]] = r
 			}
 		}
@@ -143,7 +132,41 @@ func (n *node) run(ctx context.Context, client *redis.Client, calls []*call, cou
 	return replies
 }
 
-func (c *call) replies() []reply {
+// roundTrip makes calls, and leaves their replies in them.
+func (n *node) roundTrip(ctx context.Context, calls []*call) {
+	for _, c := range calls {
+		c.replies = nil
+	}
+	err := n.use(ctx, calls[0].reqs[0].lane.priority(), func(ctx context.Context, client *redis.Client) (refusal error) {
+		sent := time.Now()
+		unconfirmed, err := n.exchange(ctx, client, calls)
+		if err != nil {
+			return err
+		}
+		received := time.Now()
+		for _, c := range calls {
+			c.replies = c.decode()
+			for i := range c.replies {
+				r := &c.replies[i]
+				if mayBeDemoted(r.err) {
+					refusal = r.err
+				}
+				r.sent, r.received = sent, received
+				if unconfirmed != nil && mustLast(c.reqs[i]) && (r.status == statusHeld || r.status == statusOK) {
+					*r = reply{err: unconfirmed}
+				}
+			}
+		}
+		return refusal
+	})
+	for _, c := range calls {
+		if c.replies == nil {
+			c.replies = slices.Repeat([]reply{{err: err}}, len(c.reqs))
+		}
+	}
+}
+
+func (c *call) decode() []reply {
 	values, err := c.cmd.Slice()
 	if err == nil && len(values) != 1+len(c.reqs) {
 		err = fmt.Errorf("%d replies to %d requests", len(values)-1, len(c.reqs))
@@ -162,7 +185,7 @@ func (c *call) replies() []reply {
 // repeat returns the calls to make in place of c, after a refusal which shows that it did nothing.
 func (n *node) repeat(c *call, err error) []*call {
 	switch {
-	case err == nil:
+	case err == nil || errors.Is(err, kit.ErrNotSent):
 		return nil
 	case redis.HasErrorPrefix(err, "NOSCRIPT") && !c.load:
 		c.load = true
@@ -189,7 +212,7 @@ func (n *node) learn(c *call, server serverInfo) {
 	}
 }
 
-// split puts a batch in one call if the server is known to have every key, and the requests
+// split puts a batch in few calls if the server is known to have every key, and the requests
 // share their marker. In a Cluster each request has its own, since the server redirects
 // or defers a call as a whole.
 func (n *node) split(reqs []*request) []*call {
@@ -200,7 +223,7 @@ func (n *node) split(reqs []*request) []*call {
 	}
 	if n.sharding.due(len(reqs)) {
 		go func() {
-			ctx, cancel := context.WithTimeout(context.Background(), probeWait)
+			ctx, cancel := context.WithTimeout(context.Background(), patience)
 			defer cancel()
 			n.probe(ctx, namespace)
 		}()
@@ -208,7 +231,11 @@ func (n *node) split(reqs []*request) []*call {
 	if !n.sharding.isRuledOut() {
 		return apart(reqs)
 	}
-	return []*call{{reqs: reqs, at: positions(len(reqs))}}
+	var calls []*call
+	for at := range slices.Chunk(positions(len(reqs)), maxBatch) {
+		calls = append(calls, &call{reqs: reqs[at[0] : at[0]+len(at)], at: at})
+	}
+	return calls
 }
 
 // apart returns a call for each request.
@@ -241,9 +268,9 @@ func (n *node) settings(req *request) settings {
 	return set
 }
 
-// exchange makes calls in one round trip, and leaves each outcome in its
-// command. It returns an error if too few replicas confirmed them.
-func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call) error {
+// exchange makes calls in one round trip, and leaves each outcome in its command. It
+// returns unconfirmed if too few replicas confirmed them, and err if the connection failed.
+func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call) (unconfirmed, err error) {
 	confirm := false
 	for _, c := range calls {
 		set := n.settings(c.reqs[0])
@@ -251,11 +278,9 @@ func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call
 		confirm = confirm || n.replicas > 0 && slices.ContainsFunc(c.reqs, mustLast)
 	}
 	if len(calls) == 1 && !confirm && !calls[0].reqs[0].asking {
-		_ = client.Process(ctx, calls[0].cmd)
-		return nil
+		return nil, unlessRefusal(client.Process(ctx, calls[0].cmd))
 	}
 
-	// A pipeline has one connection, and WAIT speaks only for its own.
 	pipe := client.Pipeline()
 	for _, c := range calls {
 		if c.reqs[0].asking {
@@ -267,24 +292,25 @@ func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call
 	if confirm {
 		wait = pipe.Do(ctx, "wait", n.replicas, replicaWait.Milliseconds())
 	}
-	_, err := pipe.Exec(ctx)
-	for _, c := range calls {
-		if c.cmd.Err() == nil && c.cmd.Val() == nil {
-			c.cmd.SetErr(err) // the connection was refused before any was sent
+	cmds, err := pipe.Exec(ctx)
+	if err != nil {
+		// It is the first error, and the connection may have failed after that.
+		if err := cmp.Or(unlessRefusal(err), unlessRefusal(cmds[len(cmds)-1].Err())); err != nil {
+			return nil, err
 		}
 	}
 	if !confirm {
-		return nil
+		return nil, nil
 	}
-	confirmed, err := wait.Int()
-	if err == nil && confirmed < n.replicas {
-		err = fmt.Errorf("%d of the %d replicas asked for confirmed the write within %v", confirmed, n.replicas, replicaWait)
+	confirmed, unconfirmed := wait.Int()
+	if unconfirmed == nil && confirmed < n.replicas {
+		unconfirmed = fmt.Errorf("%d of the %d replicas asked for confirmed the write within %v", confirmed, n.replicas, replicaWait)
 	}
-	return err
+	return unconfirmed, nil
 }
 
 // mustLast reports whether req's success is a promise that a failover could break.
 // A release that is forgotten only keeps the name busy for a TTL.
 func mustLast(req *request) bool {
-	return req.op != opRelease && req.op != opLeave && req.op != opList && req.op != opIdentify && (req.op != opMark || req.number > 0)
+	return req.mayWrite() && req.op != opRelease && req.op != opLeave && req.op != opList
 }

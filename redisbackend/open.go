@@ -2,6 +2,7 @@ package redisbackend
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -12,9 +13,9 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 func init() {
@@ -24,8 +25,8 @@ func init() {
 	backend.Register(openRedlock, "redlock", "redlocks")
 }
 
-// driverParams are the parameters that go to the driver as they are. Those that
-// would send commands to replicas are left out.
+// driverParams are the parameters that the driver parses, so that a URL made for it opens.
+// Those that would send commands to replicas are left out. See dial for the ones that count.
 var driverParams = []string{
 	"client_name", "protocol", "auth_empty_password", "disable_identity", "identity_suffix",
 	"dial_timeout", "dialer_retries", "dialer_retry_timeout", "read_timeout", "write_timeout", "context_timeout_enabled",
@@ -35,13 +36,14 @@ var driverParams = []string{
 	"conn_max_idle_time", "conn_max_lifetime", "conn_max_lifetime_jitter", "conn_max_lifetime_reap_interval",
 }
 
-// target is what the URLs of all deployments have in common.
-type target struct {
-	db   int
-	dial dialFunc
-	tls  *tls.Config
-	// driverURL carries the driver's parameters, and no password for its errors to quote.
-	driverURL string
+// target is what the URLs of all deployments have in common: how to connect to a server.
+type target struct{ opts *redis.Options }
+
+// at returns the options for the server at addr.
+func (t target) at(addr string) *redis.Options {
+	opts := *t.opts
+	opts.Addr = addr
+	return &opts
 }
 
 // parseTarget reads u, which may also have the parameters own.
@@ -49,17 +51,19 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 	if err := u.Allow(slices.Concat(own, []string{"ca", "cert", "key", "skip_verify", "db"}, driverParams)...); err != nil {
 		return nil, err
 	}
-	query := url.Values{"context_timeout_enabled": {"true"}, "dialer_retries": {"1"}}
-	if strings.Contains(u.Scheme, "+") {
-		// The driver waits this long for a frozen node before it asks another who the primary is.
-		query.Set("read_timeout", "2s")
-	}
+	query := url.Values{}
 	for _, name := range driverParams {
 		if value, ok := u.Params[name]; ok && (name == "client_name" || name == "identity_suffix") {
 			query.Set(name, value)
 		} else if ok {
 			query.Set(name, strings.ToLower(value))
 		}
+	}
+
+	// The driver gets no password for its errors to quote.
+	opts, err := redis.ParseURL("redis://localhost?" + query.Encode())
+	if err != nil {
+		return nil, invalidURL("%w", err)
 	}
 
 	path, param := strings.TrimPrefix(u.Path, "/"), u.Params["db"]
@@ -72,37 +76,40 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 	}
 
 	scheme, _, _ := strings.Cut(u.Scheme, "+")
-	config, err := u.TLS(slices.Contains([]string{"rediss", "valkeys", "redlocks"}, scheme))
+	secrets, err := kit.NewSecrets(u, slices.Contains([]string{"rediss", "valkeys", "redlocks"}, scheme))
 	if err != nil {
 		return nil, err
 	}
 	skipVerify, err := switchParam(u, "skip_verify")
-	if config != nil {
-		config.InsecureSkipVerify = skipVerify
-	} else if skipVerify {
+	if skipVerify && secrets.TLS() == nil {
 		return nil, invalidURL("skip_verify is for TLS, which %s:// does not use; write its scheme for TLS, such as rediss://", u.Scheme)
 	}
-	t := &target{db: db, dial: u.Dial, tls: config, driverURL: "redis://localhost?" + query.Encode()}
-	if t.dial == nil {
-		t.dial = new(net.Dialer).DialContext
-	}
-	return t, err
+	user := u.User
+	opts.DB, opts.Dialer = db, dialer(u.Dial, opts.DialTimeout, secrets, skipVerify)
+	opts.CredentialsProvider = func() (string, string) { return user, secrets.Password() }
+	return &target{opts}, err
 }
 
-func (t *target) options(u *backend.URL, addr string) (*redis.Options, error) {
-	opts, err := redis.ParseURL(t.driverURL)
-	if err != nil {
-		return nil, invalidURL("%w", err)
-	}
-	opts.Addr, opts.DB, opts.Username, opts.Password = addr, t.db, u.User, u.Password
-	opts.Dialer, opts.MaintNotificationsConfig = dialer(t.dial, t.tls), noMaintenance()
-	return opts, nil
-}
+type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
 
-// noMaintenance turns off a handshake of Redis Enterprise's, which the driver
-// would try on every connection.
-func noMaintenance() *maintnotifications.Config {
-	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
+// dialer connects with dial, if that is not nil, and adds TLS if secrets have it.
+func dialer(dial dialFunc, timeout time.Duration, secrets *kit.Secrets, skipVerify bool) dialFunc {
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: max(timeout, 0)}).DialContext
+	}
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		socket, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		config := secrets.TLS()
+		if config == nil {
+			return socket, nil
+		}
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+		config.InsecureSkipVerify = skipVerify
+		return tls.Client(socket, config), nil
+	}
 }
 
 func openServer(u *backend.URL) (backend.Backend, error) {
@@ -113,25 +120,12 @@ func openServer(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts, err := t.options(u, u.Addrs("6379")[0])
-	if err != nil {
-		return nil, err
-	}
 	config, err := parseConfig(u)
 	if err != nil {
 		return nil, err
 	}
-	n := t.connect(*opts, config)
-	return newStore("redis://"+address(n.client), n, config, n.client), nil
-}
-
-// connect returns a node with clients of its own.
-func (t *target) connect(opts redis.Options, config nodeConfig) *node {
-	for i := range config.direct {
-		config.direct[i] = newDirect(opts, t.dial, t.tls)
-	}
-	config.owned = true
-	return newNode(redis.NewClient(&opts), config)
+	addr := u.Addrs("6379")[0]
+	return newStore(fmt.Sprintf("redis://%s/%d", addr, t.opts.DB), newNode(addr, t.at(addr), config), config), nil
 }
 
 func openSentinel(u *backend.URL) (backend.Backend, error) {
@@ -139,43 +133,19 @@ func openSentinel(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts, err := redis.ParseFailoverURL(t.driverURL)
-	if err != nil {
-		return nil, invalidURL("%w", err)
-	}
-	opts.MasterName = u.Params["master_name"]
-	if opts.MasterName == "" {
+	masterName, addrs := u.Params["master_name"], u.Addrs("26379")
+	if masterName == "" {
 		return nil, invalidURL("%s:// needs master_name, the name under which the sentinels watch the primary", u.Scheme)
 	}
-	opts.SentinelAddrs, opts.DB, opts.Dialer = u.Addrs("26379"), t.db, dialer(t.dial, t.tls)
-	opts.Username, opts.Password = u.User, u.Password
-	opts.SentinelUsername, opts.SentinelPassword = u.Params["sentinel_username"], u.Params["sentinel_password"]
-	name := fmt.Sprintf("redis+sentinel://%s/%d?master_name=%s", sorted(opts.SentinelAddrs), t.db, url.QueryEscape(opts.MasterName))
 	config, err := parseConfig(u)
 	if err != nil {
 		return nil, err
 	}
-	server, err := t.options(u, "")
-	if err != nil {
-		return nil, err
-	}
-	at := func(addr string) redis.Options {
-		o := *server
-		o.Addr, o.MaintNotificationsConfig = addr, noMaintenance()
-		return o
-	}
-	dialSentinel := func(addr string) *redis.Client {
-		o := at(addr)
-		o.DB, o.Username, o.Password = 0, opts.SentinelUsername, opts.SentinelPassword
-		o.MinIdleConns, o.MaxRetries = 0, -1
-		return redis.NewClient(&o)
-	}
-	connect := func(addr string) *node { return t.connect(at(addr), config) }
-
-	subscriber := redis.NewFailoverClient(opts)
-	s := newStore(name, newSentinels(opts.MasterName, u.Addrs("26379"), config.quarantine, dialSentinel, connect), config, subscriber)
-	s.owned = []redis.UniversalClient{subscriber}
-	return s, nil
+	sentinel := target{t.at("")}
+	sentinel.opts.DB, sentinel.opts.CredentialsProvider = 0, nil
+	sentinel.opts.Username, sentinel.opts.Password = u.Params["sentinel_username"], u.Params["sentinel_password"]
+	name := fmt.Sprintf("redis+sentinel://%s/%d?master_name=%s", sorted(addrs), t.opts.DB, url.QueryEscape(masterName))
+	return newStore(name, newSentinels(masterName, addrs, config, t.at, sentinel.at), config), nil
 }
 
 func openCluster(u *backend.URL) (backend.Backend, error) {
@@ -183,24 +153,15 @@ func openCluster(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.db != 0 {
-		return nil, invalidURL("a Cluster has only database 0, not %d", t.db)
+	if t.opts.DB != 0 {
+		return nil, invalidURL("a Cluster has only database 0, not %d", t.opts.DB)
 	}
-	opts, err := redis.ParseClusterURL(t.driverURL)
-	if err != nil {
-		return nil, invalidURL("%w", err)
-	}
-	opts.Addrs, opts.Username, opts.Password = u.Addrs("6379"), u.User, u.Password
-	opts.Dialer, opts.MaintNotificationsConfig = dialer(t.dial, t.tls), noMaintenance()
-	opts.TLSConfig = t.tls // only so that the driver reads the nodes' TLS ports from the map
 	config, err := parseConfig(u)
 	if err != nil {
 		return nil, err
 	}
-	client := redis.NewClusterClient(opts)
-	s := newStore("redis+cluster://"+sorted(opts.Addrs), newCluster(client, config), config, client)
-	s.owned = []redis.UniversalClient{client}
-	return s, nil
+	seeds := u.Addrs("6379")
+	return newStore("redis+cluster://"+sorted(seeds), newCluster(seeds, config, t.at), config), nil
 }
 
 func openRedlock(u *backend.URL) (backend.Backend, error) {
@@ -212,22 +173,14 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 	if err != nil || maxTTL <= 0 {
 		return nil, invalidURL("max_ttl=%q is not a positive duration with a unit, such as 60s", u.Params["max_ttl"])
 	}
-	var clients []*redis.Client
+	var nodes []*redis.Options
 	for _, addr := range u.Addrs("6379") {
-		opts, err := t.options(u, addr)
-		if err != nil {
-			return nil, err // the first fails, or none
-		}
-		clients = append(clients, redis.NewClient(opts))
+		nodes = append(nodes, t.at(addr))
 	}
-	r, err := newRedlock(clients, WithMaxTTL(maxTTL))
+	r, err := newRedlock(nodes, WithMaxTTL(maxTTL))
 	if err != nil {
-		for _, client := range clients {
-			_ = client.Close()
-		}
 		return nil, err
 	}
-	r.owned = r.hints.sources
 	return r, nil
 }
 

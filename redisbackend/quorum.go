@@ -16,10 +16,13 @@ import (
 )
 
 const (
-	// requestLife is how long a request goes on to the nodes that its caller did not wait for.
+	// requestLife is how long a request goes on to the nodes that its caller did not wait for,
+	// unless the caller would have waited longer.
 	requestLife = 4 * time.Second
 	// silentAfter is how long a node may owe an answer before a split vote stops waiting for it.
 	silentAfter = 250 * time.Millisecond
+	// drainWait is how long Close waits for the last releases.
+	drainWait = 500 * time.Millisecond
 	// maxBacklog is how many requests may wait for a node that has been silent for a second.
 	maxBacklog = 1000
 )
@@ -31,6 +34,8 @@ type quorum struct {
 	addrs  []string
 	voters []*voter
 	tasks  *kit.Tasks
+	// withdrawals counts the nodes that may yet turn out to have a claim that was refused.
+	withdrawals atomic.Int64
 }
 
 // voter is a node, and what has been heard of it.
@@ -39,13 +44,14 @@ type voter struct {
 	runID   atomic.Pointer[string]
 	backlog atomic.Int64
 	// owing is since when the node has had requests and answered none, or nil.
-	owing atomic.Pointer[time.Time]
+	owing  atomic.Pointer[time.Time]
+	missed missedReleases
 }
 
-func newQuorum(clients []*redis.Client, config nodeConfig) *quorum {
+func newQuorum(servers []*redis.Options, config nodeConfig) *quorum {
 	q := &quorum{tasks: kit.NewTasks()}
-	for _, client := range clients {
-		q.addrs, q.voters = append(q.addrs, client.Options().Addr), append(q.voters, &voter{node: newNode(client, config)})
+	for _, opts := range servers {
+		q.addrs, q.voters = append(q.addrs, opts.Addr), append(q.voters, &voter{node: newNode(opts.Addr, opts, config)})
 	}
 	return q
 }
@@ -53,7 +59,10 @@ func newQuorum(clients []*redis.Client, config nodeConfig) *quorum {
 // drain gives the last releases time to reach the nodes that still answer.
 func (q *quorum) drain() {
 	busy := func(v *voter) bool { return v.backlog.Load() > 0 && v.silence() < silentAfter }
-	for end := time.Now().Add(silentAfter); time.Now().Before(end) && slices.ContainsFunc(q.voters, busy); {
+	for start := time.Now(); time.Since(start) < drainWait; {
+		if q.withdrawals.Load() == 0 && !slices.ContainsFunc(q.voters, busy) {
+			return
+		}
 		time.Sleep(time.Millisecond)
 	}
 }
@@ -75,19 +84,23 @@ func (v *voter) silence() time.Duration {
 // ask sends req to one node in the background, and passes its answer to done.
 func (q *quorum) ask(ctx context.Context, node int, req *request, done func(answer)) {
 	v := q.voters[node]
-	if v.backlog.Load() >= maxBacklog && v.silence() > time.Second {
-		done(answer{reply{err: errBacklog}, node})
+	if req.lane != holders && v.backlog.Load() >= maxBacklog && v.silence() > time.Second {
+		if req.op == opRelease {
+			q.releaseLater(v, req.claim)
+		}
+		done(answer{reply{err: notSent(errBacklog)}, node})
 		return
 	}
 	v.backlog.Add(1)
 	if v.owing.Load() == nil {
 		v.owing.Store(new(time.Now()))
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestLife)
 	v.lanes[req.lane].Go(ctx, req, func(r reply, err error) {
 		defer v.backlog.Add(-1)
-		cancel()
 		r.err = explain(cmp.Or(err, r.err))
+		if r.err != nil && req.op == opRelease && !backend.IsPermanent(r.err) {
+			q.releaseLater(v, req.claim)
+		}
 		if r.err == nil {
 			v.owing.Store(nil)
 			if known := v.runID.Load(); r.server.runID != "" && (known == nil || *known != r.server.runID) {
@@ -99,6 +112,15 @@ func (q *quorum) ask(ctx context.Context, node int, req *request, done func(answ
 			}
 		}
 		done(answer{r, node})
+	})
+}
+
+// tell is ask for a request that nobody waits for.
+func (q *quorum) tell(deadline time.Time, node int, req *request, done func()) {
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	q.ask(ctx, node, req, func(answer) {
+		cancel()
+		done()
 	})
 }
 

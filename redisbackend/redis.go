@@ -9,6 +9,7 @@ package redisbackend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,8 +29,8 @@ const (
 	grace = 5 * time.Second
 	// slack covers the server's rounding to milliseconds and a waiter's timer.
 	slack = 10 * time.Millisecond
-	// closeWait bounds Close when a borrowed client is stuck in a read.
-	closeWait = time.Second
+	// closeWait bounds Close when a user's dialer ignores its context.
+	closeWait = 500 * time.Millisecond
 	// sentinelAddr is what the driver gives as the address of a client that follows Sentinel.
 	sentinelAddr = "FailoverClient"
 )
@@ -43,7 +44,8 @@ func WithReplicas(n int) Option {
 	return func(c *nodeConfig) { c.replicas = n }
 }
 
-// New returns a backend that keeps its locks through client, and never closes it.
+// New returns a backend that keeps its locks where client leads. It makes connections of its
+// own from the client's options, so the client's pool, timeouts and hooks have no part in them.
 //
 // The client is a [*redis.Client], which may follow Sentinel, or a [*redis.ClusterClient].
 // With any other kind every call fails with ErrInvalid, since a Ring, for one, moves a key
@@ -59,14 +61,14 @@ func New(client redis.UniversalClient, opts ...Option) backend.Backend {
 	switch client := client.(type) {
 	case *redis.Client:
 		if client != nil && client.Options().Addr == sentinelAddr {
-			return newStore("redis://"+address(client), newFailoverClient(client, config), config, client)
+			return newStore("redis://"+address(client), newFailoverClient(client.Options(), config), config)
 		}
 		if client != nil {
-			return newStore("redis://"+address(client), newNode(client, config), config, client)
+			return newStore("redis://"+address(client), newNode(client.Options().Addr, client.Options(), config), config)
 		}
 	case *redis.ClusterClient:
 		if client != nil {
-			return newStore("redis+cluster://"+sorted(client.Options().Addrs), newCluster(client, config), config, client)
+			return newStore("redis+cluster://"+sorted(client.Options().Addrs), newClusterLike(client.Options(), config), config)
 		}
 	}
 	return unusable(fmt.Errorf("%w: the client is a %T: it must be a *redis.Client or a *redis.ClusterClient, and not nil", backend.ErrInvalid, client))
@@ -79,19 +81,20 @@ func unusable(err error) backend.Backend {
 
 type refusingRouter struct{ err error }
 
-func (r refusingRouter) do(context.Context, *request) reply                 { return reply{err: r.err} }
-func (r refusingRouter) primaries(context.Context) ([]*redis.Client, error) { return nil, r.err }
-func (refusingRouter) close()                                               {}
+func (r refusingRouter) do(context.Context, *request) reply           { return reply{err: r.err} }
+func (r refusingRouter) primaries(context.Context) ([]*server, error) { return nil, r.err }
+func (refusingRouter) close()                                         {}
 
 // router takes a request to the primary that has its name.
 type router interface {
 	do(ctx context.Context, req *request) reply
-	primaries(ctx context.Context) ([]*redis.Client, error)
+	primaries(ctx context.Context) ([]*server, error)
 	close()
 }
 
 // shardedRouter is a router that may have several primaries behind it.
 type shardedRouter interface {
+	mayBeSharded() bool
 	// askEach returns a reply of each primary, whatever its status.
 	askEach(ctx context.Context, namespace string) ([]reply, error)
 }
@@ -103,8 +106,6 @@ type store struct {
 	quarantine *quarantine
 	replicas   int
 	name       string
-	// owned has the clients that the backend made, and that router does not close.
-	owned []redis.UniversalClient
 }
 
 var _ interface {
@@ -125,9 +126,8 @@ func newConfig(opts ...Option) (nodeConfig, error) {
 	return config, nil
 }
 
-// newStore returns a backend that is woken through subscribers.
-func newStore(name string, r router, config nodeConfig, subscribers ...redis.UniversalClient) *store {
-	return &store{router: r, hints: newHints(subscribers...), quarantine: config.quarantine, replicas: config.replicas, name: name}
+func newStore(name string, r router, config nodeConfig) *store {
+	return &store{router: r, hints: newHints(r), quarantine: config.quarantine, replicas: config.replicas, name: name}
 }
 
 // address names a client's database.
@@ -164,6 +164,10 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 		s.hints.Remove(c.ID)
 		r.err = r.quarantineError()
 	default:
+		if errors.Is(r.err, kit.ErrNotSent) {
+			s.hints.Remove(c.ID)
+			r.err = kit.NoClaim(r.err)
+		}
 	}
 	return s.ticket(c, r)
 }
@@ -248,7 +252,7 @@ func (s *store) SetQuarantine(length time.Duration) {
 }
 
 func (s *store) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
-	if sharded, ok := s.router.(shardedRouter); ok {
+	if sharded, ok := s.router.(shardedRouter); ok && sharded.mayBeSharded() {
 		replies, err := sharded.askEach(ctx, namespace)
 		return lossOf(replies...), explain(err)
 	}
@@ -266,24 +270,21 @@ func (s *store) Info() backend.Info {
 }
 
 func (s *store) Close() error {
-	shutDown(s.owned, s.hints.close, s.router.close)
+	shutDown(s.hints.close, s.router.close)
 	return nil
 }
 
-// shutDown closes clients, which ends the reads that stops would wait for, and
-// runs stops. A read on a borrowed client is left to time out.
-func shutDown(clients []redis.UniversalClient, stops ...func()) {
-	for _, client := range clients {
-		stops = append(stops, func() { _ = client.Close() })
-	}
+// shutDown runs stops side by side, and waits for at most closeWait.
+func shutDown(stops ...func()) {
 	ctx, cancel := context.WithTimeout(context.Background(), closeWait)
 	defer cancel()
-	_, _ = promptly(ctx, func() (struct{}, error) {
+	go func() {
+		defer cancel()
 		var running sync.WaitGroup
 		for _, stop := range stops {
 			running.Go(stop)
 		}
 		running.Wait()
-		return struct{}{}, nil
-	})
+	}()
+	<-ctx.Done()
 }

@@ -1,7 +1,9 @@
 package redisbackend
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/claimid"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 const (
@@ -43,12 +45,19 @@ func WithQuarantine(on bool) RedlockOption {
 }
 
 // NewRedlock returns a backend that holds a name while a majority of nodes agree.
-// It never closes the clients.
+// As with [New], it makes its own connections from the clients' options.
 //
 // They must lead to three or more independent servers, none of which fails over
 // to a replica. With fewer, or with one twice, every call fails with ErrInvalid.
 func NewRedlock(nodes []*redis.Client, opts ...RedlockOption) backend.Backend {
-	r, err := newRedlock(nodes, opts...)
+	if slices.Contains(nodes, nil) {
+		return unusable(fmt.Errorf("%w: a Redlock node's client is nil", backend.ErrInvalid))
+	}
+	var options []*redis.Options
+	for _, client := range nodes {
+		options = append(options, client.Options())
+	}
+	r, err := newRedlock(options, opts...)
 	if err != nil {
 		return unusable(err)
 	}
@@ -63,8 +72,8 @@ type redlock struct {
 	quarantine *quarantine
 	// permits has the permit, an int64, of each semaphore holder that has one, by ID.
 	permits sync.Map
-	// owned has the clients if the backend made them.
-	owned []redis.UniversalClient
+	// rejoined has the ID of each claim that has been asked to join more than once.
+	rejoined sync.Map
 }
 
 var _ interface {
@@ -73,7 +82,7 @@ var _ interface {
 	backend.Quarantiner
 } = (*redlock)(nil)
 
-func newRedlock(clients []*redis.Client, opts ...RedlockOption) (*redlock, error) {
+func newRedlock(servers []*redis.Options, opts ...RedlockOption) (*redlock, error) {
 	config := redlockConfig{maxTTL: defaultMaxTTL, quarantine: true}
 	for _, opt := range opts {
 		opt(&config)
@@ -81,34 +90,36 @@ func newRedlock(clients []*redis.Client, opts ...RedlockOption) (*redlock, error
 	switch {
 	case config.maxTTL < time.Millisecond:
 		return nil, fmt.Errorf("%w: the longest TTL is %v: it must be at least 1ms", backend.ErrInvalid, config.maxTTL)
-	case len(clients) < minNodes:
-		return nil, fmt.Errorf("%w: Redlock needs at least %d nodes, not %d", backend.ErrInvalid, minNodes, len(clients))
-	case slices.Contains(clients, nil):
-		return nil, fmt.Errorf("%w: a Redlock node's client is nil", backend.ErrInvalid)
+	case len(servers) < minNodes:
+		return nil, fmt.Errorf("%w: Redlock needs at least %d nodes, not %d", backend.ErrInvalid, minNodes, len(servers))
 	}
 	var addrs []string
-	var sources []redis.UniversalClient
-	for _, client := range clients {
-		addr := strings.ToLower(client.Options().Addr)
-		if client.Options().Addr == sentinelAddr {
+	for _, server := range servers {
+		addr := strings.ToLower(server.Addr)
+		if server.Addr == sentinelAddr {
 			return nil, fmt.Errorf("%w: a Redlock node must not follow Sentinel, since a failover forgets votes", backend.ErrInvalid)
 		}
 		if slices.Contains(addrs, addr) {
 			return nil, fmt.Errorf("%w: the Redlock node %s is listed twice", backend.ErrInvalid, addr)
 		}
-		addrs, sources = append(addrs, addr), append(sources, client)
+		addrs = append(addrs, addr)
 	}
 
 	nodes := nodeConfig{
 		quarantine: &quarantine{length: backend.DefaultQuarantine},
 		nodeWait:   config.maxTTL + config.maxTTL/100 + linger, // a hundredth more, for a clock that runs fast
 	}
+	q := newQuorum(servers, nodes)
+	var sources []router
+	for _, v := range q.voters {
+		sources = append(sources, v.node)
+	}
 	r := &redlock{
-		quorum:     newQuorum(clients, nodes),
+		quorum:     q,
 		hints:      newHints(sources...),
 		quarantine: nodes.quarantine,
 		info: backend.Info{
-			Store:  fmt.Sprintf("redlock://%s/%d", sorted(addrs), clients[0].Options().DB),
+			Store:  fmt.Sprintf("redlock://%s/%d", sorted(addrs), servers[0].DB),
 			Slack:  linger + slack,
 			Grace:  grace,
 			MaxTTL: config.maxTTL,
@@ -124,12 +135,24 @@ func (r *redlock) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 	if c.TTL > r.info.MaxTTL {
 		return backend.Ticket{}, r.tooLong(c)
 	}
+	var got outcome
+	var err error
 	if c.Try {
-		return r.try(ctx, c)
+		got, err = r.try(ctx, c)
+	} else {
+		r.hints.Add(c.ID)
+		got, err = r.round(ctx, opJoin, c, nextStamp())
 	}
-	r.hints.Add(c.ID)
-	got, err := r.round(ctx, opJoin, c, nextStamp())
-	return got.Ticket, err
+	switch {
+	case err == nil:
+		return got.Ticket, nil
+	case errors.Is(err, backend.ErrBusy) || backend.IsQuarantine(err):
+		err = cmp.Or(r.withdraw(ctx, c, got.only), err)
+	case got.only != nil && got.only.unsent():
+		r.hints.Remove(c.ID)
+		err = kit.NoClaim(notSent(err))
+	}
+	return backend.Ticket{}, err
 }
 
 func (r *redlock) tooLong(c backend.Claim) error {
@@ -162,7 +185,7 @@ func (r *redlock) hold(ctx context.Context, t backend.Ticket) (backend.Ticket, e
 		req.permit, _ = stored.(int64)
 	}
 	start := time.Now()
-	b := r.broadcast(req)
+	b := r.broadcast(ctx, req)
 	lost := func() bool { return b.count(statusGone) > b.minority() }
 	b.await(ctx, func() bool { return b.has(statusHeld) || lost() || b.failed() })
 	switch {
@@ -177,28 +200,13 @@ func (r *redlock) hold(ctx context.Context, t backend.Ticket) (backend.Ticket, e
 	}
 }
 
-func (r *redlock) Release(ctx context.Context, c backend.Claim) (bool, error) {
-	if !claimid.Valid(c.ID) {
-		return false, nil
-	}
-	r.hints.Remove(c.ID)
-	r.permits.Delete(c.ID)
-	b := r.broadcast(&request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}})
-	b.awaitLive(ctx, func() bool { return b.has(statusOK) || b.has(statusGone) || b.failed() })
-	if !b.has(statusOK, statusGone) {
-		return false, b.err(ctx, statusOK, statusGone)
-	}
-	// A node that is down may be the one that completed the claim's majority.
-	return b.count(statusOK) > 0 && b.count(statusGone) <= b.minority(), nil
-}
-
 // Replace has done its work once a majority lacks oldID, since that is then never renewed.
 func (r *redlock) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
 	req, err := replacement(k, oldID, newID)
 	if err != nil {
 		return err
 	}
-	b := r.broadcast(req)
+	b := r.broadcast(ctx, req)
 	b.awaitLive(ctx, b.down)
 	switch {
 	case !b.answered():
@@ -218,7 +226,7 @@ func (r *redlock) SetQuarantine(length time.Duration) {
 }
 
 func (r *redlock) LastLoss(ctx context.Context, namespace string) (time.Time, error) {
-	b := r.broadcast(readEpoch(namespace))
+	b := r.broadcast(ctx, readEpoch(namespace))
 	b.awaitLive(ctx, b.down)
 	if !b.answered() {
 		return time.Time{}, b.err(ctx, statusOK, statusQuarantined)
@@ -241,6 +249,6 @@ func (r *redlock) Info() backend.Info {
 
 func (r *redlock) Close() error {
 	r.drain()
-	shutDown(r.owned, r.hints.close, r.close)
+	shutDown(r.hints.close, r.close)
 	return nil
 }

@@ -1,9 +1,7 @@
 package redisbackend
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -20,15 +18,21 @@ const (
 	maxSplitPause = 200 * time.Millisecond
 	// tryRounds bounds the rounds of a try whose votes are split. Its pauses double from 1 ms.
 	tryRounds = 9
+	// permitRounds bounds the further rounds in which the nodes are brought to give the same permit.
+	// After that the claim is counted, which reads every holder.
+	permitRounds = 8
 )
+
+// inQueue are the statuses of a node that has taken part in a round.
+var inQueue = []status{statusHeld, statusWaiting, statusBusy}
 
 // outcome is how a round ended.
 type outcome struct {
 	backend.Ticket
 	// blocked is set if a majority names the same obstacle, so that no split is to blame.
 	blocked bool
-	// present is set if the claim may be on some node.
-	present bool
+	// only is the round's broadcast, if the claim does not hold and nothing else has carried it.
+	only *broadcast
 }
 
 func (r *redlock) request(op op, c backend.Claim) *request {
@@ -40,52 +44,66 @@ func (r *redlock) request(op op, c backend.Claim) *request {
 
 // try acquires at once or not at all. Rivals that split the votes queue for a
 // moment, so that one of them wins.
-func (r *redlock) try(ctx context.Context, c backend.Claim) (backend.Ticket, error) {
+func (r *redlock) try(ctx context.Context, c backend.Claim) (outcome, error) {
 	place := nextStamp()
 	got, err := r.round(ctx, opTry, c, place)
 	for i := 0; err == nil && !got.Held && !got.blocked && i < tryRounds-1; i++ {
 		if !kit.Sleep(ctx, time.Millisecond<<i) {
-			return backend.Ticket{}, ctx.Err()
+			return outcome{}, ctx.Err()
 		}
 		got, err = r.round(ctx, opJoin, c, place)
+		got.only = nil
 	}
-	if err != nil || got.Held {
-		return got.Ticket, err
+	if err == nil && !got.Held {
+		err = backend.ErrBusy
 	}
-	if got.present {
-		_, err = r.Release(ctx, c)
-	}
-	return backend.Ticket{}, cmp.Or(err, backend.ErrBusy)
+	return got, err
 }
 
-// round asks every node for its vote. Only a claim that joins has a place to give.
+// vote asks every node for its vote, until the answers decide something.
+func (r *redlock) vote(ctx context.Context, req *request) *broadcast {
+	b := r.broadcast(ctx, req)
+	b.awaitLive(ctx, func() bool {
+		switch {
+		case b.has(statusHeld):
+			return b.splitPermit() == 0
+		case req.claim.Try:
+			return b.blocked() || b.failed()
+		}
+		return !b.mayHave(statusHeld) && b.has(inQueue...) || b.failed()
+	})
+	return b
+}
+
+// round holds a vote. Only a claim that joins has a place to give.
 func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64) (outcome, error) {
-	in := []status{statusHeld, statusWaiting, statusBusy}
 	var req *request
 	var start time.Time
-	b := r.askInService(ctx, func() *broadcast {
+	votes := 0
+	vote := func(permit int64) *broadcast {
 		req, start = r.request(op, c), time.Now()
-		req.place = place
-		b := r.broadcast(req)
-		b.awaitLive(ctx, func() bool {
-			if c.Try {
-				return b.has(statusHeld) || b.blocked() || b.failed()
-			}
-			return b.has(statusHeld) || !b.mayHave(statusHeld) && b.has(in...) || b.failed()
-		})
-		return b
-	})
+		req.place, req.permit = place, permit
+		votes++
+		if votes > 1 || c.Try && op == opJoin {
+			r.rejoined.Store(c.ID, true)
+		}
+		return r.vote(ctx, req)
+	}
+	b := r.askInService(ctx, func() *broadcast { return vote(0) })
+	for i := 0; i < permitRounds && b.splitPermit() > 0 && ctx.Err() == nil; i++ {
+		b = vote(b.splitPermit())
+	}
+	var only *broadcast
+	if votes == 1 {
+		only = b
+	}
 	switch {
-	case b.has(in...):
+	case b.has(inQueue...):
 	case op == opRenew && ctx.Err() == nil && b.has(statusHeld, statusWaiting, statusGone, statusQuarantined):
 		r.hints.Remove(c.ID)
 		return outcome{}, backend.ErrLost
 	default:
-		err := b.err(ctx, in...)
-		if backend.IsQuarantine(err) && op != opRenew {
-			r.withdraw(b, c)
-		}
-		return outcome{}, err
+		return outcome{only: only}, b.err(ctx, inQueue...)
 	}
 
 	got := outcome{Ticket: backend.Ticket{Claim: c, Until: start.Add(c.TTL)}}
@@ -103,37 +121,26 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 		}
 	}
 
-	got.blocked, got.present = b.blocked(), b.count(statusBusy) < len(b.answers)
-	switch {
-	case !c.Try:
-		r.hints.Recheck(c.ID, b.recheck(time.Now()))
-		r.restore(b, *req)
-	case got.blocked && !got.present:
-		release := &request{op: opRelease, claim: c}
-		b.followUp(release, func(a answer) bool { return a.status != statusBusy })
+	if c.Try {
+		got.blocked, got.only = b.blocked(), only
+		return got, nil
 	}
+	r.hints.Recheck(c.ID, b.recheck(time.Now()))
+	r.restore(b, *req)
 	return got, nil
 }
 
-// withdraw takes c off the nodes that may have let it join, behind the call.
-func (r *redlock) withdraw(b *broadcast, c backend.Claim) {
-	r.hints.Remove(c.ID)
-	release := &request{op: opRelease, claim: backend.Claim{Key: c.Key, ID: c.ID}}
-	for node := range r.voters {
-		refused := slices.ContainsFunc(b.answers, func(a answer) bool { return a.node == node && a.status == statusQuarantined })
-		if !refused {
-			r.ask(context.Background(), node, release, func(answer) {})
-		}
-	}
-}
-
-// restore brings the claim of req, which a majority has, to the nodes that say they lack it.
+// restore brings the claim of req, which a majority has, to the nodes that say they lack it,
+// or have given a holder another permit.
 func (r *redlock) restore(b *broadcast, req request) {
 	req.op = opRestore
 	for _, a := range b.answers {
 		req.place = max(req.place, a.place)
 	}
-	b.followUp(&req, func(a answer) bool { return a.status == statusGone || a.status == statusBusy })
+	b.followUp(&req, func(a answer) bool {
+		otherPermit := req.number > 0 && a.permit > 0 && req.permit > 0 && a.permit != req.permit
+		return a.status == statusGone || a.status == statusBusy || otherPermit
+	})
 }
 
 // grant turns a majority of votes into a grant. The token is zero if it cannot.
@@ -151,7 +158,7 @@ func (r *redlock) grant(ctx context.Context, votes *tally, c backend.Claim) (tok
 	// another before it is used, or the next holder could miss it.
 	req := r.request(opConfirm, c)
 	req.number, req.permit = token, permit
-	b := r.broadcast(req)
+	b := r.broadcast(ctx, req)
 	won := func() bool { return b.has(statusHeld) && (permit > 0 || b.fits(c)) }
 	b.awaitLive(ctx, func() bool { return won() || !b.mayHave(statusHeld) })
 	if !won() {

@@ -37,7 +37,7 @@ func (a answer) forgetful() bool { return a.status == statusQuarantined && a.row
 func (r *redlock) found(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, surveyWait)
 	defer cancel()
-	survey := r.broadcast(&request{op: opSurvey})
+	survey := r.broadcast(ctx, &request{op: opSurvey})
 	survey.await(ctx, func() bool { return survey.count(statusFailed) > 0 })
 	if survey.count(statusOK) < len(r.voters) {
 		return false
@@ -57,9 +57,9 @@ func (r *redlock) found(ctx context.Context) bool {
 		}
 	}
 
-	b := r.newBroadcast()
+	b := r.newBroadcast(ctx)
 	for _, a := range survey.answers {
-		r.ask(b.ctx, a.node, &request{op: opFound, claim: backend.Claim{ID: set}, number: a.number}, b.deliver)
+		b.ask(a.node, &request{op: opFound, claim: backend.Claim{ID: set}, number: a.number})
 	}
 	b.await(ctx, func() bool { return false })
 	return b.has(statusOK)

@@ -20,10 +20,10 @@ func (r *redlock) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 func (r *redlock) scan(ctx context.Context, prefix backend.Key, nameOf keyReader) (names []string, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	b := r.newBroadcast()
+	b := r.newBroadcast(ctx)
 	for node, v := range r.voters {
 		go func() {
-			if names, err := scan(ctx, v.client, prefix, nameOf); err != nil {
+			if names, err := scan(ctx, v.server, prefix, nameOf); err != nil {
 				b.deliver(answer{reply{err: explain(err)}, node})
 			} else {
 				b.deliver(answer{reply{status: statusOK, rows: names}, node})
@@ -43,7 +43,7 @@ func (r *redlock) scan(ctx context.Context, prefix backend.Key, nameOf keyReader
 // queue returns the claims on k that a majority has, or may have if the nodes that are
 // silent or in quarantine are counted.
 func (r *redlock) queue(ctx context.Context, k backend.Key) ([]backend.Entry, error) {
-	b := r.broadcast(&request{op: opList, claim: backend.Claim{Key: k}})
+	b := r.broadcast(ctx, &request{op: opList, claim: backend.Claim{Key: k}})
 	b.awaitLive(ctx, b.failed)
 	if !b.has(statusOK) {
 		return nil, b.err(ctx, statusOK)
@@ -97,7 +97,7 @@ func merge(copies []backend.Entry, enough int) backend.Entry {
 }
 
 func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
-	b := r.broadcast(&request{op: opSurvey})
+	b := r.broadcast(ctx, &request{op: opSurvey})
 	b.awaitLive(ctx, b.failed)
 	if !b.has(statusOK) {
 		return nil, b.err(ctx, statusOK)
@@ -117,7 +117,7 @@ func (r *redlock) Check(ctx context.Context) ([]backend.Warning, error) {
 		if answer.err != nil {
 			continue
 		}
-		a, err := newAudit(ctx, r.voters[answer.node].client, r.addrs[answer.node], r.quarantine)
+		a, err := newAudit(ctx, r.voters[answer.node].server, r.addrs[answer.node], r.quarantine)
 		if err != nil {
 			return nil, err
 		}

@@ -29,7 +29,7 @@ func (r *redlock) Mark(ctx context.Context, k backend.Key, n int64) (int64, erro
 // raise returns a result with a quarantine's error too.
 func (r *redlock) raise(ctx context.Context, k backend.Key, n int64) (b *broadcast, highest int64, err error) {
 	b = r.askInService(ctx, func() *broadcast {
-		b := r.broadcast(&request{op: opMark, claim: backend.Claim{Key: k}, number: n})
+		b := r.broadcast(ctx, &request{op: opMark, claim: backend.Claim{Key: k}, number: n})
 		b.await(ctx, func() bool { return b.has(statusOK) || b.failed() })
 		return b
 	})
@@ -49,7 +49,7 @@ func (r *redlock) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backe
 // Unmark needs every node: one that kept the mark would spread it again.
 func (r *redlock) Unmark(ctx context.Context, k backend.Key) error {
 	r.drain() // a raise may still be on its way to the nodes that it did not wait for
-	b := r.broadcast(&request{op: opUnmark, claim: backend.Claim{Key: k}})
+	b := r.broadcast(ctx, &request{op: opUnmark, claim: backend.Claim{Key: k}})
 	b.await(ctx, b.failed)
 	switch {
 	case b.count(statusOK) == len(r.voters):

@@ -37,7 +37,7 @@ type request struct {
 	claim backend.Claim
 	// stamp orders the requests for one claim, whatever order they arrive in.
 	stamp int64
-	// number is a mark, or a holder's token.
+	// number is a mark, or a holder's token. In a Redlock's release it is 1 to refuse the ID in any case.
 	number int64
 	// place and permit are a claim's position in the queue and its numbered
 	// permit on Redlock.
@@ -62,6 +62,8 @@ func (r *request) slot() uint16 { return slotOf(lockKey(r.claim.Key)) }
 
 // aboutNode reports whether r concerns a Redlock node as a whole, and no namespace.
 func (r *request) aboutNode() bool { return r.op == opSurvey || r.op == opFound }
+
+func (r *request) mayWrite() bool { return r.op != opIdentify && (r.op != opMark || r.number > 0) }
 
 // appendKeys adds the request's keys, in the order of serve.lua.
 func (r *request) appendKeys(args []any) []any {

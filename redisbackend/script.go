@@ -13,17 +13,17 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-var primaryScript, redlockScript = newScript("primary"), newScript("redlock")
+var primaryScript, redlockScript = newScript("primary"), newScript("permits", "redlock")
 
 // script is a Lua program that serves a batch of requests.
 type script struct{ source, hash string }
 
 // newScript puts a script together, with the requests of one kind of store. What only
 // the long path needs goes in a function, which a call that can do without never runs.
-func newScript(kind string) script {
+func newScript(kind ...string) script {
 	source := lua("base", "node", "marker", "quick") +
-		"local function define_serve()\n" + lua("queue", "load", "reclaim", "requests", kind, "serve") + "return serve\nend\n" +
-		lua("main")
+		"local function define_serve()\n" + lua("queue", "load", "reclaim", "requests") + lua(kind...) + lua("serve") +
+		"return serve\nend\n" + lua("main")
 	return script{source: source, hash: redis.NewScript(source).Hash()}
 }
 
@@ -46,13 +46,15 @@ type settings struct {
 	length, longest time.Duration
 	// seenBefore says that the client has found this marker before.
 	seenBefore bool
+	// reading says that every request only reads, so that upkeep can wait.
+	reading bool
 	// marker is the prefix of the marker's and the ledger's keys.
 	marker string
 }
 
 func (s settings) encode() []byte {
 	b := appendNumbers(make([]byte, 0, 40+len(s.marker)),
-		s.undeclared, bit(s.redlock), s.nodeWait.Milliseconds(), s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore))
+		s.undeclared, bit(s.redlock), s.nodeWait.Milliseconds(), s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore), bit(s.reading))
 	return append(b, s.marker...)
 }
 
@@ -73,7 +75,7 @@ func bit(b bool) int64 {
 
 // command returns the call that serves reqs. With load it carries the source,
 // for a server that does not know the hash.
-func command(ctx context.Context, reqs []*request, set settings, load bool) sendOnce {
+func command(ctx context.Context, reqs []*request, set settings, load bool) *redis.Cmd {
 	s := primaryScript
 	if set.redlock {
 		s = redlockScript
@@ -82,6 +84,7 @@ func command(ctx context.Context, reqs []*request, set settings, load bool) send
 	if load {
 		args[0], args[1] = "eval", s.source
 	}
+	set.reading = !slices.ContainsFunc(reqs, (*request).mayWrite)
 	encoded := make([]any, len(reqs))
 	for i, r := range reqs {
 		before := len(args)
@@ -92,17 +95,11 @@ func command(ctx context.Context, reqs []*request, set settings, load bool) send
 		// In a Cluster a call has one request. main.lua takes its side keys back.
 		side := args[4:]
 		args[2], set.undeclared = 1, int64(len(side))
-		return sendOnce{redis.NewCmd(ctx, slices.Concat(args[:4], []any{set.encode()}, encoded, side)...)}
+		return redis.NewCmd(ctx, slices.Concat(args[:4], []any{set.encode()}, encoded, side)...)
 	}
 	if set.redlock {
 		args = append(args, nodeKey)
 	}
 	args[2] = len(args) - 3
-	return sendOnce{redis.NewCmd(ctx, append(append(args, set.encode()), encoded...)...)}
+	return redis.NewCmd(ctx, append(append(args, set.encode()), encoded...)...)
 }
-
-// sendOnce is a command that the driver does not resend after a lost reply.
-type sendOnce struct{ *redis.Cmd }
-
-// NoRetry is how the driver asks.
-func (sendOnce) NoRetry() bool { return true }

@@ -2,33 +2,27 @@ package redisbackend
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/anylock/anylock/backend/kit"
 )
 
 // sentinels routes requests to the primary that a majority of sentinels names. The
 // driver's own client follows any one of them.
 type sentinels struct {
-	arbiters[sentinelView]
-	name   string // the primary's
-	listed int    // how many sentinels the URL has
-	// connect returns the lanes to a server, and dial a client of a sentinel.
-	connect func(addr string) *node
-	dial    func(addr string) *redis.Client
+	follower
+	masterName string
+	listed     []string // the addresses in the URL
+	// ofServer and ofSentinel say how to connect to an address.
+	ofServer, ofSentinel func(addr string) *redis.Options
 
-	mu      sync.Mutex
-	clients []*redis.Client // only ever appended to
-	primary *node
-	named   time.Time // when the ballot that named primary began
-	closed  bool
+	knownMu sync.Mutex
+	known   map[string]*server // by address
 }
 
 // sentinelView is what one sentinel says.
@@ -39,34 +33,43 @@ type sentinelView struct {
 	self string
 }
 
-func newSentinels(name string, addrs []string, q *quarantine, dial func(string) *redis.Client, connect func(string) *node) *sentinels {
-	s := &sentinels{name: name, dial: dial, connect: connect}
-	s.ask, s.quarantine = s.view, q
-	s.meet(addrs)
-	s.listed = len(s.clients)
+func newSentinels(masterName string, addrs []string, config nodeConfig, ofServer, ofSentinel func(string) *redis.Options) *sentinels {
+	s := &sentinels{masterName: masterName, ofServer: ofServer, ofSentinel: ofSentinel, known: map[string]*server{}}
+	s.listed = slices.Compact(slices.Sorted(slices.Values(addrs)))
+	s.config, s.arbiters = config, newArbiters(config.quarantine, s.inquire)
 	return s
 }
 
 // meet adds the sentinels at addrs, and returns all that are known.
-func (s *sentinels) meet(addrs []string) []*redis.Client {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *sentinels) meet(addrs []string) []*server {
+	s.knownMu.Lock()
+	defer s.knownMu.Unlock()
 	for _, addr := range addrs {
-		known := slices.ContainsFunc(s.clients, func(c *redis.Client) bool { return c.Options().Addr == addr })
-		if !known && !s.closed {
-			s.clients = append(s.clients, s.dial(addr))
+		if s.known[addr] == nil {
+			s.known[addr] = newServer(addr, s.ofSentinel(addr), "ping")
 		}
 	}
-	return s.clients
+	return slices.Collect(maps.Values(s.known))
+}
+
+// keepOnly closes the connections to every sentinel but those at addrs.
+func (s *sentinels) keepOnly(addrs []string) {
+	s.knownMu.Lock()
+	defer s.knownMu.Unlock()
+	for addr, sentinel := range s.known {
+		if !slices.Contains(addrs, addr) {
+			delete(s.known, addr)
+			go sentinel.close()
+		}
+	}
 }
 
 func (s *sentinels) view(ctx context.Context, sentinel *redis.Client) (sentinelView, error) {
-	primary := redis.NewStringSliceCmd(ctx, "sentinel", "get-master-addr-by-name", s.name)
-	if err := sentinel.Process(ctx, primary); err != nil {
-		return sentinelView{}, err
-	}
-	peers := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "sentinels", s.name)
-	if err := sentinel.Process(ctx, peers); err != nil {
+	primary := redis.NewStringSliceCmd(ctx, "sentinel", "get-master-addr-by-name", s.masterName)
+	peers := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "sentinels", s.masterName)
+	pipe := sentinel.Pipeline()
+	_, _ = pipe.Process(ctx, primary), pipe.Process(ctx, peers)
+	if _, err := pipe.Exec(ctx); err != nil {
 		return sentinelView{}, err
 	}
 	if len(primary.Val()) != 2 {
@@ -84,7 +87,7 @@ func (s *sentinels) view(ctx context.Context, sentinel *redis.Client) (sentinelV
 
 // majority returns the primary that enough sentinels name, if there is one.
 func (s *sentinels) majority(views map[string]sentinelView) string {
-	all := s.listed
+	all := len(s.listed)
 	for _, v := range views {
 		all = max(all, 1+len(v.peers))
 	}
@@ -102,123 +105,46 @@ func (s *sentinels) majority(views map[string]sentinelView) string {
 	return ""
 }
 
-// find returns the primary, and the ballot that named it.
-func (s *sentinels) find(ctx context.Context) (*node, *ballot[sentinelView], error) {
-	b := s.current()
-	s.mu.Lock()
-	n, known := s.primary, s.named.Equal(b.began)
-	s.mu.Unlock()
-	if known {
-		return n, b, nil
-	}
-
-	// The first answer shows whether there are more sentinels than the URL lists.
-	var unlisted []string
-	b.include(s.meet(nil)...)
-	err := b.await(ctx, func(views map[string]sentinelView) bool {
-		for _, v := range views {
-			if 1+len(v.peers) > s.listed {
-				unlisted = v.peers
-			}
+// unlisted returns the sentinels that views tell of, if there are more than the URL lists.
+func (s *sentinels) unlisted(views map[string]sentinelView) (addrs []string) {
+	for _, v := range views {
+		if 1+len(v.peers) > len(s.listed) {
+			addrs = append(addrs, v.peers...)
 		}
+	}
+	return addrs
+}
+
+// inquire returns the primary, and forgets the sentinels that nobody tells of any more.
+func (s *sentinels) inquire(ctx context.Context, began time.Time) (*node, error) {
+	b := newBallot(ctx, s.view)
+	b.include(s.meet(s.listed)...)
+	var addrs []string
+	err := b.await(ctx, func(views map[string]sentinelView) bool {
+		addrs = s.unlisted(views)
 		return len(views) > 0
 	})
-	var addr string
-	if err == nil {
-		b.include(s.meet(unlisted)...)
-		err = b.await(ctx, func(views map[string]sentinelView) bool {
-			addr = s.majority(views)
-			return addr != ""
-		})
-	}
-	if err != nil {
-		return nil, nil, fmt.Errorf("asking the sentinels: %w", err)
-	}
-	return s.follow(addr, b)
-}
-
-func (s *sentinels) follow(addr string, b *ballot[sentinelView]) (*node, *ballot[sentinelView], error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch old := s.primary; {
-	case s.closed:
-		return nil, nil, kit.ErrClosed
-	case old != nil && old.client.Options().Addr == addr:
-	case b.began.Before(s.named):
-		return nil, nil, errors.New("the primary has just changed")
-	default:
-		s.primary = s.connect(addr)
-		if old != nil {
-			go old.close() // which fails the requests that wait for it
-		}
-	}
-	if b.began.After(s.named) {
-		s.named = b.began
-	}
-	return s.primary, b, nil
-}
-
-func (s *sentinels) do(ctx context.Context, req *request) reply {
-	n, b, err := s.find(ctx)
-	if err != nil {
-		return reply{err: err}
-	}
-	r := n.do(ctx, req)
-	if r.err != nil {
-		b.expire()
-	}
-	r.confirmed = b.began
-	return r
-}
-
-func (s *sentinels) primaries(ctx context.Context) ([]*redis.Client, error) {
-	n, _, err := s.find(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return n.primaries(ctx)
+
+	b.include(s.meet(addrs)...)
+	var primary string
+	err = b.await(ctx, func(views map[string]sentinelView) bool {
+		primary = s.majority(views)
+		addrs = slices.Concat(s.listed, s.unlisted(views), slices.Collect(maps.Keys(views)))
+		return primary != ""
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.keepOnly(addrs)
+	return s.follow(primary, s.ofServer(primary), began)
 }
 
 func (s *sentinels) close() {
-	s.mu.Lock()
-	s.closed = true // from here on the rest is only read
-	s.mu.Unlock()
-	for _, client := range s.clients {
-		_ = client.Close()
+	s.follower.close()
+	for _, sentinel := range s.meet(nil) {
+		sentinel.close()
 	}
-	if s.primary != nil {
-		s.primary.close()
-	}
-}
-
-// failoverClient routes requests through a user's client that follows Sentinel. That does
-// not tell who its sentinels are, but each dial asks one and leaves a former primary.
-type failoverClient struct {
-	router
-	client *redis.Client
-	arbiters[struct{}]
-}
-
-func newFailoverClient(client *redis.Client, config nodeConfig) *failoverClient {
-	f := &failoverClient{router: newNode(client, config), client: client}
-	f.quarantine = config.quarantine
-	f.ask = func(ctx context.Context, client *redis.Client) (struct{}, error) {
-		conn, err := client.Options().Dialer(ctx, "tcp", sentinelAddr)
-		if err == nil {
-			_ = conn.Close()
-		}
-		return struct{}{}, err
-	}
-	return f
-}
-
-func (f *failoverClient) do(ctx context.Context, req *request) reply {
-	b := f.current()
-	b.include(f.client)
-	if err := b.await(ctx, func(answers map[string]struct{}) bool { return len(answers) > 0 }); err != nil {
-		return reply{err: fmt.Errorf("asking a sentinel: %w", err)}
-	}
-	r := f.router.do(ctx, req)
-	r.confirmed = b.began
-	return r
 }

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/anylock/anylock/backend"
 )
 
@@ -15,11 +17,10 @@ const (
 	// probes is how many keys are tried to find every server behind an address. A proxy
 	// over two would send them all to the same once in two billion times.
 	probes = 32
-	// probeAgain is how long an address that may be sharded is taken to be.
+	// probeAgain is the least time between two probes of an address.
 	probeAgain = time.Minute
 	// worthProbing is how many requests must have travelled together, but in a script each.
 	worthProbing = 4 * probes
-	probeWait    = 4 * time.Second
 )
 
 // sharding knows whether the keys behind an address may be spread over several servers.
@@ -69,13 +70,16 @@ func (n *node) probe(ctx context.Context, namespace string) []reply {
 		k := backend.Key{Namespace: namespace, Name: "anylock-probe-" + strconv.Itoa(i)}
 		reqs[i] = &request{op: opIdentify, claim: backend.Claim{Key: k}, lockKeyOnly: true}
 	}
-	replies := n.run(ctx, n.client, apart(reqs), len(reqs))
+	replies := n.run(ctx, apart(reqs), len(reqs))
 	if slices.ContainsFunc(replies, func(r reply) bool { return r.err != nil || r.rows[0] != replies[0].rows[0] }) {
 		return replies
 	}
 	// A proxy may route by a prefix that no probe has. Few pass on a command without a key.
 	incarnation := replies[0].rows[0]
-	if strings.Contains(n.client.Info(ctx, "replication").Val(), "master_replid:"+incarnation) {
+	info, _ := query(ctx, n.server, func(ctx context.Context, client *redis.Client) (string, error) {
+		return client.Info(ctx, "replication").Result()
+	})
+	if strings.Contains(info, "master_replid:"+incarnation) {
 		n.sharding.mu.Lock()
 		defer n.sharding.mu.Unlock()
 		n.sharding.incarnation = incarnation
@@ -83,13 +87,14 @@ func (n *node) probe(ctx context.Context, namespace string) []reply {
 	return replies
 }
 
+func (n *node) mayBeSharded() bool { return !n.sharding.isRuledOut() }
+
 // askEach returns a reply of each server behind the node's address.
 func (n *node) askEach(ctx context.Context, namespace string) ([]reply, error) {
-	if n.sharding.isRuledOut() {
-		r := n.do(ctx, readEpoch(namespace))
-		return []reply{r}, r.err
+	if err := n.pool.Ready(ctx, others.priority()); err != nil {
+		return nil, err
 	}
-	replies, err := promptly(ctx, func() ([]reply, error) { return n.probe(ctx, namespace), nil })
+	replies, err := patiently(ctx, func(ctx context.Context) ([]reply, error) { return n.probe(ctx, namespace), nil })
 	for _, r := range replies {
 		if r.err != nil {
 			return replies, r.err

@@ -94,6 +94,28 @@ func (t *tally) elect() (token, permit int64, granted bool) {
 	return token, permit, false
 }
 
+// splitPermit returns a permit to propose, if a majority of votes has permits but not the same.
+// It is that of the first node, so that rivals propose different ones.
+func (t *tally) splitPermit() (permit int64) {
+	numbered, first := 0, len(t.addrs)
+	for _, vote := range t.answers {
+		if vote.status != statusHeld || vote.permit == 0 {
+			continue
+		}
+		if t.countIf(func(a *answer) bool { return a.status == statusHeld && a.permit == vote.permit }) >= t.majority() {
+			return 0
+		}
+		numbered++
+		if vote.node < first {
+			first, permit = vote.node, vote.permit
+		}
+	}
+	if numbered < t.majority() {
+		return 0
+	}
+	return permit
+}
+
 // fits applies the admission rule to c and every holder that a majority of
 // votes lists. Each claim that is counted has its own votes before it reads the
 // others', so the last one of any set sees them all.

@@ -34,9 +34,7 @@ func without(storeURL, params string) string {
 }
 
 func TestClientCertificatesAndPasswords(t *testing.T) {
-	for name, start := range map[string]servers.Start{
-		"Redis": servers.Redis, "Sentinel": servers.Sentinel, "Cluster": servers.Cluster, "Redlock": servers.Redlock,
-	} {
+	for name, start := range deployments {
 		t.Run(name, func(t *testing.T) {
 			d := testenv.Start(t, start, servers.Options{ClientCerts: true, User: "app", Password: awkward, Volatile: true})
 			handOff(t, open(t, d.URL))
@@ -58,7 +56,7 @@ func TestDefaultUserOverTLS(t *testing.T) {
 func TestSentinelsHaveTheirOwnCredentials(t *testing.T) {
 	d := testenv.Start(t, servers.Sentinel, servers.Options{Password: awkward, Volatile: true})
 	sentinels := drivers(t, d.Sentinels)
-	everywhere(t, sentinels, "acl", "setuser", "asker", "on", ">a&b", "&*", "+subscribe", "+ping",
+	everywhere(t, sentinels, "acl", "setuser", "asker", "on", ">a&b", "+ping",
 		"+sentinel|get-master-addr-by-name", "+sentinel|sentinels")
 	everywhere(t, sentinels, "acl", "setuser", "default", "resetpass", ">unknown")
 	handOff(t, open(t, with(d.URL, "sentinel_username=asker&sentinel_password=a%26b")))
@@ -85,12 +83,12 @@ func TestLeastPrivileges(t *testing.T) {
 	}{
 		{"Redis", "redis.md", "", servers.Redis, nil},
 		{"Sentinel", "redis.md", "replicas=1", servers.Sentinel, []any{"+wait"}},
-		{"Cluster", "redis.md", "", servers.Cluster, []any{"+cluster|slots", "+cluster|shards", "+command", "+asking"}},
+		{"Cluster", "redis.md", "", servers.Cluster, []any{"+cluster|slots", "+asking"}},
 		{"Redlock", "redlock.md", "", servers.Redlock, nil},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			d := testenv.Start(t, tc.start, servers.Options{Volatile: true})
-			nodes, locker := drivers(t, d.Nodes), with(as(d.URL, "locker", "secret"), tc.params+"&disable_identity=true")
+			nodes, locker := drivers(t, d.Nodes), with(as(d.URL, "locker", "secret"), tc.params)
 			setUser := []any{"acl", "setuser", "locker", "on", ">secret"}
 			everywhere(t, nodes, slices.Concat(setUser, documentedRules(t, tc.page), tc.extra)...)
 			handOff(t, open(t, locker))

@@ -86,6 +86,23 @@ func TestRedlockDoesNotOverAdmit(t *testing.T) {
 	}
 }
 
+// One of a holder's two nodes had given its permit to another claim, which has left since.
+func TestRedlockKeepsThePermitOfADisplacedHolder(t *testing.T) {
+	d, storeURL := startRedlock(t, 3)
+	two, node := anylock.Permits(2), driver(t, d.Nodes[2])
+	displaced := lock(t, around(t, storeURL, d.Nodes[1]), "name", two)
+	claims, id := keyLike(t, node, "*}claims:name"), queued(t, open(t, storeURL), "name", 1)[0].ID
+	record := strings.Split(node.HGet(t.Context(), claims, id).Val(), " ")
+	permit := "permit:" + record[6]
+	record[6] = "0"
+	check(t, node.HSet(t.Context(), claims, id, strings.Join(record, " "), permit, "another").Err())
+	check(t, displaced.Renew(t.Context()))
+	check(t, node.HDel(t.Context(), claims, permit).Err())
+
+	lock(t, around(t, storeURL, d.Nodes[2]), "name", two)
+	wantBusy(t, around(t, storeURL, d.Nodes[0]), "name", two)
+}
+
 // A waiter's round that would give its votes back arrives after a later round has won.
 func TestRedlockLateRoundKeepsTheGrant(t *testing.T) {
 	d, storeURL := startRedlock(t, 3)

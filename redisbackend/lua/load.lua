@@ -104,6 +104,9 @@ local function save_state(q)
   for _, key in ipairs(last and side_keys(q) or {}) do
     call('PEXPIREAT', key, last + 1)
   end
+  if q.crowded and not last then
+    call('DEL', q.key.claims) -- it may have notes on permits
+  end
   local life = math.max(math.floor(q.floor / 1000) + FLOOR_LIFE, last or 0) - q.now
   if life >= 0 then
     call('SET', q.key.state, FORMAT .. digits(q.floor) .. (last and ' 1' or ' 0'), 'PX', life + 1)

@@ -7,21 +7,18 @@
 -- the rest says nothing. reply.go is the other end.
 
 local function decode_settings(text, last_key)
-  local undeclared, redlock, node_wait, length, last_longest, seen_before, prefix = string.match(text, '^(%d) (%d) (%d+) (%d+) (%d+) (%d) (.*)$')
+  local undeclared, redlock, node_wait, length, last_longest, seen_before, reading, prefix =
+    string.match(text, '^(%d) (%d) (%d+) (%d+) (%d+) (%d) (%d) (.*)$')
   return {
     undeclared = tonumber(undeclared), node_key = redlock == '1' and last_key, node_wait = tonumber(node_wait),
-    length = tonumber(length), last_longest = tonumber(last_longest), seen_before = seen_before == '1', prefix = prefix,
+    length = tonumber(length), last_longest = tonumber(last_longest), seen_before = seen_before == '1',
+    reading = reading == '1', prefix = prefix,
   }
 end
 
--- Returns the text of what pcall has caught, and whether it is a replica's refusal. Told of
--- that in these words, the driver drops its connection, and the next may reach the new primary.
+-- Returns the text of what pcall has caught.
 local function explain(failure)
-  local cause = type(failure) == 'table' and failure.err or tostring(failure)
-  if string.find(cause, 'READONLY', 1, true) then
-    return "READONLY You can't write against a read only replica.", true
-  end
-  return cause, false
+  return type(failure) == 'table' and failure.err or tostring(failure)
 end
 
 local settings = decode_settings(ARGV[1], KEYS[#KEYS])
@@ -32,7 +29,7 @@ end
 
 local checked, server = pcall(check_server, settings)
 if not checked then
-  return redis.error_reply((explain(server)))
+  return redis.error_reply(explain(server))
 end
 
 local replies = { { server.incarnation, server.longest, server.now - server.since, server.node and server.node.run_id } }
@@ -45,11 +42,7 @@ for i = 2, last_request do
     ok, reply = pcall(serve, server, KEYS, keys_used, ARGV[i])
   end
   if not ok then
-    local cause, is_replica = explain(reply)
-    if is_replica then
-      return redis.error_reply(cause) -- it has written nothing
-    end
-    reply = { 'error', 0, 0, 0, 0, { cause } }
+    reply = { 'error', 0, 0, 0, 0, { explain(reply) } }
   end
   replies[i] = reply
   keys_used = keys_used + string.sub(ARGV[i], 1, 1)

@@ -62,27 +62,32 @@ local function read_marker(key)
 end
 
 -- Reports whether the marker should take this client's length as the longest in use.
-local function is_longest(m, length, now)
-  if length == m.longest then
+-- A read starts no lease, so it does not note that the length is still in use.
+local function is_longest(m, settings, now)
+  local length = settings.length
+  if length > m.longest or settings.reading then
+    return length > m.longest
+  elseif length == m.longest then
     return now > m.used + REFRESH
   end
-  return length > m.longest or now > m.used + m.longest + 2 * REFRESH
+  return now > m.used + m.longest + 2 * REFRESH
 end
 
 -- Brings the marker up to date. Returns it, and the server's incarnation.
 local function check_marker(key, ledger, settings, now)
   local m, replication = read_marker(key), info('replication')
-  if string.find(replication, 'role:slave', 1, true) then
-    error({ err = 'READONLY' })
+  if string.find(replication, 'role:slave', 1, true) or string.find(replication, 'role:replica', 1, true) then
+    error({ err = 'READONLY the server is a replica' })
   end
   local current = incarnation(replication)
   local same_server = m.incarnation and (m.incarnation == current or current == UNKNOWN)
-  local intact = sweep_ledger(ledger, now) and same_server
+  local has_ledger = settings.reading and call('EXISTS', ledger) == 1 or sweep_ledger(ledger, now)
+  local intact = has_ledger and same_server
 
   if not intact then
     m.since, m.cause = last_loss(replication, m.incarnation or settings.seen_before, now)
     m.incarnation, m.longest = current, math.max(m.longest, settings.length, settings.last_longest)
-  elseif is_longest(m, settings.length, now) then
+  elseif is_longest(m, settings, now) then
     m.longest = settings.length
   elseif m.since <= now then
     return m, current

@@ -8,6 +8,8 @@ local RECORD = '^anylock1 (%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%x+) (.*)$'
 local MAX_WAITERS = 100000
 local FOREIGN_POLL = 25 -- ms between looks at a holder that will announce nothing
 local UNLIMITED = 2 ^ 41
+local FEW_PERMITS = 32 -- so few that a search for a free one is short
+local FREED_BYTES = 256 -- of the list of permits that were freed last
 
 -- Returns nil for a value that is not a claim's record.
 local function decode(value)
@@ -85,11 +87,17 @@ local function put(q, c, expires)
   end
 end
 
+-- Only a Redlock has permits: see permits.lua.
 local function drop_permit(q, c)
-  if c and c.permit ~= '0' then
-    call('HDEL', q.key.claims, 'permit:' .. c.permit)
-    c.permit = '0'
+  if not c or c.permit == '0' then
+    return
   end
+  call('HDEL', q.key.claims, 'permit:' .. c.permit)
+  if capacity(c) > FEW_PERMITS then
+    local freed = c.permit .. ' ' .. (call('HGET', q.key.claims, 'freed') or '')
+    call('HSET', q.key.claims, 'freed', string.match(string.sub(freed, 1, FREED_BYTES), '.* '))
+  end
+  c.permit = '0'
 end
 
 local function remove(q, id)
@@ -106,7 +114,7 @@ local function remove(q, id)
       q.group = false
     end
   end
-  call('HDEL', q.key.claims, id)
+  call('HDEL', q.key.claims, id, 'wants:' .. id)
   call('ZREM', q.key.expiries, id)
   q.state_changed = true
 end

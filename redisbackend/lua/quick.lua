@@ -15,7 +15,9 @@ local function serve_quickly(server, keys, k, request)
     local found = call('MGET', lock, state)
     local holds = found[1] and string.sub(found[1], 1, #FORMAT + #id + 1) == FORMAT .. id .. ' '
     local alone = not found[2] or string.find(found[2], '^anylock1 %d+ 0$')
-    return holds and alone and delete_lock(server, lock) and { 'ok' }
+    -- On Redlock, requests.lua must refuse the ID of a claim that has had other requests than its first.
+    local untouched = not server.node or holds and string.find(found[1], '^anylock1 %x+ 1 (%d+) %d+ %1 ')
+    return holds and alone and untouched and delete_lock(server, lock) and { 'ok' }
   elseif op ~= 'join' and op ~= 'try' or limit ~= '1' then
     return nil
   end

@@ -2,42 +2,6 @@
 -- only a vote; the client that counts a majority of them holds. redlock_acquire.go is
 -- the other end, and docs/stores/redlock.md gives the reasoning.
 
-local COUNTED = 0.5 -- added to the score of a holder that no permit accounts for
-
-local function take_permit(q, c, permit)
-  if call('HSETNX', q.key.claims, 'permit:' .. digits(permit), c.id) == 0 then
-    return false
-  end
-  c.permit = digits(permit)
-  return true
-end
-
--- Returns the permit that goes with c's vote, or 0 if the holders here differ
--- in their limits, or any was counted, so that c must be counted too.
-local function choose_permit(q, c)
-  if c == q.exclusive then
-    return 1
-  end
-  local limit = capacity(c)
-  drop_permit(q, c)
-  call('ZADD', q.key.holders, limit, c.id)
-  local _, least = at(q.key.holders, 0)
-  local _, most = at(q.key.holders, -1)
-  if least ~= limit or most ~= limit then
-    return 0
-  elseif c.limit == '0' then
-    return 1 -- readers need no numbers among themselves
-  end
-  -- The search starts from the ID, so that the nodes tend to agree.
-  local start = tonumber(string.sub(c.id, 1, 7), 16)
-  for i = start, start + limit - 1 do
-    if take_permit(q, c, i % limit + 1) then
-      return i % limit + 1
-    end
-  end
-  return 0
-end
-
 -- Names what keeps r out. If a majority says the same, the name is busy; if not,
 -- the votes may only be split. A rival that came later and has no token yet will
 -- give way, and counts as nothing.
@@ -100,7 +64,7 @@ local function round(q, r)
     token = next_token(q)
   end
   set_token(q, c, token)
-  local permit = choose_permit(q, c)
+  local permit = choose_permit(q, c, tonumber(r.permit))
   put(q, c, q.now + r.ttl)
   return { 'held', token, 0, tonumber(c.place), permit }
 end
@@ -110,12 +74,7 @@ on_queue.join, on_queue.try, on_queue.renew = round, round, round
 -- Renews c's vote with the token and the permit that its client has settled on.
 local function renew_vote(q, c, r)
   set_token(q, c, tonumber(r.number))
-  if c ~= q.exclusive and (r.permit == '0' or c.limit ~= '0' and c.permit ~= r.permit) then
-    drop_permit(q, c)
-    if r.permit == '0' or not take_permit(q, c, tonumber(r.permit)) then
-      call('ZADD', q.key.holders, capacity(c) + COUNTED, c.id)
-    end
-  end
+  settle_permit(q, c, r.permit)
   extend(q, c, r)
   return { 'held', tonumber(r.number), 0, tonumber(c.place) }
 end

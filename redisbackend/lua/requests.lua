@@ -18,7 +18,8 @@ end
 
 function on_queue.release(q, r)
   local c, left = find(q, r.id), quarantine_left(q)
-  if left > 0 or not c then
+  -- On Redlock a claim's later requests can make it join too, and one may be on its way.
+  if left > 0 or not c or q.server.node then
     refuse_id(q, math.min(left, math.max(q.server.left, q.server.longest)))
   end
   if not c then

@@ -1,0 +1,88 @@
+package redisbackend
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// ballot is one question to several servers, whose answer is a T.
+type ballot[T any] struct {
+	// ctx ends the questions that have no answer yet.
+	ctx context.Context
+	ask func(context.Context, *redis.Client) (T, error)
+
+	mu      sync.Mutex
+	asked   map[string]bool // by address
+	answers map[string]T    // likewise
+	errs    []error
+	changed chan struct{}
+}
+
+func newBallot[T any](ctx context.Context, ask func(context.Context, *redis.Client) (T, error)) *ballot[T] {
+	return &ballot[T]{ctx: ctx, ask: ask, asked: map[string]bool{}, answers: map[string]T{}, changed: make(chan struct{})}
+}
+
+// include asks each of servers, unless it has been asked.
+func (b *ballot[T]) include(servers ...*server) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, s := range servers {
+		if !b.asked[s.addr] {
+			b.asked[s.addr] = true
+			go b.collect(s)
+		}
+	}
+}
+
+func (b *ballot[T]) collect(s *server) {
+	answer, err := query(b.ctx, s, b.ask)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		b.errs = append(b.errs, fmt.Errorf("%s: %w", s.addr, explain(err)))
+	} else {
+		b.answers[s.addr] = answer
+	}
+	close(b.changed)
+	b.changed = make(chan struct{})
+}
+
+// await returns once decided is content with the answers, or all have come.
+func (b *ballot[T]) await(ctx context.Context, decided func(answers map[string]T) bool) error {
+	for {
+		b.mu.Lock()
+		var err error
+		done, changed := decided(b.answers), b.changed
+		if !done && len(b.answers)+len(b.errs) == len(b.asked) {
+			err = b.failure()
+		}
+		b.mu.Unlock()
+		if done || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", errUndecided, ctx.Err())
+		}
+	}
+}
+
+// failure is permanent only if every error is. It needs b.mu.
+func (b *ballot[T]) failure() error {
+	for _, err := range b.errs {
+		if !backend.IsPermanent(err) {
+			return fmt.Errorf("%w (%s)", errUndecided, err.Error())
+		}
+	}
+	if len(b.errs) == 0 {
+		return errUndecided
+	}
+	return b.errs[0]
+}
