@@ -3,9 +3,13 @@
 package sql_test
 
 import (
+	"database/sql"
 	"testing"
 
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/servers"
+	"github.com/anylock/anylock/sqlbackend/postgres"
 )
 
 func TestPgBouncer(t *testing.T) { suite(t, servers.PgBouncer, servers.Options{}) }
@@ -37,5 +41,31 @@ func TestPgBouncerCases(t *testing.T) {
 			must(t, granted().Unlock(t.Context()))
 			return asking == 0
 		})
-	}})
+	}}, storeCase{"UsersPoolPreparesNothing", usersPoolPreparesNothing})
+}
+
+// pgx's default is to prepare statements, whose names then clash in the sessions that the pooler shares out.
+func usersPoolPreparesNothing(t *testing.T, db database) {
+	handle, err := sql.Open("pgx", db.url)
+	must(t, err)
+	t.Cleanup(func() { _ = handle.Close() })
+	for range 3 {
+		for _, b := range []backend.Backend{postgres.New(pgxPool(t, db.url)), postgres.NewDB(handle)} {
+			_, err := b.Check(t.Context()) // without the core's retries
+			must(t, err)
+			_, err = b.Mark(t.Context(), backend.Key{}, 0)
+			must(t, err)
+			c := over(t, b)
+			handOff(t, c, open(t, db.url))
+			handOff(t, open(t, db.url), c)
+		}
+	}
+	if n := count(t, db.admin, "SELECT count(*) FROM pg_prepared_statements"); n != 0 {
+		t.Errorf("%d statements were left in a session", n)
+	}
+}
+
+func TestPostgresSixtyWaiters(t *testing.T) {
+	d := testenv.Start(t, servers.Postgres, servers.Options{User: "admin", Password: awkward, Args: []string{"--max_connections=100"}})
+	oneConnectionEach(t, newDatabase(t, d, postgresDialect), 61)
 }

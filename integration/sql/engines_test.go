@@ -25,6 +25,8 @@ type dialect struct {
 	// user makes the user %[1]s with the password %[2]s, who may connect to the
 	// database %[3]s. grants are the least privileges, as the manual lists them.
 	user, grants []string
+	// setPassword gives the user %s the password %s.
+	setPassword string
 	// numbers is a table of n from 1 to 100,000.
 	numbers string
 	// dropApply removes the routine that clients with a quarantine call.
@@ -45,10 +47,11 @@ var postgresDialect = dialect{
 		"GRANT SELECT ON anylock_format TO %[1]s",
 		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_stripe, anylock_claim, anylock_mark TO %[1]s",
 	},
-	dropApply: "DROP FUNCTION anylock_apply_v2",
-	numbers:   "generate_series(1, 100000) AS n",
-	bytes:     func(text string) string { return text + "::bytea" },
-	id:        func(text string) string { return "'" + text + "'" },
+	setPassword: "ALTER ROLE %s PASSWORD '%s'",
+	dropApply:   "DROP FUNCTION anylock_apply_v2",
+	numbers:     "generate_series(1, 100000) AS n",
+	bytes:       func(text string) string { return text + "::bytea" },
+	id:          func(text string) string { return "'" + text + "'" },
 	apply: func(t *testing.T, db database, requests string) (answer string, rowsRead int) {
 		tx, err := connect(t, db.url).BeginTx(t.Context(), nil)
 		must(t, err)
@@ -69,10 +72,11 @@ var mysqlDialect = dialect{
 		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_claim TO %[1]s",
 		"GRANT SELECT, INSERT, UPDATE, DELETE ON anylock_mark TO %[1]s",
 	},
-	dropApply: "DROP PROCEDURE anylock_apply_v2",
-	numbers:   "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
-	bytes:     func(text string) string { return text },
-	id:        func(text string) string { return "CAST('" + text + "' AS BINARY(32))" },
+	setPassword: "ALTER USER %s IDENTIFIED BY '%s'",
+	dropApply:   "DROP PROCEDURE anylock_apply_v2",
+	numbers:     "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
+	bytes:       func(text string) string { return text },
+	id:          func(text string) string { return "CAST('" + text + "' AS BINARY(32))" },
 	apply: func(t *testing.T, db database, requests string) (answer string, rowsRead int) {
 		session := session(t, db.url)
 		must(t, session.QueryRow("CALL anylock_apply_v1("+requests+")").Scan(&answer))

@@ -146,7 +146,7 @@ func TestPostgresCancelledCommit(t *testing.T) {
 	t.Cleanup(func() { _ = pooled.Close() })
 	held := acquire(t, own, claim(1, backend.Exclusive, time.Hour))
 	waiting := acquire(t, waiter, claim(2, backend.Exclusive, time.Hour))
-	eventually(t, "the waiter listens", func() bool { return count(t, admin, "SELECT count(*) "+listeners) == 1 })
+	time.Sleep(time.Second) // for it to listen; to find that out would make it wary of what it hears
 	must(t, d.Nodes[1].Kill())
 
 	cancelled := func(call func() error) error {

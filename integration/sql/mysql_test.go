@@ -29,6 +29,7 @@ func TestMariaDBCases(t *testing.T) {
 			refused(t, open(t, db.url+"?collation=nope"), "a", anylock.ErrInvalid, "nope")
 		}},
 		storeCase{"SessionsDifferInDatabase", sessionsDifferInDatabase},
+		storeCase{"FirstUseGrants", firstUseGrants},
 		storeCase{"OnlyInnoDB", func(t *testing.T, db database) {
 			c := open(t, db.url)
 			take(t, c, "a")

@@ -17,13 +17,12 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
-
-const listeners = "FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN anylock%'"
 
 var stripeOfA = crc32.ChecksumIEEE([]byte("anylock:a")) % 1024
 
@@ -40,6 +39,10 @@ func TestPostgresCases(t *testing.T) {
 		storeCase{"TablesAppearEarlierOnThePath", tablesAppearEarlierOnThePath},
 		storeCase{"TablesAppearOnAnotherSessionsPath", tablesAppearOnAnotherSessionsPath},
 		storeCase{"AdmissionIsAnnounced", admissionIsAnnounced},
+		storeCase{"ListensAgain", listensAgain},
+		storeCase{"APIRolesGetNothing", apiRolesGetNothing},
+		storeCase{"CockroachDBIsUnsupported", cockroachDBIsUnsupported},
+		storeCase{"ReadingAMarkTakesNoTransactionID", readingAMarkTakesNoTransactionID},
 		storeCase{"SendsNoCancelRequest", sendsNoCancelRequest},
 		storeCase{"WaitersKeepNoSnapshot", func(t *testing.T, db database) {
 			take(t, open(t, db.url), "a")
@@ -106,15 +109,32 @@ func otherDriver(t *testing.T, db database) {
 	all.Wait()
 }
 
+// listens waits until a waiter's client listens: a notice that it holds then wakes it, though it does not.
+func listens(t *testing.T, admin *sql.DB, b backend.Backend, waiting backend.Ticket) {
+	t.Helper()
+	eventually(t, "the waiter listens", func() bool {
+		exec(t, admin, "SELECT pg_notify(channel, 'confirm'), pg_notify(channel, id) FROM anylock_claim WHERE turn > 0")
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		b.Wait(ctx, waiting)
+		return ctx.Err() == nil
+	})
+}
+
+func listensAgain(t *testing.T, db database) {
+	acquire(t, openBackend(t, db.url, nil), claim(1, backend.Exclusive, time.Hour))
+	b := openBackend(t, withParams(t, db.url, "application_name", "waiter"), nil)
+	waiting := acquire(t, b, claim(2, backend.Exclusive, time.Hour))
+	listens(t, db.admin, b, waiting)
+	exec(t, db.admin, "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name = 'waiter'")
+	for range 2 { // the first may be woken by a notice from before
+		listens(t, db.admin, b, waiting)
+	}
+}
+
 func admissionIsAnnounced(t *testing.T, db database) {
 	l := take(t, open(t, db.url), "a")
 	granted := queue(t, open(t, db.url), "a")
-	eventually(t, "the waiter listens", func() bool { return count(t, db.admin, "SELECT count(*) "+listeners) == 1 })
-	old := count(t, db.admin, "SELECT pid "+listeners)
-	exec(t, db.admin, fmt.Sprint("SELECT pg_terminate_backend(", old, ")"))
-	eventually(t, "it listens again", func() bool {
-		return count(t, db.admin, fmt.Sprint("SELECT count(*) ", listeners, " AND pid <> ", old)) == 1
-	})
 
 	var id, channel string
 	must(t, db.admin.QueryRow("SELECT id, channel FROM anylock_claim WHERE turn > 0").Scan(&id, &channel))

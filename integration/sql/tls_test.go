@@ -4,6 +4,8 @@ package sql_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/anylock/anylock"
@@ -32,6 +34,19 @@ func testTLS(t *testing.T, start servers.Start, param, on, off string) {
 			refused(t, open(t, withParams(t, d.URL, params...)), "a", anylock.ErrDenied, parse(t, d.URL).Host)
 		})
 	}
+
+	t.Run("FilesAreReadAtEachDial", func(t *testing.T) {
+		ca, params := filepath.Join(t.TempDir(), "ca.pem"), parse(t, d.URL).Query()
+		install := func(from string) {
+			content, err := os.ReadFile(from)
+			must(t, errors.Join(err, os.WriteFile(ca, content, 0o600)))
+		}
+		install(params.Get("cert")) // which has not signed the server's
+		c := open(t, withParams(t, d.URL, "ca", ca))
+		refused(t, c, "rotated", anylock.ErrDenied)
+		install(params.Get("ca"))
+		take(t, c, "rotated")
+	})
 
 	t.Run("ServerWithout", func(t *testing.T) {
 		plain := testenv.Start(t, start, servers.Options{})

@@ -2,8 +2,8 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -13,10 +13,29 @@ import (
 // verifyEvery is how often a backend looks at the tables' engine, which costs more than a request.
 const verifyEvery = time.Minute
 
-// requireInnoDB refuses tables without row locks and transactions. It comes after Locate.
-func (e *engine) requireInnoDB(ctx context.Context, q sqlstore.Querier) error {
+func (e *engine) Verify(ctx context.Context, conn *sqlstore.Conn) error {
+	if at := e.verified.Load(); at != nil && time.Since(*at) < verifyEvery {
+		return nil
+	}
+	return e.requireInnoDB(ctx, conn)
+}
+
+// requireSupported refuses a server that only speaks MySQL's protocol.
+func requireSupported(version string) error {
+	if strings.Contains(version, "-TiDB-") {
+		return fmt.Errorf("%w: the server is TiDB (%s), which is not supported: it has no stored procedures", backend.ErrInvalid, version)
+	}
+	return nil
+}
+
+// requireInnoDB refuses tables without row locks and transactions.
+func (e *engine) requireInnoDB(ctx context.Context, conn *sqlstore.Conn) error {
+	var version string
 	var others int
-	if err := sqlstore.QueryRow(ctx, q, fmt.Sprintf(statements["other engines"], *e.database.Load()), &others); err != nil {
+	if err := conn.QueryRow(ctx, fmt.Sprintf(statements["other engines"], *e.database.Load()), &version, &others); err != nil {
+		return err
+	}
+	if err := requireSupported(version); err != nil {
 		return err
 	}
 	if others > 0 {
@@ -28,20 +47,17 @@ func (e *engine) requireInnoDB(ctx context.Context, q sqlstore.Querier) error {
 	return nil
 }
 
-func (e *engine) Check(ctx context.Context, db *sql.DB, quarantine bool) ([]backend.Warning, error) {
-	if _, err := e.Locate(ctx, db); err != nil {
-		return nil, err
-	}
-	if err := e.requireInnoDB(ctx, db); err != nil {
+func (e *engine) Check(ctx context.Context, conn *sqlstore.Conn, quarantine bool) ([]backend.Warning, error) {
+	if err := e.requireInnoDB(ctx, conn); err != nil {
 		return nil, err
 	}
 	var flushLog, syncBinlog int
 	var binlog, autocommit bool
-	if err := sqlstore.QueryRow(ctx, db, statements["settings"], &flushLog, &binlog, &syncBinlog, &autocommit); err != nil {
+	if err := conn.QueryRow(ctx, statements["settings"], &flushLog, &binlog, &syncBinlog, &autocommit); err != nil {
 		return nil, err
 	}
 	var readOnly bool
-	if err := sqlstore.QueryRow(ctx, db, statements["read only"], &readOnly); err != nil {
+	if err := conn.QueryRow(ctx, statements["read only"], &readOnly); err != nil {
 		return nil, err
 	}
 

@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -24,35 +23,28 @@ var (
 )
 
 type engine struct {
+	connect  func(context.Context) (*sqlstore.Conn, error)
 	database atomic.Pointer[string]    // the one that has the tables, once it is known
 	verified atomic.Pointer[time.Time] // when the tables were last seen to use InnoDB
 }
 
-var _ sqlstore.Locator = (*engine)(nil)
+var (
+	_ sqlstore.Server   = (*engine)(nil)
+	_ sqlstore.Locator  = (*engine)(nil)
+	_ sqlstore.Verifier = (*engine)(nil)
+)
 
 // Apply sends one statement, which commits before it answers, so a client that
 // stalls holds no lock. It has no parameters, which would cost a second round trip.
-func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
-	database, err := e.Locate(ctx, db)
-	if err != nil {
-		return sqlstore.Answer{}, err
-	}
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return sqlstore.Answer{}, err
-	}
-	defer func() { _ = conn.Close() }()
-	if at := e.verified.Load(); at == nil || time.Since(*at) > verifyEvery {
+func (e *engine) Apply(ctx context.Context, conn *sqlstore.Conn, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
+	if e.verified.Load() == nil {
 		if err := e.requireInnoDB(ctx, conn); err != nil {
 			return sqlstore.Answer{}, err
 		}
 	}
 
 	var answer []byte
-	err = sqlstore.QueryRow(ctx, conn, "CALL "+database+".anylock_apply_v2("+sqlstore.Literal(ops)+", "+seen.Arguments()+")", &answer)
-	if isReadOnly(err) {
-		sqlstore.Discard(conn) // after a failover, a new connection may reach the new primary
-	}
+	err := conn.QueryRow(ctx, "CALL "+e.quotedDatabase()+".anylock_apply_v2("+sqlstore.Literal(ops)+", "+seen.Arguments()+")", &answer)
 	if err != nil {
 		return sqlstore.Answer{}, err
 	}
@@ -60,26 +52,18 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen 
 }
 
 // Create runs the statements of Schema one by one, as the client would.
-func (e *engine) Create(ctx context.Context, db *sql.DB) error {
-	database, err := e.Locate(ctx, db)
-	if err != nil {
-		return err
-	}
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer sqlstore.Discard(conn) // its database and sql_mode change
+func (e *engine) Create(ctx context.Context, conn *sqlstore.Conn) error {
+	conn.Spoil() // its database and sql_mode change
 
 	// read_only does not stop an administrator, whose tables would break replication.
 	var readOnly bool
-	if err := sqlstore.QueryRow(ctx, conn, statements["read only"], &readOnly); err != nil {
+	if err := conn.QueryRow(ctx, statements["read only"], &readOnly); err != nil {
 		return err
 	}
 	if readOnly {
 		return errReadOnly
 	}
-	if _, err := conn.ExecContext(ctx, "USE "+database); err != nil {
+	if _, err := conn.ExecContext(ctx, "USE "+e.quotedDatabase()); err != nil {
 		return err
 	}
 	_, script, _ := strings.Cut(schema, "DELIMITER //")

@@ -1,7 +1,7 @@
 package mysql
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 	"net/url"
 	"slices"
@@ -10,6 +10,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
@@ -29,18 +30,18 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	connector, err := mysql.NewConnector(cfg)
+	secrets, err := kit.NewSecrets(u, false)
 	if err != nil {
+		return nil, err
+	}
+	if _, err := mysql.NewConnector(cfg); err != nil {
 		return nil, invalidURL(err)
 	}
-	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
-	e := &engine{}
+	db := sqlstore.Open(connector{cfg, secrets})
+	e := &engine{connect: func(ctx context.Context) (*sqlstore.Conn, error) { return sqlstore.Dial(ctx, db) }}
 	e.database.Store(&cfg.DBName)
-	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, e, db, urgent)
-	c.Close = func() error {
-		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell
-		return nil
-	}
+	c := config("mysql://"+cfg.Addr+"/"+cfg.DBName, e, sqlstore.Connections)
+	c.Close = db.Close
 	return sqlstore.NewQuarantiner(c), nil
 }
 
@@ -89,8 +90,8 @@ func parse(u *backend.URL) (*mysql.Config, error) {
 	if socket := u.Params["socket"]; socket != "" {
 		cfg.Net, cfg.Addr = "unix", socket
 	}
-	cfg.User, cfg.Passwd, cfg.DBName = u.User, u.Password, u.Path[1:]
-	cfg.TLS, cfg.DialFunc, cfg.Logger = cmp.Or(secure, cfg.TLS), u.Dial, &mysql.NopLogger{}
+	cfg.User, cfg.DBName = u.User, u.Path[1:]
+	cfg.DialFunc, cfg.Logger = u.Dial, &mysql.NopLogger{}
 	return cfg, nil
 }
 

@@ -25,8 +25,15 @@ FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT TIMESTAMPDIFF(MIC
 UNION ALL
 SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim WHERE queue <> 'marker' LIMIT 1) AS sample
 
+-- name: session
+SELECT CONNECTION_ID()
+
+-- name: running
+-- Whether the session whose ID is filled in is at work. Every user can see their own.
+SELECT COUNT(*) > 0 FROM information_schema.processlist WHERE id = %d AND id <> CONNECTION_ID() AND command <> 'Sleep'
+
 -- name: database
-SELECT DATABASE()
+SELECT DATABASE(), VERSION()
 
 -- name: uses
 -- How often this session has changed its database.
@@ -37,8 +44,8 @@ SHOW SESSION STATUS LIKE 'Com_change_db'
 SELECT CONCAT(@@global.read_only) NOT IN ('0', 'OFF')
 
 -- name: other engines
--- How many tables do not use InnoDB, in the database whose name is filled in.
-SELECT COUNT(*) FROM information_schema.tables
+-- The server's version, and how many tables do not use InnoDB in the database whose name is filled in.
+SELECT VERSION(), COUNT(*) FROM information_schema.tables
 WHERE table_schema = CONVERT(X'%x' USING utf8mb4) AND engine <> 'InnoDB'
   AND table_name IN ('anylock_stripe', 'anylock_claim', 'anylock_mark')
 

@@ -8,15 +8,16 @@ import (
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
-func (e *engine) Check(ctx context.Context, db *sql.DB, quarantine bool) ([]backend.Warning, error) {
-	site, err := e.survey(ctx, db)
+func (e *engine) Check(ctx context.Context, c *sqlstore.Conn, quarantine bool) ([]backend.Warning, error) {
+	site, err := e.survey(ctx, c)
 	if err != nil {
 		return nil, err
 	}
 	var commit string
 	var fsync, autovacuum, standby, asynchronous, unlogged bool
-	err = db.QueryRowContext(ctx, statements["settings"], site.schema).
-		Scan(&fsync, &autovacuum, &commit, &standby, &asynchronous, &unlogged)
+	err = c.Query(ctx, statements["settings"], func(rows *sql.Rows) error {
+		return rows.Scan(&fsync, &autovacuum, &commit, &standby, &asynchronous, &unlogged)
+	}, site.schema)
 	if err != nil {
 		return nil, err
 	}

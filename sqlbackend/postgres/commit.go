@@ -10,6 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
+// begin goes before a query for commit.
+const begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL client_min_messages = warning; "
+
 var errUnconfirmed = errors.New("the commit's wait for a synchronous standby was cancelled")
 
 // commit runs a query in a transaction of its own, and returns its one value.
@@ -18,8 +21,7 @@ var errUnconfirmed = errors.New("the commit's wait for a synchronous standby was
 // a warning. pgx shows warnings only to a handler that is set before connecting, which
 // a user's pool has not, so commit reads the server's messages itself.
 func commit(ctx context.Context, conn *pgconn.PgConn, query string) (value []byte, failure error) {
-	const begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL client_min_messages = warning; "
-	if err := send(ctx, conn, begin+query); err != nil {
+	if err := send(ctx, conn, query); err != nil {
 		return nil, abandon(ctx, conn, err)
 	}
 	for {

@@ -3,6 +3,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"database/sql"
 	_ "embed"
 	"errors"
@@ -10,8 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -25,13 +24,36 @@ var (
 )
 
 type engine struct {
-	channel string      // where this backend's waiters are told
-	deaf    atomic.Bool // it has turned out that nothing can be heard there
-	path    pathSource
-	home    atomic.Pointer[string] // the schema that has the tables, once they are found
+	source   source
+	own      *sql.DB          // the connections that source makes
+	lender   *sqlstore.Lender // the user's pool, if there is one
+	template *template        // if that is a *sql.DB
+	alive    context.Context  // until close
+	cut      context.CancelFunc
+
+	path pathSource
+	home atomic.Pointer[string] // the schema that has the tables, once they are found
+
+	channel     string // where this backend's waiters are told
+	wake        atomic.Pointer[func(id string, durable bool)]
+	mustConfirm atomic.Bool // the server has announced an admission that may not be durable
+}
+
+// newEngine returns one that has yet to be given a source.
+func newEngine(path pathSource) *engine {
+	e := &engine{channel: "anylock_" + strings.ToLower(rand.Text()), path: path}
+	e.own = sqlstore.Open(connector{e})
+	e.alive, e.cut = context.WithCancel(context.Background())
+	return e
+}
+
+func (e *engine) close() error {
+	defer e.cut()
+	return e.own.Close()
 }
 
 var (
+	_ sqlstore.Server   = (*engine)(nil)
 	_ sqlstore.Notifier = (*engine)(nil)
 	_ sqlstore.Locator  = (*engine)(nil)
 )
@@ -39,40 +61,25 @@ var (
 // Apply sends one message of the simple protocol. The server reads all of it
 // before it starts and commits without asking again, so a client that stalls
 // holds no lock. And a pooler sees no prepared statement.
-func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
-	home, err := e.Locate(ctx, db)
+func (e *engine) Apply(ctx context.Context, c *sqlstore.Conn, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
+	home, err := e.Locate(ctx, c)
 	if err != nil {
 		return sqlstore.Answer{}, err
 	}
 	channel := e.channel
-	if e.deaf.Load() {
+	if !canListen(c) {
 		channel = ""
 	}
 	call := "SELECT " + home + ".anylock_apply_v2(" + sqlstore.Literal(ops) + ", '" + channel + "', " + seen.Arguments() + ")" +
 		" FROM " + setPath(home)
 
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return sqlstore.Answer{}, err
-	}
-	defer func() { _ = conn.Close() }()
-
 	var answer []byte
-	var native bool
-	err = conn.Raw(func(driverConn any) (err error) {
-		if c, ok := driverConn.(*stdlib.Conn); ok {
-			native = true
-			answer, err = commit(ctx, c.Conn().PgConn(), call)
-		}
-		return err
-	})
-	if err == nil && !native {
+	if conn := native(c.Conn); conn != nil {
+		answer, err = commit(ctx, conn.PgConn(), c.Comment+begin+call)
+	} else {
 		// Not every driver takes two statements. Under a stricter isolation level,
 		// the call fails when it meets another, and is retried.
-		err = conn.QueryRowContext(ctx, call).Scan(&answer)
-	}
-	if state(err) == readOnly {
-		discard(conn) // after a failover, a new connection may reach the new primary
+		err = c.QueryRow(ctx, call, &answer)
 	}
 	if err != nil {
 		return sqlstore.Answer{}, err
@@ -80,43 +87,42 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, seen 
 	return sqlstore.ParseAnswer(answer, len(ops), seen)
 }
 
-// discard closes conn, even if it is borrowed from a pgxpool.
-func discard(conn *sql.Conn) {
-	_ = conn.Raw(func(driverConn any) error {
-		if c, ok := driverConn.(*stdlib.Conn); ok {
-			hangUp(c.Conn().PgConn())
-		}
-		return nil
-	})
-	sqlstore.Discard(conn)
-}
-
 // Create looks for the tables afresh, since another client may have made them elsewhere.
-func (e *engine) Create(ctx context.Context, db *sql.DB) error {
-	site, err := e.survey(ctx, db)
+func (e *engine) Create(ctx context.Context, c *sqlstore.Conn) error {
+	site, err := e.survey(ctx, c)
 	if err != nil {
 		return err
 	}
 	if site.hasTables {
 		e.home.Store(&site.schema)
+	} else if err := requireNoSubscriber(ctx, c, site.schema); err != nil {
+		return err
 	}
 	script := fmt.Sprintf(statements["serialise setup"], site.copies) + "\nSELECT " + setPath(identifier(site.schema)) + ";\n" + schema
 	if !site.hasTables {
 		script += "COMMENT ON TABLE anylock_claim IS " + literal(site.comment)
 	}
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	if _, err := conn.ExecContext(ctx, script); err != nil {
-		if state(err) == readOnly {
-			discard(conn)
-		}
+	if _, err := c.ExecContext(ctx, script); err != nil {
 		return fmt.Errorf("in the schema %q: %w", site.schema, err)
 	}
 	e.home.Store(&site.schema)
 	return nil
+}
+
+// requireNoSubscriber refuses to make tables that would be published at once. A subscriber that
+// lacks them stops at their first row, for all its tables, and a publication cannot leave any out.
+func requireNoSubscriber(ctx context.Context, c *sqlstore.Conn, schema string) error {
+	var publications []string
+	err := c.Query(ctx, statements["publications"], func(rows *sql.Rows) error {
+		publications = append(publications, "")
+		return rows.Scan(&publications[len(publications)-1])
+	}, schema)
+	if err != nil || len(publications) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w: the publication %q would send them to subscribers, which stop at a table that they lack: "+
+		"run the adapter's Schema and TRUNCATE anylock_format, anylock_claim on each subscriber, and then run Schema here; or use another database",
+		backend.ErrInvalid, publications[0])
 }
 
 const readOnly = "25006"

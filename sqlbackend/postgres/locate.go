@@ -31,18 +31,18 @@ const (
 )
 
 // A pathSource returns the search path in the connection string, or "".
-type pathSource func(context.Context, *sql.DB) (string, error)
+type pathSource func(context.Context, *sqlstore.Conn) (string, error)
 
 func configuredPath(cfg *pgx.ConnConfig) pathSource {
 	path := cfg.RuntimeParams["search_path"]
 	if path == "" && strings.Contains(cfg.RuntimeParams["options"], "search") {
 		return startupPath // the server knows best how to read its options
 	}
-	return func(context.Context, *sql.DB) (string, error) { return path, nil }
+	return func(context.Context, *sqlstore.Conn) (string, error) { return path, nil }
 }
 
-func startupPath(ctx context.Context, db *sql.DB) (path string, err error) {
-	err = sqlstore.QueryRow(ctx, db, statements["startup path"], &path)
+func startupPath(ctx context.Context, c *sqlstore.Conn) (path string, err error) {
+	err = c.QueryRow(ctx, statements["startup path"], &path)
 	return path, err
 }
 
@@ -61,9 +61,9 @@ type candidate struct {
 	hasTables, own, mayMake bool
 }
 
-func (e *engine) Locate(ctx context.Context, db *sql.DB) (string, error) {
+func (e *engine) Locate(ctx context.Context, c *sqlstore.Conn) (string, error) {
 	if e.home.Load() == nil {
-		site, err := e.survey(ctx, db)
+		site, err := e.survey(ctx, c)
 		if err != nil {
 			return "", err
 		}
@@ -75,8 +75,17 @@ func (e *engine) Locate(ctx context.Context, db *sql.DB) (string, error) {
 	return identifier(*e.home.Load()), nil
 }
 
-func (e *engine) survey(ctx context.Context, db *sql.DB) (site, error) {
-	path, err := e.path(ctx, db)
+func (e *engine) survey(ctx context.Context, c *sqlstore.Conn) (site, error) {
+	if e.template != nil && !c.Borrowed() {
+		// Only the handle's sessions have the path that its hooks give them.
+		borrowed, err := borrow(ctx, e.lender)
+		if err != nil {
+			return site{}, err
+		}
+		defer borrowed.Close()
+		c = borrowed
+	}
+	path, err := e.path(ctx, c)
 	if err != nil {
 		return site{}, err
 	}
@@ -84,7 +93,7 @@ func (e *engine) survey(ctx context.Context, db *sql.DB) (site, error) {
 	if slices.Contains(names, "$user") {
 		names = nil // it depends on the role, so it chooses nothing
 	}
-	schemas, common, err := candidates(ctx, db, names)
+	schemas, common, err := candidates(ctx, c, names)
 	if err != nil {
 		return site{}, err
 	}
@@ -107,21 +116,15 @@ func (e *engine) survey(ctx context.Context, db *sql.DB) (site, error) {
 }
 
 // candidates also reports whether the session's path is the one that every role gets.
-func candidates(ctx context.Context, db *sql.DB, names []string) (schemas []candidate, common bool, err error) {
+func candidates(ctx context.Context, conn *sqlstore.Conn, names []string) (schemas []candidate, common bool, err error) {
 	list, _ := json.Marshal(append([]string{}, names...)) // strings cannot fail
-	rows, err := db.QueryContext(ctx, statements["schemas"], string(list))
-	if err != nil {
-		return nil, false, err
-	}
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
+	err = conn.Query(ctx, statements["schemas"], func(rows *sql.Rows) error {
 		var c candidate
-		if err := rows.Scan(&c.name, &c.hasTables, &c.comment, &c.position, &c.own, &c.mayMake, &common); err != nil {
-			return nil, false, err
-		}
+		err := rows.Scan(&c.name, &c.hasTables, &c.comment, &c.position, &c.own, &c.mayMake, &common)
 		schemas = append(schemas, c)
-	}
-	return schemas, common, rows.Err()
+		return err
+	}, string(list))
+	return schemas, common, err
 }
 
 // chosenHome returns the one named schema that has tables, or else the first that exists.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
@@ -43,23 +42,9 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	if u.Dial != nil {
-		cfg.DialFunc = u.Dial
-		cfg.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
-	}
-	alive, cut := context.WithCancel(context.Background())
-	cfg.DialFunc = dialSessions(alive, cfg.DialFunc)
-
-	connector := sessionConnector{stdlib.GetConnector(*cfg)}
-	db, urgent := sqlstore.Pool(connector, 4), sqlstore.Pool(connector, 2)
-	c := config(storeName(cfg), configuredPath(cfg), db, urgent)
-	c.Prompt = true
-	c.Close = func() error {
-		defer cut()
-		_, _ = db.Close(), urgent.Close() // it is no failure that the server missed the farewell
-		return nil
-	}
-	return sqlstore.NewQuarantiner(c), nil
+	e := newEngine(configuredPath(cfg))
+	e.source = urlSource(*u, cfg)
+	return sqlstore.NewQuarantiner(e.config(storeName(cfg))), nil
 }
 
 func parse(u *backend.URL) (*pgx.ConnConfig, error) {
@@ -111,6 +96,10 @@ func parse(u *backend.URL) (*pgx.ConnConfig, error) {
 		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
 	}
 	cfg.Password = cmp.Or(password, cfg.Password)
+	if u.Dial != nil {
+		cfg.DialFunc = u.Dial
+		cfg.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
+	}
 	return cfg, nil
 }
 

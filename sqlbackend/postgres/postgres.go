@@ -1,15 +1,14 @@
 // Package postgres keeps locks in PostgreSQL, directly or through a pooler such
-// as PgBouncer. Holders and waiters pin no connection. Importing it registers
-// postgres:// and postgresql:// URLs:
+// as PgBouncer. Holders and waiters share a few connections. Importing it
+// registers postgres:// and postgresql:// URLs:
 //
 //	postgres://user:password@localhost:5432/mydb
 package postgres
 
 import (
-	"crypto/rand"
 	"database/sql"
 	_ "embed"
-	"strings"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -30,27 +29,38 @@ var schema string
 
 func init() { backend.Register(open, "postgres", "postgresql") }
 
-// New returns a backend over pool, and never closes it. Renewals need a free
-// connection in the pool, or leases are lost. From the first wait on, the
-// backend keeps one connection of its own, outside the pool, to listen on.
+// New returns a backend that connects as pool does, with its settings and hooks, and never
+// closes it. The backend's connections are its own, so it can renew while the pool is full.
+// It borrows only if the server refuses it those.
 func New(pool *pgxpool.Pool) backend.Backend {
-	db := stdlib.OpenDBFromPool(pool)
-	cfg := pool.Config().ConnConfig
-	c := config(storeName(cfg), configuredPath(cfg), db, db)
-	c.Close = db.Close // which leaves the pool open
+	cfg, borrowed := pool.Config(), stdlib.OpenDBFromPool(pool)
+	e := newEngine(configuredPath(cfg.ConnConfig))
+	e.lender, e.source = sqlstore.NewLender(borrowed), poolSource(cfg)
+	c := e.config(storeName(cfg.ConnConfig))
+	c.Size = min(c.Size, int(cfg.MaxConns)+1)
+	c.Close = func() error { return errors.Join(e.close(), borrowed.Close()) } // which leaves the pool open
 	return sqlstore.NewQuarantiner(c)
 }
 
-// NewDB is like [New] for a database/sql handle. With a driver other than
-// pgx's own, waiters poll instead of listening.
+// NewDB is like [New] for a database/sql handle, from which it borrows a connection to learn how
+// to connect. With a driver other than pgx's own it only borrows, and waiters poll instead of
+// listening. If db then has a limit of three or more, the backend keeps less than half of that.
 func NewDB(db *sql.DB) backend.Backend {
-	return sqlstore.NewQuarantiner(config("postgres://"+kit.ClientName(db), startupPath, db, db))
+	e := newEngine(startupPath)
+	e.lender = sqlstore.NewLender(db)
+	e.template = &template{lender: e.lender}
+	e.source = e.template.source()
+	c := e.config("postgres://" + kit.ClientName(db))
+	c.Size = e.lender.Size()
+	if _, native := db.Driver().(*stdlib.Driver); native {
+		c.Size = max(c.Size, 3)
+	}
+	return sqlstore.NewQuarantiner(c)
 }
 
-func config(name string, path pathSource, db, urgent *sql.DB) sqlstore.Config {
+func (e *engine) config(name string) sqlstore.Config {
 	return sqlstore.Config{
-		Engine:     &engine{channel: "anylock_" + strings.ToLower(rand.Text()), path: path},
-		Statements: statements, DB: db, UrgentDB: urgent, Name: name,
+		Engine: e, Statements: statements, Size: sqlstore.Connections, Close: e.close, Name: name,
 		Caveats: []backend.Caveat{backend.ServerClock},
 		MinPoll: 4 * time.Millisecond, MaxPoll: 100 * time.Millisecond,
 	}

@@ -33,6 +33,29 @@ FROM (SELECT queue FROM anylock_claim WHERE expires <= (SELECT date_part('epoch'
 UNION ALL
 SELECT '', FALSE FROM (SELECT 1 AS one FROM anylock_claim WHERE queue <> 'marker' LIMIT 1) AS sample
 
+-- name: greeting
+SELECT version(), pg_backend_pid()
+
+-- name: running
+-- Whether a query that starts with the comment $1 has been at work for a while. A pooler hides which session has it.
+SELECT EXISTS (SELECT FROM pg_stat_activity
+               WHERE state = 'active' AND starts_with(query, $1) AND query_start < statement_timestamp() - interval '100 ms')
+
+-- name: role
+SELECT current_user
+
+-- name: publications
+-- Those that would take in new tables in the schema $1, if the database has a subscriber.
+-- A published schema is found by its dependencies, since PostgreSQL 14 lacks the catalog for it.
+SELECT pubname FROM pg_publication AS p
+WHERE EXISTS (SELECT FROM pg_replication_slots WHERE database = current_database() AND plugin = 'pgoutput')
+  AND to_regclass(quote_ident($1) || '.anylock_format') IS NULL
+  AND (puballtables OR EXISTS (
+      SELECT FROM pg_depend
+      WHERE refclassid = 'pg_publication'::regclass AND refobjid = p.oid AND (classid, objid) IN (
+          SELECT classid, objid FROM pg_depend
+          WHERE refclassid = 'pg_namespace'::regclass AND refobjid = quote_ident($1)::regnamespace)))
+
 -- name: startup path
 -- The search path in the connection string, or ''. It is first reset, for this statement
 -- alone, since a SET would hide it.

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
 // shareWait is how long another user is given to share a log that it has just made.
@@ -134,7 +134,7 @@ func isRefused(err error) bool {
 
 // checkHandle checks the file behind a user's handle, which no connector has seen.
 // Outside WAL mode the locks are on the file itself, so any way to it will do.
-func (e *engine) checkHandle(ctx context.Context, conn *sql.Conn) error {
+func (e *engine) checkHandle(ctx context.Context, conn *sqlstore.Conn) error {
 	if e.path != "" || e.checked.Load() {
 		return nil
 	}

@@ -27,16 +27,18 @@ var (
 )
 
 type engine struct {
+	dial    func(context.Context) (*sqlstore.Conn, error)
 	path    string      // empty over a user's handle
 	checked atomic.Bool // the file behind a user's handle is fit
 	pacer   pacer
 }
 
-func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, _ sqlstore.Seen) (sqlstore.Answer, error) {
+func (e *engine) Dial(ctx context.Context) (*sqlstore.Conn, error) { return e.dial(ctx) }
+
+func (e *engine) Apply(ctx context.Context, conn *sqlstore.Conn, ops []sqlstore.Op, _ sqlstore.Seen) (sqlstore.Answer, error) {
 	answer := sqlstore.Answer{Results: make([]sqlstore.Result, len(ops))}
-	run := func(conn *sql.Conn) error {
-		tx := &transaction{conn: conn, prepared: map[string]*sql.Stmt{}, blocked: map[string]bool{}}
-		defer tx.close()
+	run := func() error {
+		tx := &transaction{conn: conn, blocked: map[string]bool{}}
 		var version sql.NullInt64
 		tx.row("format")(&version)
 		if version.Int64 > sqlstore.Format {
@@ -48,30 +50,25 @@ func (e *engine) Apply(ctx context.Context, db *sql.DB, ops []sqlstore.Op, _ sql
 		return tx.err
 	}
 	if slices.ContainsFunc(ops, writes) {
-		return answer, e.write(ctx, db, ops[0].Urgent, run)
+		return answer, e.write(ctx, conn, ops[0].Urgent, run)
 	}
 	// Every Ping and List reads a mark, and need not wait for the write lock.
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return answer, err
-	}
-	defer func() { _ = conn.Close() }()
-	return answer, run(conn)
+	return answer, run()
 }
 
 func writes(op sqlstore.Op) bool { return op.Kind != sqlstore.Mark || op.Mark > 0 }
 
 // Create refuses a database that has no file. Each connection of a pool can have
 // one of its own, and with tables in each, every one would grant the same name.
-func (e *engine) Create(ctx context.Context, db *sql.DB) error {
+func (e *engine) Create(ctx context.Context, conn *sqlstore.Conn) error {
 	var file string
-	if err := db.QueryRowContext(ctx, statements["file"]).Scan(&file); err != nil {
+	if err := conn.QueryRowContext(ctx, statements["file"]).Scan(&file); err != nil {
 		return err
 	}
 	if file == "" {
 		return fmt.Errorf("%w: the database is in memory: open a file, or for locks within one process use memory://", backend.ErrInvalid)
 	}
-	return e.write(ctx, db, false, func(conn *sql.Conn) error {
+	return e.write(ctx, conn, false, func() error {
 		_, err := conn.ExecContext(context.WithoutCancel(ctx), schema)
 		return err
 	})
@@ -105,10 +102,10 @@ func (e *engine) Explain(err error) error {
 	return err
 }
 
-func (e *engine) Check(ctx context.Context, db *sql.DB, _ bool) ([]backend.Warning, error) {
+func (e *engine) Check(ctx context.Context, conn *sqlstore.Conn, _ bool) ([]backend.Warning, error) {
 	var file, journal string
 	var synchronous int
-	if err := db.QueryRowContext(ctx, statements["settings"]).Scan(&file, &journal, &synchronous); err != nil {
+	if err := conn.QueryRowContext(ctx, statements["settings"]).Scan(&file, &journal, &synchronous); err != nil {
 		return nil, err
 	}
 	if file == "" {

@@ -5,9 +5,9 @@
 package sqlite
 
 import (
+	"context"
 	"database/sql"
 	_ "embed"
-	"errors"
 	"fmt"
 	"net/url"
 	"path"
@@ -33,12 +33,15 @@ func init() { backend.Register(open, "sqlite") }
 // New returns a backend over db, which must use the driver modernc.org/sqlite
 // on a file, and should be in WAL mode. The backend never closes db.
 func New(db *sql.DB) backend.Backend {
-	return sqlstore.New(config("sqlite://"+kit.ClientName(db), &engine{}, db, db))
+	lender := sqlstore.NewLender(db)
+	c := config("sqlite://"+kit.ClientName(db), &engine{dial: lender.Borrow})
+	c.Size = min(c.Size, lender.Size())
+	return sqlstore.New(c)
 }
 
-func config(name string, e *engine, db, urgent *sql.DB) sqlstore.Config {
+func config(name string, e *engine) sqlstore.Config {
 	return sqlstore.Config{
-		Engine: e, Statements: statements, Prepare: true, DB: db, UrgentDB: urgent, Name: name,
+		Engine: e, Statements: statements, Local: true, Size: 3, Name: name,
 		Caveats: []backend.Caveat{backend.StoppedWriterBlocks, backend.ServerClock},
 		MinPoll: 2 * time.Millisecond, MaxPoll: 50 * time.Millisecond,
 	}
@@ -71,9 +74,9 @@ func open(u *backend.URL) (backend.Backend, error) {
 		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
 	}
 
-	file := connector{Connector: plain, path: u.Path, vfs: u.Params["vfs"]}
-	db, urgent := sqlstore.Pool(file, 2), sqlstore.Pool(file, 1)
-	c := config("sqlite://"+path.Clean(u.Path), &engine{path: u.Path}, db, urgent)
-	c.Close = func() error { return errors.Join(db.Close(), urgent.Close()) }
+	db := sqlstore.Open(connector{Connector: plain, path: u.Path, vfs: u.Params["vfs"]})
+	dial := func(ctx context.Context) (*sqlstore.Conn, error) { return sqlstore.Dial(ctx, db) }
+	c := config("sqlite://"+path.Clean(u.Path), &engine{dial: dial, path: u.Path})
+	c.Close = db.Close
 	return sqlstore.New(c), nil
 }

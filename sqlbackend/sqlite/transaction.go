@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
 // transaction runs named statements on one connection.
@@ -12,17 +14,17 @@ import (
 // Statements have no deadline: they wait for nothing, and to interrupt one could
 // leave the transaction open.
 type transaction struct {
-	conn     *sql.Conn
-	prepared map[string]*sql.Stmt // to compile a statement costs more than to run it
-	blocked  map[string]bool      // the queues whose first waiter is known to have to wait
-	err      error
+	conn    *sqlstore.Conn
+	blocked map[string]bool // the queues whose first waiter is known to have to wait
+	err     error
 }
 
-func (tx *transaction) prepare(name string) *sql.Stmt {
-	if tx.err == nil && tx.prepared[name] == nil {
-		tx.prepared[name], tx.err = tx.conn.PrepareContext(context.Background(), statements[name])
+// prepare keeps a statement, since to compile one costs more than to run it.
+func (tx *transaction) prepare(name string) (stmt *sql.Stmt) {
+	if tx.err == nil {
+		stmt, tx.err = tx.conn.Prepared(context.Background(), statements[name])
 	}
-	return tx.prepared[name]
+	return stmt
 }
 
 func (tx *transaction) exec(name string, args ...any) {
@@ -44,13 +46,5 @@ func (tx *transaction) row(name string, args ...any) func(into ...any) bool {
 			tx.err = err
 		}
 		return err == nil
-	}
-}
-
-func (tx *transaction) close() {
-	for _, stmt := range tx.prepared {
-		if stmt != nil {
-			_ = stmt.Close()
-		}
 	}
 }

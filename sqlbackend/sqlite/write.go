@@ -2,13 +2,13 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
 // SQLite keeps no queue for its write lock, and its busy handler sleeps longer
@@ -51,12 +51,7 @@ func (p *pacer) wrote(since time.Time) {
 }
 
 // write runs f in a write transaction. The context bounds only the wait for it.
-func (e *engine) write(ctx context.Context, db *sql.DB, urgent bool, f func(*sql.Conn) error) error {
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
+func (e *engine) write(ctx context.Context, conn *sqlstore.Conn, urgent bool, f func() error) error {
 	if err := e.checkHandle(ctx, conn); err != nil {
 		return err
 	}
@@ -97,7 +92,8 @@ func (e *engine) write(ctx context.Context, db *sql.DB, urgent bool, f func(*sql
 		return err
 	}
 	defer e.pacer.wrote(time.Now())
-	if err = f(conn); err == nil {
+	err := f()
+	if err == nil {
 		err = insist("COMMIT") // outside WAL mode, it waits for readers
 	}
 	if err != nil {

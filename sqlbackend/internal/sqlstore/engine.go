@@ -9,7 +9,6 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"strings"
 	"time"
 
@@ -18,32 +17,45 @@ import (
 
 // Engine is what one kind of database has to provide.
 type Engine interface {
+	// Dial returns a connection on which the database has answered, and is known to be supported.
+	Dial(ctx context.Context) (*Conn, error)
 	// Apply carries out ops in order, in one transaction, and returns a result
 	// for each. With a quarantine, it first checks the marker against seen. If the
 	// stored format is newer than Format, it does nothing and returns ErrNewerFormat.
-	Apply(ctx context.Context, db *sql.DB, ops []Op, seen Seen) (Answer, error)
+	Apply(ctx context.Context, c *Conn, ops []Op, seen Seen) (Answer, error)
 	// Create makes whatever is missing of the schema. Many processes may call it at once.
-	Create(ctx context.Context, db *sql.DB) error
+	Create(ctx context.Context, c *Conn) error
 	// Explain wraps a driver's error in ErrNoSchema, ErrConflict,
 	// backend.ErrDenied or backend.ErrInvalid, if one applies.
 	Explain(err error) error
 	// Check is backend.Backend's, for a backend with or without a quarantine.
-	Check(ctx context.Context, db *sql.DB, quarantine bool) ([]backend.Warning, error)
+	Check(ctx context.Context, c *Conn, quarantine bool) ([]backend.Warning, error)
+}
+
+// Server is an Engine whose database is at the far end of a link.
+type Server interface {
+	// Running asks on c whether the server is at work on a silent call, whose Conn has the given ID.
+	Running(ctx context.Context, c *Conn, id int64) (bool, error)
 }
 
 // Locator is an Engine whose sessions can differ in the tables that a bare name finds.
 type Locator interface {
 	// Locate returns the quoted name of the schema that has the tables.
-	Locate(ctx context.Context, db *sql.DB) (string, error)
+	Locate(ctx context.Context, c *Conn) (string, error)
 }
 
 // Notifier is an Engine whose database can announce admissions.
 type Notifier interface {
-	// Listen calls ready once it is subscribed, and then wake with the ID of each
-	// waiter that is admitted, until its connection fails or ctx ends. Unless the
-	// admission is known to be durable, the waiter has to renew. Listen returns nil if
-	// this database will never announce anything.
-	Listen(ctx context.Context, db *sql.DB, ready func(), wake func(id string, durable bool)) error
+	// Listen subscribes c, which goes on serving requests. Until ended is closed, it calls wake
+	// with the ID of each waiter that is admitted. Unless the admission is known to be durable,
+	// the waiter has to renew. ended is nil if c can hear nothing.
+	Listen(ctx context.Context, c *Conn, wake func(id string, durable bool)) (ended <-chan struct{}, err error)
+}
+
+// Verifier is an Engine that has to look at its tables now and then.
+type Verifier interface {
+	// Verify does so if that is due. What it finds, Apply reports.
+	Verify(ctx context.Context, c *Conn) error
 }
 
 // Config describes one store.
@@ -51,13 +63,10 @@ type Config struct {
 	Engine Engine
 	// Statements has the queries "format", "list", "marks", "fronts" and "expired".
 	Statements Statements
-	// Prepare keeps them compiled, which is not safe behind a pooler.
-	Prepare bool
-	// Prompt says that the driver returns as soon as a context ends.
-	Prompt bool
-	// DB serves everything but urgent ops, which go through UrgentDB. They may be
-	// the same.
-	DB, UrgentDB *sql.DB
+	// Local says that the database is a file, with neither a link nor a pooler before it.
+	Local bool
+	// Size is how many connections may be used at once.
+	Size int
 	// Close, if set, closes what the adapter opened.
 	Close func() error
 	// Name is backend.Info's Store.

@@ -3,46 +3,80 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// batchTimeout bounds a batch with its retries, and each query in the background.
-// It is below Tombstone, so that no retry outlives the bar on a released ID.
-const batchTimeout = 5 * time.Second
+const (
+	// maxBatch keeps a transaction short, since renewals may be waiting for its locks.
+	maxBatch = 128
+	// maxRenewals is more, since on a long link the batches in flight bound how many leases can be kept.
+	maxRenewals = 256
 
-// maxLockedPause is the longest pause between two tries at a row that a stranger has locked.
-const maxLockedPause = 100 * time.Millisecond
+	// sendWindow is how long a batch with claims may wait to be sent. It is below Tombstone, so
+	// that no retry outlives the bar on a released ID.
+	sendWindow = 5 * time.Second
+	// linger bounds a request that nobody waits for. To end it costs its connection.
+	linger = 15 * time.Second
+	// maxLockedPause is the longest pause between two tries at a row that a stranger has locked.
+	maxLockedPause = 100 * time.Millisecond
+)
 
-var errLocked = errors.New("another transaction has locked one of the name's rows")
+var (
+	errLocked  = errors.New("another transaction has locked one of the name's rows")
+	errTooLate = errors.New("it waited too long for a connection or for other transactions")
+)
 
-func (s *store) newLane(db *sql.DB) *kit.Lane[Op, Result] {
-	config := kit.LaneConfig[Op, Result]{
-		Max:  maxBatch,
-		Send: func(ctx context.Context, ops []Op) ([]Result, error) { return s.send(ctx, db, ops) },
+// lanes keep apart what must not wait behind a flood of something else.
+type lanes struct{ requests, renewals, releases, marks *kit.Lane[Op, Result] }
+
+func (s *store) newLanes() lanes {
+	lane := func(priority kit.Priority, config kit.LaneConfig[Op, Result]) *kit.Lane[Op, Result] {
+		if s.Local {
+			config.Depth = 1 // there is no link to fill, and one writer at a time
+		}
+		config.Linger = linger
+		config.Ready = func(ctx context.Context) error { return s.pool.Ready(ctx, priority) }
+		config.Send = func(ctx context.Context, ops []Op) ([]Result, error) { return s.send(ctx, priority, ops) }
+		return kit.NewLane(config)
 	}
-	if s.Prompt {
-		config.Direct = config.Send
+	return lanes{
+		requests: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		releases: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		renewals: lane(kit.Urgent, kit.LaneConfig[Op, Result]{Max: maxRenewals, Depth: 4}),
+		// The core asks for two marks at once, which is no reason for a second connection.
+		marks: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Stall: time.Second}),
 	}
-	return kit.NewLane(config)
+}
+
+func (l lanes) of(op Op) *kit.Lane[Op, Result] {
+	switch {
+	case op.Kind == Mark || op.Kind == Unmark:
+		return l.marks
+	case op.Kind == Renew && op.Urgent:
+		return l.renewals
+	case op.Kind == Release && op.Urgent:
+		return l.releases
+	default:
+		return l.requests
+	}
+}
+
+func (l lanes) close() {
+	l.requests.Close()
+	l.renewals.Close()
+	l.releases.Close()
+	l.marks.Close()
 }
 
 // do sends op. While a stranger has locked one of its rows, it waits outside the lanes.
 func (s *store) do(ctx context.Context, op Op) (Result, error) {
-	lane := s.requests
-	if op.Urgent {
-		lane = s.urgent
-	}
 	for pause := time.Millisecond; ; pause = min(2*pause, maxLockedPause) {
-		r, err := lane.Do(ctx, op)
+		r, err := s.lanes.of(op).Do(ctx, op)
 		if r.Outcome != Locked {
 			return r, err
 		}
@@ -55,10 +89,7 @@ func (s *store) do(ctx context.Context, op Op) (Result, error) {
 
 // send applies ops in the order of their stripes, so that two batches cannot
 // deadlock. Those of one queue keep their order.
-func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error) {
-	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
-	defer cancel()
-
+func (s *store) send(ctx context.Context, priority kit.Priority, ops []Op) ([]Result, error) {
 	order := make([]int, len(ops))
 	for i := range order {
 		order[i] = i
@@ -69,21 +100,10 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 		sorted[i] = ops[from]
 	}
 
-	var answer Answer
-	err := s.withSchema(ctx, func() (err error) {
-		answer, err = s.Engine.Apply(ctx, db, sorted, s.marker.seen(s.quarantine))
-		if err != nil {
-			for i := range sorted {
-				sorted[i].SkipLocked = true // for the retry, in case one op is to blame
-			}
-		}
-		return err
-	})
-	// A commit that is cancelled while it waits for a standby reports success.
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	answer, err := s.apply(ctx, priority, sorted)
+	if err != nil {
 		return nil, err
 	}
-
 	s.marker.remember(answer.Marker)
 	s.written.raise()
 	results := make([]Result, len(ops))
@@ -102,102 +122,27 @@ func (s *store) send(ctx context.Context, db *sql.DB, ops []Op) ([]Result, error
 	return results, nil
 }
 
-// withSchema runs f, and if that finds the schema missing, creates it and runs
-// f again. So a role that may not create tables is never asked to, and tables
-// that vanish come back.
-func (s *store) withSchema(ctx context.Context, f func() error) error {
-	err := s.retry(ctx, f)
-	if !errors.Is(err, ErrNoSchema) {
-		return err
-	}
-	err = s.retry(ctx, func() error { return s.checkFormat(ctx) })
-	hasTables := err == nil
-	if err == nil || errors.Is(err, ErrNoSchema) {
-		err = s.retry(ctx, func() error { return s.Engine.Create(ctx, s.DB) })
-	}
-	switch {
-	case errors.Is(err, ErrNewerFormat):
-		return err
-	case errors.Is(err, backend.ErrDenied) && hasTables:
-		return fmt.Errorf("%w (this version of anylock needs routines that are missing, and this user may not create them: have an administrator run the adapter's Schema again)", err)
-	case errors.Is(err, backend.ErrDenied):
-		return fmt.Errorf("%w (anylock's tables are missing and this user may not create them: have an administrator run the adapter's Schema)", err)
-	case err != nil:
-		return fmt.Errorf("creating anylock's tables: %w", err)
-	}
-	if err = s.retry(ctx, f); errors.Is(err, ErrNoSchema) {
-		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
-	}
-	return err
-}
-
-func (s *store) checkFormat(ctx context.Context) error {
-	query, err := s.statement(ctx, "format")
-	if err != nil {
-		return err
-	}
-	var version sql.NullInt64
-	if err := QueryRow(ctx, s.DB, query, &version); err != nil {
-		return err
-	}
-	if version.Int64 > Format {
-		return ErrNewerFormat
-	}
-	return nil
-}
-
-// retry runs f until it meets no other transaction, and explains its error.
-func (s *store) retry(ctx context.Context, f func() error) error {
-	for {
-		err := f()
-		if err == nil {
+// apply sends a sorted batch, and sends it again if it is known to have done nothing.
+func (s *store) apply(ctx context.Context, priority kit.Priority, ops []Op) (answer Answer, err error) {
+	start := time.Now()
+	acquires := slices.ContainsFunc(ops, func(op Op) bool { return op.Kind == Acquire || op.Kind == Try })
+	late := false
+	err = s.withSchema(ctx, priority, func(ctx context.Context, c *Conn) (err error) {
+		late = acquires && time.Since(start) > sendWindow
+		if late {
 			return nil
 		}
-		if err = s.Engine.Explain(err); !errors.Is(err, ErrConflict) {
-			return err
-		}
-		if !kit.Sleep(ctx, time.Millisecond+rand.N(4*time.Millisecond)) {
-			return fmt.Errorf("%w: %w", ctx.Err(), err)
-		}
-	}
-}
-
-// query calls scan for each row of a named statement.
-func (s *store) query(ctx context.Context, name string, scan func(*sql.Rows) error, args ...any) error {
-	rows, err := s.rows(ctx, name, args)
-	if err != nil {
-		return err
-	}
-	return readAll(rows, scan)
-}
-
-func (s *store) rows(ctx context.Context, name string, args []any) (*sql.Rows, error) {
-	query, err := s.statement(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	if !s.Prepare {
-		return s.DB.QueryContext(ctx, query, args...)
-	}
-	stmt, ok := s.prepared.Load(name)
-	if !ok {
-		fresh, err := s.DB.PrepareContext(ctx, query)
+		answer, err = s.Engine.Apply(ctx, c, ops, s.marker.seen(s.quarantine))
 		if err != nil {
-			return nil, err
+			for i := range ops {
+				ops[i].SkipLocked = true // for the retry, in case one op is to blame
+			}
 		}
-		if stmt, ok = s.prepared.LoadOrStore(name, fresh); ok {
-			_ = fresh.Close()
-		}
+		// A commit that is cancelled while it waits for a standby reports success.
+		return cmp.Or(err, ctx.Err())
+	})
+	if late {
+		return Answer{}, fmt.Errorf("%w: %w", kit.ErrNotSent, errTooLate)
 	}
-	return stmt.(*sql.Stmt).QueryContext(ctx, args...)
-}
-
-// statement returns a named statement, with the schema before each table and routine.
-func (s *store) statement(ctx context.Context, name string) (string, error) {
-	locator, ok := s.Engine.(Locator)
-	if !ok {
-		return s.Statements[name], nil
-	}
-	schema, err := locator.Locate(ctx, s.DB)
-	return strings.ReplaceAll(s.Statements[name], "anylock_", schema+".anylock_"), err
+	return answer, err
 }

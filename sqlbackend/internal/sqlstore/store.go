@@ -3,29 +3,29 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/claimid"
 )
 
-// maxBatch keeps a transaction short, since renewals may be waiting for its locks.
-const maxBatch = 128
-
 type store struct {
 	Config
-	requests, urgent *kit.Lane[Op, Result]
-	waiters          waiters
-	prepared         sync.Map      // of *sql.Stmt, by name
-	quarantine       time.Duration // zero for none
-	marker           markerMemory
+	pool  *kit.Pool[*Conn]
+	lanes lanes
+
+	overdue    atomic.Int32 // calls that are in awaitServer
+	creating   singleflight.Group
+	waiters    waiters
+	quarantine time.Duration // zero for none
+	marker     markerMemory
 
 	joined    signal // a waiter has joined
 	written   signal // there may be rows to sweep
@@ -45,7 +45,8 @@ func New(config Config) backend.Backend { return newStore(config) }
 func newStore(config Config) *store {
 	s := &store{Config: config, joined: newSignal(), written: newSignal(), contended: newSignal(), tasks: kit.NewTasks()}
 	s.waiters.byID, s.waiters.queues = map[string]*waiter{}, map[Bytes][]*waiter{}
-	s.requests, s.urgent = s.newLane(s.DB), s.newLane(s.UrgentDB)
+	s.pool = s.newPool()
+	s.lanes = s.newLanes()
 	s.tasks.Go(s.poll)
 	s.tasks.Go(s.sweep)
 	if n, ok := s.Engine.(Notifier); ok {
@@ -71,12 +72,12 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 	case r.Outcome == Waiting:
 		s.joined.raise()
 		s.contended.raise()
-	case err == nil:
+	case err == nil || errors.Is(err, kit.ErrNotSent):
 		s.waiters.leave(op.Queue, c.ID)
 	default: // it may be waiting, until the Release that follows
 	}
 	if err != nil {
-		return backend.Ticket{}, err
+		return backend.Ticket{}, kit.NoClaim(err)
 	}
 	return ticket(c, r, sent)
 }
@@ -155,9 +156,11 @@ func (s *store) Unmark(ctx context.Context, k backend.Key) error {
 }
 
 func (s *store) Check(ctx context.Context) (warnings []backend.Warning, err error) {
-	err = s.retry(ctx, func() error {
-		warnings, err = s.Engine.Check(ctx, s.DB, s.quarantine > 0)
-		return err
+	err = retry(ctx, func() error {
+		return s.use(ctx, kit.Normal, func(ctx context.Context, c *Conn) error {
+			warnings, err = s.Engine.Check(ctx, c, s.quarantine > 0)
+			return err
+		})
 	})
 	return warnings, err
 }
@@ -168,12 +171,9 @@ func (s *store) Info() backend.Info {
 
 func (s *store) Close() error {
 	s.tasks.Cancel()
-	s.requests.Close()
-	s.urgent.Close()
+	s.lanes.close()
 	s.tasks.Stop()
-	for _, stmt := range s.prepared.Range {
-		_ = stmt.(*sql.Stmt).Close()
-	}
+	s.pool.Close()
 	if s.Config.Close == nil {
 		return nil
 	}

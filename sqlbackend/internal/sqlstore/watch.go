@@ -92,8 +92,8 @@ func (s *store) look(newest map[Bytes]int64) map[Bytes]int64 {
 	for queues := range slices.Chunk(slices.Collect(maps.Keys(newest)), page) {
 		list, _ := json.Marshal(queues) // Bytes cannot fail
 		var stale []Op
-		ctx, cancel := context.WithTimeout(s.tasks.Context(), time.Second)
-		_ = s.query(ctx, "fronts", func(rows *sql.Rows) error {
+		ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
+		_ = s.queryInBackground(ctx, "fronts", func(rows *sql.Rows) error {
 			var queue Bytes
 			var front sql.NullInt64
 			var expired bool
@@ -118,21 +118,39 @@ func (s *store) look(newest map[Bytes]int64) map[Bytes]int64 {
 	return fronts
 }
 
-// listen keeps a subscription from the first wait on.
+func (s *store) queryInBackground(ctx context.Context, name string, scan func(*sql.Rows) error, args ...any) error {
+	return s.use(ctx, kit.Background, func(ctx context.Context, c *Conn) error { return s.query(ctx, c, name, scan, args...) })
+}
+
+// listen subscribes one of the pool's connections at the first wait, and another if that
+// one ends while there are waiters.
 func (s *store) listen(n Notifier) {
-	if !s.contended.await(s.tasks.Context()) {
-		return
-	}
-	for {
-		err := n.Listen(s.tasks.Context(), s.DB, func() {
+	for s.contended.await(s.tasks.Context()) {
+		if ended := s.subscribe(n); ended != nil {
 			s.listening.Store(true)
 			s.look(s.waiters.newest())
-		}, s.waiters.admit)
-		s.listening.Store(false)
-		if err == nil || !kit.Sleep(s.tasks.Context(), relisten) {
-			return
+			select {
+			case <-ended:
+			case <-s.tasks.Context().Done():
+			}
+			s.listening.Store(false)
+		}
+		kit.Sleep(s.tasks.Context(), relisten)
+		if len(s.waiters.newest()) > 0 {
+			s.contended.raise()
 		}
 	}
+}
+
+// subscribe returns nil if it fails. Waiters then rely on the poll.
+func (s *store) subscribe(n Notifier) (ended <-chan struct{}) {
+	ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
+	defer cancel()
+	_ = s.use(ctx, kit.Background, func(ctx context.Context, c *Conn) (err error) {
+		ended, err = n.Listen(ctx, c, s.waiters.admit)
+		return err
+	})
+	return ended
 }
 
 // sweep removes the expired rows of names that nobody asks for any more,
@@ -152,10 +170,13 @@ func (s *store) sweep() {
 
 // sweepPage sweeps up to a page of expired rows. rows is zero if there are no claims.
 func (s *store) sweepPage() (rows, expired int, err error) {
-	ctx, cancel := context.WithTimeout(s.tasks.Context(), batchTimeout)
+	ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
 	defer cancel()
+	if v, ok := s.Engine.(Verifier); ok {
+		_ = s.use(ctx, kit.Background, v.Verify)
+	}
 	stale := map[Bytes]Op{}
-	err = s.query(ctx, "expired", func(r *sql.Rows) error {
+	err = s.queryInBackground(ctx, "expired", func(r *sql.Rows) error {
 		var queue Bytes
 		var over bool
 		if err := r.Scan(&queue, &over); err != nil {
@@ -176,7 +197,7 @@ func (s *store) sweepPage() (rows, expired int, err error) {
 
 func (s *store) sweepQueues(ctx context.Context, ops []Op) (failure error) {
 	for chunk := range slices.Chunk(ops, maxBatch) {
-		results, err := s.send(ctx, s.DB, chunk)
+		results, err := s.send(ctx, kit.Background, chunk)
 		if err != nil {
 			return err
 		}
