@@ -81,7 +81,7 @@ func (e *engine) Explain(err error) error {
 	switch code(err) {
 	case codes.SQLITE_ERROR:
 		// SQLite has no code of its own for this, and does not translate its messages.
-		if strings.Contains(err.Error(), "no such table") {
+		if text := err.Error(); strings.Contains(text, "no such table") || strings.Contains(text, "no such index") {
 			return fmt.Errorf("%w: %w", sqlstore.ErrNoSchema, err)
 		}
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)

@@ -135,7 +135,7 @@ func (q *queue) admit() {
 		var holders int64
 		expired := expires <= q.now
 		if !expired && capacity != sqlstore.Unbounded {
-			q.row("blockers", q.name, capacity, q.now)(&holders, &expired)
+			q.row("holders", q.name, q.now)(&holders, &expired)
 		}
 		switch {
 		case expired:

@@ -256,6 +256,57 @@ func TestWaiterLimit(t *testing.T) {
 	}
 }
 
+// The statements are those of a client that knows of no tally.
+func TestTallyFollowsEveryChange(t *testing.T) {
+	const holder = "INSERT INTO anylock_claim VALUES (hex(randomblob(16)), CAST('anylock:a' AS BLOB), 0, 5, 1, x'', 0, 9e15);"
+	const untallied = `DROP TABLE anylock_claim; CREATE TABLE anylock_claim (
+		id TEXT PRIMARY KEY, queue BLOB, turn INTEGER, capacity INTEGER, ticket INTEGER, owner BLOB, since INTEGER, expires INTEGER);`
+	file := tempFile(t)
+	c, db := open(t, urlOf(file)), openDB(t, file+"?_busy_timeout=9000")
+	lock(t, c, anylock.Permits(5))
+	for _, step := range []struct {
+		statements string
+		room       int
+	}{
+		{holder, 3},
+		{"DELETE FROM anylock_claim WHERE ticket = 1", 1},
+		{"UPDATE anylock_claim SET expires = 0 WHERE id = (SELECT min(id) FROM anylock_claim)", 1},
+		{sqlite.Schema(), 0},
+		{untallied + holder + holder, 3},
+	} {
+		if _, err := db.Exec(step.statements); err != nil {
+			t.Fatal(err)
+		}
+		for range step.room {
+			lock(t, c, anylock.Permits(5))
+		}
+		if _, err := c.TryLock(t.Context(), "a", anylock.Permits(5)); !errors.Is(err, anylock.ErrBusy) {
+			t.Fatalf("after %.60q and %d more holders, got %v, want ErrBusy", step.statements, step.room, err)
+		}
+	}
+}
+
+func TestFullHandleCostsNoLease(t *testing.T) {
+	db := openDB(t, tempFile(t)+"?_journal_mode=wal")
+	db.SetMaxOpenConns(3)
+	l := lock(t, over(t, db), anylock.WithTTL(2*time.Second))
+	ctx, cancel := context.WithTimeout(t.Context(), 2500*time.Millisecond)
+	defer cancel()
+	var app sync.WaitGroup
+	for range 6 {
+		app.Go(func() {
+			if conn, err := db.Conn(ctx); err == nil {
+				<-ctx.Done()
+				_ = conn.Close()
+			}
+		})
+	}
+	app.Wait()
+	if err := l.Err(); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestMoveBetweenNamespacesOfOneFile(t *testing.T) {
 	url := urlOf(tempFile(t))
 	from, to := url+"?namespace=old", url+"?namespace=new&epoch=1"

@@ -88,11 +88,13 @@ SELECT id, ticket, expires,
        min(capacity, coalesce((SELECT min(capacity) FROM anylock_claim WHERE queue = ?1 AND turn = 0), capacity))
 FROM anylock_claim WHERE queue = ?1 AND turn > 0 ORDER BY turn LIMIT 1
 
--- name: blockers
--- Counts up to ?2 holders, starting with the one of least capacity, and says
--- whether any of them has expired.
-SELECT count(*), coalesce(min(expires) <= ?3, FALSE)
-FROM (SELECT expires FROM anylock_claim WHERE queue = ?1 AND turn = 0 ORDER BY capacity LIMIT ?2)
+-- name: holders
+-- How many there are, and whether any has expired. One of capacity 1 holds alone.
+SELECT alone.holders + coalesce((SELECT holders FROM anylock_tally WHERE queue = ?1), 0),
+       coalesce(alone.expires <= ?2, FALSE) OR EXISTS (
+           SELECT 1 FROM anylock_claim INDEXED BY anylock_claim_tallied
+           WHERE queue = ?1 AND turn = 0 AND capacity > 1 AND expires <= ?2)
+FROM (SELECT count(*) AS holders, min(expires) AS expires FROM anylock_claim WHERE queue = ?1 AND turn = 0 AND capacity <= 1) AS alone
 
 -- name: admit
 UPDATE anylock_claim SET turn = 0 WHERE id = ?1
