@@ -34,7 +34,7 @@ func Admitted(limits []int) int {
 func Blockers(limits []int) []int {
 	last := len(limits) - 1
 	least, setter := math.MaxInt, last
-	for i := last; i >= 0; i-- {
+	for i := last; i >= 0 && least > Exclusive; i-- {
 		if c := capacity(limits[i]); c < least {
 			least, setter = c, i
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"path"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +22,7 @@ const (
 
 const (
 	anyVersion     = -1
+	idDigits       = 32
 	sequenceDigits = 10
 )
 
@@ -34,8 +34,6 @@ const (
 
 // entrySuffix keeps an entry of the index from ending in digits, as a claim does.
 const entrySuffix = "-claim"
-
-var claimName = regexp.MustCompile(`^_c_([0-9a-f]{32})-(\d{1,19})-lock-$`)
 
 func (s *store) namespacePath(namespace string) string {
 	return path.Join("/", s.root, namespace)
@@ -82,12 +80,22 @@ func parseNode(name string) (node, bool) {
 	if err != nil {
 		return n, false
 	}
-	if parts := claimName.FindStringSubmatch(name[:cut]); parts != nil {
-		if limit, err := strconv.Atoi(parts[2]); err == nil {
-			n.ID, n.Limit = parts[1], limit
-		}
+	if id, limit, ours := parseNodePrefix(name[:cut]); ours {
+		n.ID, n.Limit = id, limit
 	}
 	return n, true
+}
+
+// parseNodePrefix undoes nodePrefix. A regular expression would be most of a listing's cost.
+func parseNodePrefix(prefix string) (id string, limit int, ok bool) {
+	rest, starts := strings.CutPrefix(prefix, "_c_")
+	rest, ends := strings.CutSuffix(rest, "-lock-")
+	id, digits, _ := strings.Cut(rest, "-")
+	if !starts || !ends || len(id) != idDigits || strings.Trim(id, "0123456789abcdef") != "" {
+		return "", 0, false
+	}
+	number, err := strconv.ParseUint(digits, 10, strconv.IntSize-1)
+	return id, int(number), err == nil
 }
 
 // parseNodes returns the nodes among children.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"path"
-	"slices"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -63,33 +62,13 @@ func (s *store) forgetParent(q *nameQueue, gone *parent) {
 	}
 }
 
-// removeParent deletes the node of an idle name, if it is ours and empty. The
-// server would, but by default looks only once a minute.
+// removeParent deletes the node of a name, if it is ours and empty.
 func (s *store) removeParent(ctx context.Context, dir string) error {
 	existing, err := s.session.get(ctx, dir)
 	if err == nil && string(existing.data) == header {
 		err = s.session.delete(ctx, dir, anyVersion)
 	}
 	return unless(err, zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
-}
-
-// removeParents is removeParent for nodes that are known to be ours. It returns the error for each.
-func (s *store) removeParents(ctx context.Context, queues []*nameQueue) []error {
-	writes := make([]*write, len(queues))
-	for i, q := range queues {
-		writes[i] = newWrite("", &zk.DeleteRequest{Path: q.path, Version: anyVersion})
-	}
-	_, err := call(ctx, s.session, func(conn *zk.Conn) (struct{}, error) {
-		commit(conn, writes)
-		return struct{}{}, nil
-	})
-	errs := slices.Repeat([]error{err}, len(writes))
-	if err == nil {
-		for i, w := range writes {
-			errs[i] = unless(w.err, zk.ErrNoNode, zk.ErrNotEmpty, zk.ErrNoAuth)
-		}
-	}
-	return errs
 }
 
 // createNode makes a node, and as persistent ones any that are missing above it,

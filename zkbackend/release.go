@@ -8,16 +8,9 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
-)
-
-const (
-	// linger is how long an idle name's node is kept, in case the name is used again.
-	linger    = 2 * time.Second
-	tidyEvery = 250 * time.Millisecond
 )
 
 func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, err error) {
@@ -142,52 +135,5 @@ func (s *store) sweep(ctx context.Context, idle time.Duration) {
 		_, err := s.remove(ctx, orphans[i])
 		return err
 	})
-
 	s.tidy(ctx, idle)
-}
-
-// tidy deletes the nodes of names that have lain idle. Those that are known to be ours go
-// in batches, or it could not keep up with a client that locks each name once.
-func (s *store) tidy(ctx context.Context, idle time.Duration) {
-	var ours, unknown []*nameQueue
-	began := time.Now()
-	s.mu.Lock()
-	for _, q := range s.queues {
-		switch {
-		case q.claims > 0:
-		case q.tidied && len(q.watched) == 0:
-			delete(s.queues, q.path)
-		case q.tidied || began.Sub(q.used) < idle:
-		case q.parent.ours():
-			ours, q.parent = append(ours, q), nil
-		case q.parent == nil:
-			unknown = append(unknown, q)
-		default:
-			q.parent, q.tidied = nil, true
-		}
-	}
-	s.mu.Unlock()
-
-	note := func(q *nameQueue, err error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		q.tidied = (err == nil || backend.IsPermanent(err)) && q.claims == 0 && q.used.Before(began)
-	}
-	// Only a few batches at a time, since renewals wait behind them on the socket.
-	var batches errgroup.Group
-	batches.SetLimit(4)
-	for batch := range slices.Chunk(ours, maxBatch) {
-		batches.Go(func() error {
-			errs := s.removeParents(ctx, batch)
-			for i, q := range batch {
-				note(q, errs[i])
-			}
-			return nil
-		})
-	}
-	_ = batches.Wait()
-	_ = kit.Each(len(unknown), func(i int) error {
-		note(unknown[i], s.removeParent(ctx, unknown[i].path))
-		return nil
-	})
 }
