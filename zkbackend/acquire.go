@@ -36,16 +36,17 @@ type claim struct {
 	version atomic.Int32 // the last of its node that is known to have its ID
 
 	// The rest is guarded by store.mu.
-	creation *write // kept while its outcome is unknown
-	node     node
-	session  int64
-	token    int64
-	held     bool
-	until    time.Time
-	expiry   *time.Timer
-	over     bool // released or expired
-	expired  bool
-	replaced bool // its node has another ID, and stays until that is released or runs out
+	creation  *write // kept while its outcome is unknown
+	node      node
+	session   int64
+	token     int64
+	held      bool
+	followers map[string]bool // the IDs of the waiters that follow it: see followed
+	until     time.Time
+	expiry    *time.Timer
+	over      bool // released or expired
+	expired   bool
+	replaced  bool // its node has another ID, and stays until that is released or runs out
 }
 
 func (c *claim) path() string { return c.queue.path + "/" + c.node.Key }
@@ -239,7 +240,7 @@ func (s *store) ticket(c *claim, bc backend.Claim) (backend.Ticket, error) {
 	t := backend.Ticket{Claim: bc, Until: c.until}
 	if holds && !c.held {
 		c.held = true
-		c.queue.WakeFollower()
+		s.wakeFollowers(c)
 	}
 	if c.held {
 		t.Held, t.Token = true, c.token

@@ -12,8 +12,12 @@ import (
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// A queue up to this long is cheaper to list than to sample.
-const shortQueue = 64
+const (
+	// A queue up to this long is cheaper to list than to sample.
+	shortQueue = 64
+	// nearFront is the most claims ahead of a waiter that is about to have its turn.
+	nearFront = 16
+)
 
 // nameQueue is what this backend knows of a name.
 type nameQueue struct {
@@ -88,6 +92,12 @@ func (s *store) lookAhead(ctx context.Context, c *claim) error {
 func (s *store) sample(ctx context.Context, c *claim) error {
 	q := c.queue
 	sample := q.Sample(c.node)
+	s.mu.Lock()
+	follows := s.followed(c, sample.Positions)
+	s.mu.Unlock()
+	if follows != nil {
+		return nil
+	}
 	found := make([]bool, len(sample.Positions))
 	err := kit.Each(len(found), func(i int) error {
 		_, err := s.session.get(ctx, q.path+"/"+sample.Positions[i].Key)

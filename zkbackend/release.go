@@ -37,6 +37,7 @@ func (s *store) retire(c *claim) {
 		c.expiry.Stop()
 	}
 	s.wakeups.Wake(c.id)
+	s.wakeFollowers(c)
 }
 
 // remove deletes the node of a claim that is over. If it fails, sweep takes over:

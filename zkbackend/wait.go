@@ -18,7 +18,7 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 	s.wakeups.Add(t.ID)
 	defer s.wakeups.Remove(t.ID)
 	for {
-		c, blockers := s.watchBlockers(t.ID)
+		c, blockers, follows := s.watchBlockers(t.ID)
 		if c == nil {
 			return 0
 		}
@@ -31,11 +31,14 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 		for _, n := range blockers {
 			delete(c.queue.watched[n.Key], c.id)
 		}
+		if follows != nil {
+			delete(follows.followers, c.id)
+		}
 		s.mu.Unlock()
 		if ctx.Err() != nil {
 			return 0
 		}
-		if !watchesSuffice(c) && s.lookAhead(ctx, c) != nil {
+		if follows == nil && !watchesSuffice(c) && s.lookAhead(ctx, c) != nil {
 			return 0
 		}
 	}
@@ -45,7 +48,7 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 // sample. Its blockers are then nearly all that is ahead, so a listing would add little.
 func watchesSuffice(c *claim) bool {
 	beyond := c.queue.CountAhead(c.node) - c.node.Limit
-	return c.node.Limit > shortQueue && beyond >= 0 && beyond < shortQueue/4
+	return c.node.Limit > shortQueue && beyond >= 0 && beyond < nearFront
 }
 
 // admitted returns the token of a claim that has no blocker left, if its node has
@@ -59,16 +62,24 @@ func (s *store) admitted(ctx context.Context, c *claim, bc backend.Claim) int64 
 	return t.Token
 }
 
-// watchBlockers has the claim woken when one of its blockers goes.
-func (s *store) watchBlockers(id string) (*claim, []node) {
+// watchBlockers has the claim woken when one of its blockers goes, or when the claim that it follows stops waiting.
+func (s *store) watchBlockers(id string) (c *claim, blockers []node, follows *claim) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := s.claims[id]
+	c = s.claims[id]
 	if c == nil || c.over || s.rollback.Err() != nil {
-		return nil, nil
+		return nil, nil, nil
 	}
 	q := c.queue
-	blockers := q.Blockers(c.node)
+	blockers = q.Blockers(c.node)
+	follows = s.followed(c, blockers)
+	if follows != nil {
+		if follows.followers == nil {
+			follows.followers = map[string]bool{}
+		}
+		follows.followers[id] = true
+		return c, blockers, follows
+	}
 	for _, n := range blockers {
 		if q.watched[n.Key] == nil {
 			q.watched[n.Key] = map[string]bool{}
@@ -76,7 +87,31 @@ func (s *store) watchBlockers(id string) (*claim, []node) {
 		}
 		q.watched[n.Key][id] = true
 	}
-	return c, blockers
+	return c, blockers, nil
+}
+
+// followed returns the one blocker of a waiter far back in its queue, if that is a waiter of this
+// backend too, or else nil. It looks ahead for both, so its node need be neither watched nor read,
+// which would be most of what a heartbeat costs. It needs s.mu.
+func (s *store) followed(c *claim, blockers []node) *claim {
+	if len(blockers) != 1 || c.queue.CountAhead(c.node) <= nearFront {
+		return nil
+	}
+	ahead := s.claims[blockers[0].ID]
+	if ahead == nil || ahead.over || ahead.held {
+		return nil
+	}
+	if holds, _ := c.queue.Holds(ahead.node); holds {
+		return nil
+	}
+	return ahead
+}
+
+// wakeFollowers is for a claim that no longer waits. It needs s.mu.
+func (s *store) wakeFollowers(c *claim) {
+	for id := range c.followers {
+		s.wakeups.Wake(id)
+	}
 }
 
 // watchNode watches a node for all the waiters that it blocks. The driver cannot take

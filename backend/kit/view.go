@@ -316,17 +316,6 @@ func (v *View) hasManyBlockers(waiter int) bool {
 	return !slices.ContainsFunc(v.limits[:waiter+1], func(limit int) bool { return limit != backend.Shared && limit <= maxSample })
 }
 
-// WakeFollower wakes the waiter that followed a claim which has come to hold, since that now
-// has other Blockers. An adapter that watches the whole queue has no need of it.
-func (v *View) WakeFollower() {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	at := slices.IndexFunc(v.entries[v.holders:], func(e entry) bool { return e.own })
-	if at >= 0 && v.hasManyBlockers(v.holders+at) {
-		v.wakeups.Wake(v.entries[v.holders+at].ID)
-	}
-}
-
 // Sample is a few claims whose presence shows that a waiter still has to wait. To look
 // them up is far cheaper than to list a long queue.
 type Sample struct {

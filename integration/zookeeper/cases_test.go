@@ -48,6 +48,7 @@ func TestZooKeeperCases(t *testing.T) {
 		"JoiningSeesOtherLimits":    s.joiningSeesOtherLimits,
 		"WaiterBehindAGap":          s.waiterBehindAGap,
 		"WideSemaphoreDrains":       s.wideSemaphoreDrains,
+		"FollowersTakeTurns":        s.followersTakeTurns,
 		"Keeper":                    s.keeper,
 		"TooManyClaims":             s.tooManyClaims,
 		"TooManyPathBytes":          s.tooManyPathBytes,

@@ -2,6 +2,7 @@ package zookeeper_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -180,4 +182,34 @@ func (s server) putForeign(t *testing.T, name string) (remove func()) {
 	t.Helper()
 	node := s.create(t, "/anylock/"+name+"/lock-", "", zk.FlagEphemeralSequential)
 	return func() { must(t, s.raw.Delete(node, -1)) }
+}
+
+// followersTakeTurns has waiters that watch nothing. Among them one leaves, and one is removed by another client.
+func (s server) followersTakeTurns(t *testing.T) {
+	b, other := openBackend(t, s.URL), openBackend(t, s.URL)
+	holder := acquire(t, other, claimWith("followers", backend.Exclusive))
+	var holders atomic.Int32
+	var waiters errgroup.Group
+	tickets := fill(t, 80, "followers", backend.Exclusive, b)
+	for i, ticket := range tickets {
+		waiters.Go(func() error {
+			err := awaitGrant(t.Context(), b, ticket)
+			if err == nil {
+				if holders.Add(1) > 1 {
+					t.Errorf("waiter %d holds beside another", i)
+				}
+				time.Sleep(time.Millisecond)
+				holders.Add(-1)
+			}
+			_, _ = b.Release(t.Context(), ticket.Claim)
+			if (i == 40 || i == 60) && errors.Is(err, backend.ErrLost) {
+				return nil
+			}
+			return err
+		})
+	}
+	release(t, b, tickets[40].Claim)
+	release(t, other, tickets[60].Claim)
+	release(t, other, holder.Claim)
+	must(t, waiters.Wait())
 }
