@@ -37,7 +37,8 @@ func BenchmarkSemaphore(b *testing.B) {
 		b.Run(store, func(b *testing.B) {
 			url := "sqlite://" + filepath.Join(b.TempDir(), "locks.db")
 			if start != nil {
-				url = testenv.Start(b, start, servers.Options{}).URL
+				// With a quarantine, the other holders would renew every few seconds.
+				url = withParams(b, testenv.Start(b, start, servers.Options{}).URL, "quarantine", "off")
 			}
 			c, err := anylock.Open(b.Context(), url)
 			if err != nil {

@@ -89,15 +89,17 @@ func connect(t *testing.T, rawURL string) *sql.DB {
 	return db
 }
 
-func parse(t *testing.T, rawURL string) *url.URL {
+func parse(t testing.TB, rawURL string) *url.URL {
 	t.Helper()
 	u, err := url.Parse(rawURL)
-	must(t, err)
+	if err != nil {
+		t.Fatal(err)
+	}
 	return u
 }
 
 // withParams sets keys to values, and removes those whose value is empty.
-func withParams(t *testing.T, rawURL string, pairs ...string) string {
+func withParams(t testing.TB, rawURL string, pairs ...string) string {
 	u := parse(t, rawURL)
 	query := u.Query()
 	for i := 0; i < len(pairs); i += 2 {
