@@ -11,8 +11,12 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// hurried is the deadline of calls in a hurry.
-const hurried = 500 * time.Millisecond
+const (
+	// hurried is the deadline of calls in a hurry.
+	hurried = 500 * time.Millisecond
+	// floodRate is about as many calls a second as one core can make under the race detector.
+	floodRate = 3000
+)
 
 // Past capacity or on a bad network, a client refuses what it cannot do, keeps what it
 // holds, and recovers unaided.
@@ -100,14 +104,14 @@ var bends = []testCase{
 		c.link.Delay(25 * time.Millisecond)
 		idle := runtime.NumGoroutine()
 
-		flood := c.offer(10_000, hurried)
+		flood := c.offer(floodRate, hurried)
 		defer flood.stop()
 		s.sleep(short / 2)
 		offered, granted := flood.during(s, short)
 		goroutines := runtime.NumGoroutine() - idle
 		flood.stop()
 		s.expect(granted > 0, "none of %d calls was granted", offered)
-		s.expect(goroutines < 10_000, "the flood ran %d goroutines", goroutines)
+		s.expect(goroutines < 2*floodRate, "the flood ran %d goroutines", goroutines)
 
 		t := c.offer(50, hurried)
 		defer t.stop()

@@ -85,7 +85,7 @@ func (k *soak) disturb() {
 	l := host.link
 	last := func() { k.sleep(rand.N(short * 3 / 2)) }
 	if rand.N(8) == 0 {
-		defer host.offer(10_000, hurried).stop()
+		defer host.offer(floodRate, hurried).stop()
 	}
 	if rand.N(4) == 0 {
 		l.Delay(rand.N(short / 10))

@@ -126,7 +126,7 @@ func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (arrival, e
 		}
 		s.mu.Unlock()
 	}
-	fresh, err := s.leases.grant(ctx, bc.TTL)
+	fresh, err := s.leases.grant(ctx, bc.TTL, s.arriving)
 	if err != nil {
 		return arrival{}, notSent(err)
 	}

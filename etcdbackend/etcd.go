@@ -28,10 +28,11 @@ import (
 // dial options, because the client's takes turns among members that may be
 // frozen. A wrapper set on client.KV, such as a namespace, does not apply.
 func New(client *clientv3.Client) backend.Backend {
+	template := shallowCopy(client) // which nothing writes to
 	return newStore(cluster{endpoints: client.Endpoints, dial: func(endpoint string) (*grpc.ClientConn, error) {
 		// The client signs in again for each stream, and when its token has expired. It would do so over
 		// its own connection, which may be dead, so a copy dials and is given the new one for that.
-		dialer := shallowCopy(client)
+		dialer := shallowCopy(template)
 		conn, err := dialer.Dial(endpoint)
 		if err == nil {
 			dialer.Auth = clientv3.NewAuthFromAuthClient(pb.NewAuthClient(conn), dialer)
@@ -54,7 +55,8 @@ type store struct {
 	leases   *leases
 	rollback *kit.RollbackDetector
 	wakeups  kit.Wakeups
-	moving   *semaphore.Weighted // bounds the grants in flight when an election has every claim move
+	// These bound the grants of leases in flight: for new claims, and for those that change lease.
+	arriving, moving *semaphore.Weighted
 
 	// Each kind of request has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *kit.Lane[request, result]
@@ -74,6 +76,7 @@ func newStore(c cluster) *store {
 		tasks:    tasks,
 		router:   &router{cluster: c, tasks: tasks},
 		rollback: kit.NewRollbackDetector("revision"),
+		arriving: semaphore.NewWeighted(1024),
 		moving:   semaphore.NewWeighted(512),
 		claims:   map[string]*claim{},
 		queues:   map[string]*waitQueue{},

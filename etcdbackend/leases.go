@@ -9,6 +9,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -76,10 +77,13 @@ func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
 }
 
 // grant returns a new lease. One that comes too late for its caller becomes a spare, so
-// that calls with time for only one round trip still get somewhere.
-func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
+// that calls with time for only one round trip still get somewhere. It counts against inFlight until then.
+func (p *leases) grant(ctx context.Context, ttl time.Duration, inFlight *semaphore.Weighted) (lease, error) {
 	if _, err := p.router.await(ctx); err != nil {
 		return lease{}, err
+	}
+	if err := inFlight.Acquire(ctx, 1); err != nil {
+		return lease{}, p.router.withFailure(err)
 	}
 	type outcome struct {
 		lease lease
@@ -87,6 +91,7 @@ func (p *leases) grant(ctx context.Context, ttl time.Duration) (lease, error) {
 	}
 	done := make(chan outcome)
 	go func() {
+		defer inFlight.Release(1)
 		detached, cancel := context.WithTimeout(p.router.tasks.Context(), searchFor)
 		defer cancel()
 		l, err := p.sendGrant(detached, ttl, func() bool { return ctx.Err() == nil })

@@ -77,11 +77,7 @@ func (s *store) extend(ctx context.Context, c *claim) (outdated bool, err error)
 // move puts the claim's key on a new lease, which is how its TTL changes too. The
 // key keeps its create revision. Its mod revision stops a move that comes late.
 func (s *store) move(ctx context.Context, c *claim, ttl time.Duration) error {
-	if err := s.moving.Acquire(ctx, 1); err != nil {
-		return s.router.withFailure(err)
-	}
-	fresh, err := s.leases.grant(ctx, ttl)
-	s.moving.Release(1)
+	fresh, err := s.leases.grant(ctx, ttl, s.moving)
 	if err != nil {
 		return err
 	}

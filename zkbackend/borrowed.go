@@ -103,6 +103,12 @@ func (b *borrowed) heard() (count int64, connected bool) {
 	return peek(b.lastZxid), b.failure() == nil
 }
 
+// leastSilence is long, since a reply to the user that is still coming in looks like silence
+// here. It leaves TryLock time for another try.
+func (b *borrowed) leastSilence() time.Duration {
+	return min(max(b.timeout()/6, promptAnswer(b.timeout())), 1500*time.Millisecond)
+}
+
 // servers has only the one in use, since the driver's list is private to its host provider.
 func (b *borrowed) servers() []string { return []string{b.conn.Server()} }
 

@@ -216,6 +216,8 @@ func (e *ensemble) standalone() bool {
 	return e.up && e.socket.standalone.Load()
 }
 
+func (e *ensemble) leastSilence() time.Duration { return promptAnswer(e.timeout()) }
+
 func (e *ensemble) greeted() (int64, time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

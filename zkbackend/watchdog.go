@@ -15,6 +15,8 @@ import (
 // watched is what a watchdog needs of a transport.
 type watched interface {
 	timeout() time.Duration
+	// leastSilence is how long an answer may be due before the socket is in doubt.
+	leastSilence() time.Duration
 	// heard returns a number that changes when the server is heard, and whether there is a socket to hear it on.
 	heard() (count int64, connected bool)
 	servers() []string
@@ -84,9 +86,9 @@ func (w *watchdog) watch(ctx context.Context) {
 		count, connected := w.target.heard()
 		return wasConnected && connected && count == before && w.answers.Load() == answers && w.owed.Load() > 0
 	}
-	least := min(max(w.target.timeout()/24, 250*time.Millisecond), 500*time.Millisecond)
+	least := promptAnswer(w.target.timeout())
 	// On a link that is known to be slow, not every call is to cost a round of probes.
-	doubt := time.Now().Add(max(least, min(2*time.Duration(w.latency.Load()), time.Second)))
+	doubt := time.Now().Add(max(w.target.leastSilence(), min(2*time.Duration(w.latency.Load()), time.Second)))
 	for kit.Sleep(ctx, least/8) && silent() {
 		if time.Now().After(doubt) {
 			break
@@ -117,6 +119,11 @@ func (w *watchdog) watch(ctx context.Context) {
 		default:
 		}
 	}
+}
+
+// promptAnswer is how long a server that is well may take, in a session with timeout.
+func promptAnswer(timeout time.Duration) time.Duration {
+	return min(max(timeout/24, 250*time.Millisecond), 500*time.Millisecond)
 }
 
 // reach tries a server until it grants a session, or ctx ends.

@@ -28,6 +28,8 @@ type PoolConfig[C any] struct {
 	// Shared says that a connection carries any number of calls at once, as with HTTP/2. Then one
 	// is used at a time, Max and Reserve have no bearing, and Close can come while it is in use.
 	Shared bool
+	// Local says that no network lies in between, so that no connection is tested for silence.
+	Local bool
 	// Dial returns a connection on which the store has answered. Its context is no caller's.
 	Dial func(ctx context.Context) (C, error)
 	// Close ends a connection that is not in use. It must not wait long for the store.
@@ -99,7 +101,7 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	allowed, busy := p.allowedSilence(c, priority)
 	alarm := time.AfterFunc(allowed, func() {
 		p.tasks.Go(func() {
-			if p.findsDead(use, start, busy) {
+			if !p.config.Local && p.findsDead(use, start, busy) {
 				cancel(ErrSilent)
 			}
 		})

@@ -65,7 +65,7 @@ type listing struct {
 	err     error
 
 	// What has happened since it began, which it may not show.
-	added   map[string]bool  // by Key
+	added   map[string]int64 // the Order of each Key that Add was given
 	removed map[string]int64 // the Order of each Key that Remove was given
 }
 
@@ -93,7 +93,7 @@ func (v *View) joinListing() *listing {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.next == nil {
-		v.next = &listing{done: make(chan struct{}), added: map[string]bool{}, removed: map[string]int64{}}
+		v.next = &listing{done: make(chan struct{}), added: map[string]int64{}, removed: map[string]int64{}}
 		v.next.ctx, v.next.cancel = context.WithCancel(context.Background())
 	}
 	l := v.next
@@ -153,14 +153,16 @@ func (v *View) show(l *listing, positions []Position) {
 		}
 	}
 	for _, e := range old {
-		if !e.own && !l.added[e.Key] {
+		order, added := l.added[e.Key]
+		added = added && order == e.Order
+		if !e.own && !added {
 			continue
 		}
 		at, listed := v.find(e.Position)
 		switch {
 		case listed && e.own:
 			v.entries[at].own, v.entries[at].ID = true, e.ID
-		case !listed && l.added[e.Key]:
+		case !listed && added:
 			v.insert(at, e)
 		}
 	}
@@ -177,14 +179,16 @@ func (v *View) AddAfter(p, previous Position) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.current != nil {
-		v.current.added[p.Key] = true
+		v.current.added[p.Key] = max(v.current.added[p.Key], p.Order)
 	}
 	at, found := v.find(p)
 	if !found {
 		v.insert(at, entry{Position: p, afterGap: true})
 	}
 	e := &v.entries[at]
-	e.ID, e.own = p.ID, p.ID != ""
+	if p.ID != "" {
+		e.ID, e.own = p.ID, true
+	}
 	if previous.Key != "" && previous.Compare(v.through) == 0 {
 		e.afterGap, v.through = false, p
 	}

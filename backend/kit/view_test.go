@@ -203,3 +203,33 @@ func playHistory(t *testing.T, random *rand.Rand) {
 		}
 	}
 }
+
+func TestAClaimStaysOwnWhenAnotherFindsItAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var wakeups kit.Wakeups
+		all := positions(2, backend.Exclusive)
+		v := viewOf(t, &wakeups, all)
+		wakeups.Add(all[1].ID)
+		v.Add(all[1])
+		v.Add(kit.Position{Order: all[1].Order, Key: all[1].Key, Limit: backend.Exclusive})
+		v.Remove(all[0])
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if wakeups.Wait(ctx, all[1].ID); ctx.Err() != nil {
+			t.Error("the claim holds, and was not woken")
+		}
+	})
+}
+
+func TestAListingDropsTheFormerUseOfAKey(t *testing.T) {
+	former, current := kit.Position{Order: 10, Key: "slot", ID: "a"}, kit.Position{Order: 20, Key: "slot", ID: "b"}
+	var v *kit.View
+	v = kit.NewView(func(context.Context) ([]kit.Position, error) {
+		v.Add(current)
+		return []kit.Position{current}, nil
+	}, new(kit.Wakeups))
+	v.Add(former)
+	if err := v.Refresh(t.Context()); err != nil || v.Len() != 1 {
+		t.Errorf("the view has %d claims, with error %v", v.Len(), err)
+	}
+}

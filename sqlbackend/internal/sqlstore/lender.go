@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/anylock/anylock/backend/kit"
 )
 
 // leastPingTimeout is the least time that an idle connection has to show that it is alive.
@@ -102,23 +100,27 @@ func (l *Lender) lend(ctx context.Context) (*sql.Conn, error) {
 
 // alive gets past the idle connections that something on the way has forgotten.
 func (l *Lender) alive(ctx context.Context) (*sql.Conn, error) {
+	if l.db.Stats().Idle == 0 {
+		return l.answering(ctx)
+	}
 	timeout := max(leastPingTimeout, 3*time.Duration(l.latency.Load()))
-	for l.db.Stats().Idle > 0 && ctx.Err() == nil {
-		if conn := l.ping(ctx, timeout); conn != nil {
-			return conn, nil
-		}
-		// The others have likely met the same fate, and one by one they would take too long.
-		idle := make([]*sql.Conn, l.db.Stats().Idle)
-		_ = kit.Each(len(idle), func(i int) error {
-			idle[i] = l.ping(ctx, timeout)
-			return nil
-		})
-		for _, conn := range idle {
-			if conn != nil {
+	if conn := l.ping(ctx, timeout); conn != nil {
+		return conn, nil
+	}
+
+	// The others have likely met the same fate, or the server is slow. They are tested together, which
+	// makes the pool open a new one, and are given up only some time after that has answered.
+	tests, giveUp := context.WithCancel(context.Background())
+	defer func() { time.AfterFunc(timeout, giveUp) }()
+	for range l.db.Stats().Idle {
+		go func() {
+			if conn, err := l.answering(tests); err == nil {
 				_ = conn.Close()
 			}
-		}
-		timeout *= 2
+		}()
+	}
+	for deadline := time.Now().Add(timeout); l.db.Stats().Idle > 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
 	}
 	return l.answering(ctx)
 }

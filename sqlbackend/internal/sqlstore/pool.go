@@ -16,7 +16,8 @@ const Connections = 6
 
 func (s *store) newPool() *kit.Pool[*Conn] {
 	reserve := (s.Size + 1) / 3
-	return kit.NewPool(kit.PoolConfig[*Conn]{Max: s.Size - reserve, Reserve: reserve, Dial: s.dial, Close: s.hangUp})
+	_, remote := s.Engine.(Server)
+	return kit.NewPool(kit.PoolConfig[*Conn]{Max: s.Size - reserve, Reserve: reserve, Local: !remote, Dial: s.dial, Close: s.hangUp})
 }
 
 func (s *store) dial(ctx context.Context) (c *Conn, err error) {
@@ -49,7 +50,7 @@ func (s *store) use(ctx context.Context, priority kit.Priority, f func(context.C
 			alive, failure = c.resume(ctx)
 			if failure != nil {
 				failure = fmt.Errorf("%w: %w", kit.ErrNotSent, s.explain(whySilent(ctx, failure)))
-				return true
+				return false // there was nothing to borrow, and another place may have a connection
 			}
 			if !alive {
 				c.Spoil()
