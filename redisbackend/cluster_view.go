@@ -115,7 +115,7 @@ func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	time.AfterFunc(patience, c.stopAsking) // requests may still wait for the former ballot
+	time.AfterFunc(callLinger, c.stopAsking) // requests may still wait for the former ballot
 	c.view, c.unsure, c.stopAsking = m.clusterView, false, stopAsking
 	c.keepOnly(named)
 	return m, nil
@@ -125,7 +125,7 @@ func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error
 // made nothing of it. Then any node will do that the client has heard of.
 func (c *cluster) firstView(ctx context.Context) (clusterView, error) {
 	if c.userSlots != nil {
-		ranges, err := patiently(ctx, c.userSlots)
+		ranges, err := lingering(ctx, c.userSlots)
 		return newClusterView(ranges), explain(err)
 	}
 	c.mu.Lock()

@@ -70,7 +70,7 @@ func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
 			depth = 1
 		}
 		n.lanes[l] = kit.NewLane(kit.LaneConfig[*request, reply]{
-			Max: maxTrip, Depth: depth, Linger: patience, Send: n.send, Direct: n.send,
+			Max: maxTrip, Depth: depth, Linger: callLinger, Send: n.send, Direct: n.send,
 			Ready: func(ctx context.Context) error { return n.pool.Ready(ctx, l.priority()) },
 		})
 	}
@@ -223,7 +223,7 @@ func (n *node) split(reqs []*request) []*call {
 	}
 	if n.sharding.due(len(reqs)) {
 		go func() {
-			ctx, cancel := context.WithTimeout(context.Background(), patience)
+			ctx, cancel := context.WithTimeout(context.Background(), callLinger)
 			defer cancel()
 			n.probe(ctx, namespace)
 		}()

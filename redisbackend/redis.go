@@ -46,6 +46,7 @@ func WithReplicas(n int) Option {
 
 // New returns a backend that keeps its locks where client leads. It makes connections of its
 // own from the client's options, so the client's pool, timeouts and hooks have no part in them.
+// A Cluster client's NewClient must return a new client each time, since the backend closes those.
 //
 // The client is a [*redis.Client], which may follow Sentinel, or a [*redis.ClusterClient].
 // With any other kind every call fails with ErrInvalid, since a Ring, for one, moves a key

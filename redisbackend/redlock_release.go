@@ -125,7 +125,7 @@ func (q *quorum) releaseLater(v *voter, c backend.Claim) {
 
 // sendMissed makes one try, and reports whether any are left.
 func (v *voter) sendMissed(ctx context.Context) (more bool) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callLinger)
 	defer cancel()
 	m := &v.missed
 	if v.pool.Ready(ctx, others.priority()) == nil {

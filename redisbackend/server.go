@@ -14,9 +14,9 @@ import (
 const (
 	// depth is how many batches a lane may have in flight. A server has connections for that.
 	depth = 3
-	// patience is how long a call goes on after its caller has left. To end it costs its
+	// callLinger is how long a call goes on after its caller has left. To end it costs its
 	// connection, and on a slow link a new one takes several round trips.
-	patience = 15 * time.Second
+	callLinger = 15 * time.Second
 	// reconnectAfter is how old a connection must be for a refusal to end it.
 	reconnectAfter = 250 * time.Millisecond
 )
@@ -70,9 +70,9 @@ func (s *server) use(ctx context.Context, priority kit.Priority, f func(context.
 }
 
 // query makes a round trip that is safe to repeat. It returns when ctx ends, and f goes on
-// for patience if it has begun.
+// for callLinger if it has begun.
 func query[T any](ctx context.Context, s *server, f func(context.Context, *redis.Client) (T, error)) (T, error) {
-	return patiently(ctx, func(call context.Context) (result T, err error) {
+	return lingering(ctx, func(call context.Context) (result T, err error) {
 		for range 2 {
 			call, cancel := context.WithCancel(call)
 			keep := context.AfterFunc(ctx, cancel)
@@ -91,8 +91,8 @@ func query[T any](ctx context.Context, s *server, f func(context.Context, *redis
 	})
 }
 
-// patiently returns when ctx ends, but lets f go on for patience.
-func patiently[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
+// lingering returns when ctx ends, but lets f go on for callLinger.
+func lingering[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
 	call, cancel := context.WithCancel(context.Background())
 	var result T
 	done := make(chan error, 1)
@@ -106,7 +106,7 @@ func patiently[T any](ctx context.Context, f func(context.Context) (T, error)) (
 	case err := <-done:
 		return result, err
 	case <-ctx.Done():
-		time.AfterFunc(patience, cancel)
+		time.AfterFunc(callLinger, cancel)
 		var none T
 		return none, ctx.Err()
 	}

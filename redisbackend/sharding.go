@@ -94,7 +94,7 @@ func (n *node) askEach(ctx context.Context, namespace string) ([]reply, error) {
 	if err := n.pool.Ready(ctx, others.priority()); err != nil {
 		return nil, err
 	}
-	replies, err := patiently(ctx, func(ctx context.Context) ([]reply, error) { return n.probe(ctx, namespace), nil })
+	replies, err := lingering(ctx, func(ctx context.Context) ([]reply, error) { return n.probe(ctx, namespace), nil })
 	for _, r := range replies {
 		if r.err != nil {
 			return replies, r.err

@@ -36,6 +36,7 @@ func TestPostgresConnections(t *testing.T) {
 		storeCase{"FullPgxPool", fullPgxPool},
 		storeCase{"ServerHasRoomOnlyForThePool", serverHasRoomOnlyForThePool},
 		storeCase{"HandleSetsARole", handleSetsARole},
+		storeCase{"HandleMovesToAnotherAddress", handleMoves},
 	)
 }
 
@@ -51,6 +52,7 @@ func runConnectionCases(t *testing.T, start servers.Start, lang dialect, own ...
 		{"ForgottenOverAHandleOfOne", forgottenOverAHandle(1)},
 		{"ForgottenOverAHandleOfSix", forgottenOverAHandle(6)},
 		{"FullHandle", fullHandle},
+		{"PauseSparesAHandlesConnections", pauseSparesIdleConnections},
 		{"SmallHandleIsNotStarved", smallHandleIsNotStarved},
 		{"SetUpOutlivesItsCaller", setUpOutlivesItsCaller},
 		{"RenewalIsOneRoundTrip", renewalIsOneRoundTrip},
@@ -64,6 +66,20 @@ func runConnectionCases(t *testing.T, start servers.Start, lang dialect, own ...
 		all.Go(func() { t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) }) })
 	}
 	all.Wait()
+}
+
+func pauseSparesIdleConnections(t *testing.T, db database) {
+	link, url := throughLink(t, db.url)
+	handle := connect(t, url)
+	handle.SetMaxIdleConns(20)
+	takeConns(t, handle, 20)()
+	link.Blackhole()
+	time.AfterFunc(time.Second, link.Heal)
+	c := over(t, db.wrap(handle))
+	must(t, c.Ping(t.Context()))
+	if open := handle.Stats().OpenConnections; open < 15 {
+		t.Errorf("%d of 20 connections are left", open)
+	}
 }
 
 // throughLink returns a URL that leads to the same server over a new link.

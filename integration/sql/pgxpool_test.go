@@ -60,3 +60,25 @@ func handleSetsARole(t *testing.T, db database) {
 	t.Cleanup(func() { _ = handle.Close() })
 	handOff(t, open(t, db.url), over(t, postgres.NewDB(handle)))
 }
+
+func handleMoves(t *testing.T, db database) {
+	old, oldURL := throughLink(t, db.url)
+	var url atomic.Pointer[string]
+	url.Store(&oldURL)
+	cfg, err := pgx.ParseConfig(oldURL)
+	must(t, err)
+	handle := stdlib.OpenDB(*cfg, stdlib.OptionBeforeConnect(func(_ context.Context, c *pgx.ConnConfig) error {
+		current, err := pgx.ParseConfig(*url.Load())
+		if err == nil {
+			c.Port, c.Fallbacks = current.Port, current.Fallbacks
+		}
+		return err
+	}))
+	t.Cleanup(func() { _ = handle.Close() })
+	c := over(t, postgres.NewDB(handle))
+	take(t, c, "before")
+
+	url.Store(&db.url)
+	old.Close()
+	take(t, c, "after")
+}

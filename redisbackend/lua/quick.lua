@@ -2,6 +2,7 @@
 -- and its release. They write what serve.lua would. They are served apart because
 -- Redis defines a script's functions anew at each call, which costs more than they do.
 
+-- A request with a number does not match. So a Redlock's release that must refuse its ID takes the long path.
 local QUICK = '^7 (%a+) (%x+) (%d+) (%d+) (%d+) 0 (%d+) 0 (%d) (.*)$'
 
 -- Returns the reply, or nothing if the request needs more. Its keys follow keys[k].

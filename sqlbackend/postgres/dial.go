@@ -49,13 +49,19 @@ func (e *engine) connect(ctx context.Context) (*sqlstore.Conn, error) {
 		return c, nil
 	}
 	refused := state(err) != ""
-	if refused && e.template != nil {
-		e.template.seen.Store(nil)
+	if !errors.Is(err, errMustBorrow) {
+		e.doubtTemplate()
 	}
 	if e.lender != nil && refused || errors.Is(err, errMustBorrow) {
 		return borrow(ctx, e.lender)
 	}
 	return nil, err
+}
+
+func (e *engine) doubtTemplate() {
+	if e.template != nil {
+		e.template.doubted.Store(true)
+	}
 }
 
 // greet learns what is at the other end, and where the tables are if there are any.

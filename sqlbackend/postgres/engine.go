@@ -156,6 +156,7 @@ func (e *engine) Explain(err error) error {
 	case "42703", "42704", "22023": // somebody else's table, no such setting, a bad value for one
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	case readOnly:
+		e.doubtTemplate()
 		return fmt.Errorf("%w: locks need the primary", err)
 	}
 	if kit.IsCertificateError(err) && !gotPastTLS(err) {

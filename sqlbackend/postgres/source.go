@@ -74,6 +74,9 @@ func poolSource(pool *pgxpool.Config) source {
 type template struct {
 	lender *sqlstore.Lender
 	seen   atomic.Pointer[sample]
+	// doubted is set when seen has led to no server that takes locks. The handle's hooks may
+	// know of another address, or newer credentials.
+	doubted atomic.Bool
 }
 
 type sample struct {
@@ -109,7 +112,8 @@ func (t *template) source() source {
 }
 
 func (t *template) sample(ctx context.Context) (*sample, error) {
-	if seen := t.seen.Load(); seen != nil {
+	// While the application fills its pool, a sample in doubt is better than none.
+	if seen := t.seen.Load(); seen != nil && (!t.doubted.Load() || t.lender.Full()) {
 		return seen, nil
 	}
 	c, err := borrow(ctx, t.lender)
@@ -125,5 +129,6 @@ func (t *template) sample(ctx context.Context) (*sample, error) {
 		return nil, err
 	}
 	t.seen.Store(seen)
+	t.doubted.Store(false)
 	return seen, nil
 }

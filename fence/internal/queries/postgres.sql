@@ -21,7 +21,7 @@ BEGIN
     END;
 
     -- Supabase grants each new table to the roles of its public API.
-    FOR api_role IN SELECT rolname FROM pg_roles WHERE rolname IN ('anon', 'authenticated') LOOP
+    FOR api_role IN SELECT rolname FROM pg_roles WHERE rolname IN ('anon', 'authenticated') AND rolname <> current_user LOOP
         EXECUTE format('REVOKE ALL ON anylock_fence FROM %I', api_role);
     END LOOP;
 

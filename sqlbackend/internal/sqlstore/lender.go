@@ -33,6 +33,9 @@ var kept = struct {
 
 func (l *Lender) limit() int { return l.db.Stats().MaxOpenConnections }
 
+// Full reports whether every connection that the pool may have is in use.
+func (l *Lender) Full() bool { return l.limit() > 0 && l.db.Stats().InUse >= l.limit() }
+
 // quota is how many connections may be kept.
 func (l *Lender) quota() int {
 	if limit := l.limit(); limit > 0 {
