@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/anylock/anylock/internal/alarm"
 )
 
 var errOverloaded = fmt.Errorf("%w: this client asks for more locks than the store answers in time", ErrUnavailable)
@@ -28,7 +30,7 @@ type gate struct {
 	window   window
 	inFlight list.List   // of *turn, oldest first
 	queue    list.List   // likewise
-	timer    *time.Timer // while there is a queue, for when the oldest in flight is stuck
+	alarm    alarm.Alarm // while there is a queue, for when the oldest in flight is stuck
 
 	answeredAt time.Time     // when the store last answered
 	latency    time.Duration // of that answer
@@ -76,7 +78,7 @@ func (g *gate) refuses(maxQueueTime time.Duration, now time.Time) bool {
 	switch {
 	case tooLate && !shedding:
 		g.shedsUpTo = maxQueueTime
-	case !tooLate && (!shedding || g.queue.Len() < g.window.size/2):
+	case !tooLate && (!shedding || g.queue.Len() < g.window.size/4):
 		return false
 	}
 	g.refusedAt = now
@@ -127,12 +129,8 @@ func (g *gate) admitQueue(now time.Time) {
 	if g.queue.Len() == 0 {
 		return
 	}
-	untilStuck := stuck - now.Sub(first(&g.inFlight).since)
-	if g.timer != nil {
-		g.timer.Reset(untilStuck)
-		return
-	}
-	g.timer = time.AfterFunc(untilStuck, func() {
+	due := first(&g.inFlight).since.Add(stuck)
+	g.alarm.Set(due, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.admitQueue(time.Now())

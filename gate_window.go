@@ -35,9 +35,13 @@ func (w *window) adjust(s sample) {
 	if s.sent.Before(w.adjustedAt) {
 		return
 	}
-	// In the smallest crowd nothing is in the way, so a slow answer means a longer link.
-	if s.answered && (w.baseline == 0 || s.latency < w.baseline || s.crowd <= minWindow) {
+	switch {
+	case !s.answered:
+	case w.baseline == 0 || s.latency < w.baseline:
 		w.baseline = s.latency
+	case s.crowd <= minWindow:
+		// The link may have grown longer. Or releases are in the way for a moment, so it rises by steps.
+		w.baseline = min(s.latency, w.baseline*9/8+5*time.Millisecond)
 	}
 	target := max(min(s.target, maxTarget), w.baseline*3/2+10*time.Millisecond)
 	// Latency grows in proportion to the crowd, once the store is busy.

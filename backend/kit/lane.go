@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/anylock/anylock/internal/alarm"
 )
 
 // Send carries out a batch and returns a result for each request, or an error for all.
@@ -53,8 +55,7 @@ type Lane[Req, Res any] struct {
 	latency   time.Duration // of the last batch to end
 	pickingUp bool          // a sender is on its way to the queue
 	direct    bool          // a call of Direct is under way
-	timer     *time.Timer   // for when the queue may leave
-	timerDue  time.Time     // zero unless it is set
+	alarm     alarm.Alarm   // for when the queue may leave
 }
 
 type call[Req, Res any] struct {
@@ -135,9 +136,6 @@ func (l *Lane[Req, Res]) Go(ctx context.Context, req Req, done func(Res, error))
 func (l *Lane[Req, Res]) Close() {
 	l.mu.Lock()
 	l.cancel()
-	if l.timer != nil {
-		l.timer.Stop()
-	}
 	l.mu.Unlock()
 	l.failQueue(ErrClosed)
 	l.senders.Wait()

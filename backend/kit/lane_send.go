@@ -28,13 +28,13 @@ func (l *Lane[Req, Res]) dispatch() {
 }
 
 // takeTurn reports whether the queue may leave now. If so the caller must find it a sender,
-// and if not the timer is set for it. It needs l.mu.
+// and if not the alarm is set for it. It needs l.mu.
 func (l *Lane[Req, Res]) takeTurn() bool {
 	if len(l.queue) == 0 || l.pickingUp || l.ctx.Err() != nil {
 		return false
 	}
 	if due := l.nextDeparture(); !due.IsZero() && time.Now().Before(due) {
-		l.setTimer(due)
+		l.alarm.Set(due, l.onAlarm)
 		return false
 	}
 	l.pickingUp = true
@@ -57,22 +57,10 @@ func (l *Lane[Req, Res]) nextDeparture() (due time.Time) {
 	return due
 }
 
-// setTimer sees to it that the queue is looked at no later than due. It needs l.mu.
-func (l *Lane[Req, Res]) setTimer(due time.Time) {
-	if !l.timerDue.IsZero() && !due.Before(l.timerDue) {
-		return
-	}
-	l.timerDue = due
-	if l.timer != nil {
-		l.timer.Reset(time.Until(due))
-		return
-	}
-	l.timer = time.AfterFunc(time.Until(due), func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.timerDue = time.Time{}
-		l.dispatch()
-	})
+func (l *Lane[Req, Res]) onAlarm() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dispatch()
 }
 
 func (l *Lane[Req, Res]) serve() {

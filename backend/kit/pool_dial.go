@@ -122,12 +122,12 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	defer p.review()
 	d.underWay--
 	switch {
-	case err != nil && p.open == 0:
+	case err != nil && p.open == 0 && d.underWay == 0:
 		d.failure, d.next = err, time.Time{}
 		p.fail(err)
 		return false
 	case err != nil:
-		// The server may have no room for more. Those who wait will share what there is.
+		// The server may have no room for more. Those who wait will share what there is, or is to come.
 		d.failure, d.next = err, time.Now().Add(refusedPause)
 		return false
 	}
