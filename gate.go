@@ -103,7 +103,7 @@ func (g *gate) leave(t *turn, answered bool, target time.Duration) {
 	if answered {
 		g.answeredAt, g.latency = now, now.Sub(t.since)
 	}
-	g.window.adjust(sample{sent: t.since, latency: now.Sub(t.since), crowd: t.crowd, answered: answered, target: target})
+	g.window.record(sample{sent: t.since, latency: now.Sub(t.since), crowd: t.crowd, answered: answered, target: target})
 	g.inFlight.Remove(t.element)
 	g.admitQueue(now)
 }

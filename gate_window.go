@@ -1,6 +1,7 @@
 package anylock
 
 import (
+	"math"
 	"time"
 )
 
@@ -13,13 +14,17 @@ const (
 // window is how many requests the gate lets be in flight: enough to keep the store busy,
 // and few enough that each is answered in time.
 //
-// It is adjusted once per round trip, by the first request to end of those sent since the last
-// time. That is among the quickest, so it is slow only if the whole store is.
+// It is adjusted once a round, which ends with the first request to end of those sent in it. What
+// counts is the latency of the round's answers. So requests that are stuck, while others are
+// answered, do not shrink it.
 type window struct {
-	size       int
-	adjustedAt time.Time
+	size int
 	// baseline is how long an answer takes when no other request is in its way.
 	baseline time.Duration
+
+	roundBegan time.Time
+	answers    int           // in this round
+	total      time.Duration // of their latencies
 }
 
 // sample is how one request went.
@@ -31,28 +36,42 @@ type sample struct {
 	target   time.Duration // the longest latency that would have suited it
 }
 
-func (w *window) adjust(s sample) {
-	if s.sent.Before(w.adjustedAt) {
+func (w *window) record(s sample) {
+	if s.answered {
+		w.answers++
+		w.total += s.latency
+	}
+	if s.sent.Before(w.roundBegan) {
 		return
 	}
-	switch {
-	case !s.answered:
-	case w.baseline == 0 || s.latency < w.baseline:
-		w.baseline = s.latency
-	case s.crowd <= minWindow:
-		// The link may have grown longer. Or releases are in the way for a moment, so it rises by steps.
-		w.baseline = min(s.latency, w.baseline*9/8+5*time.Millisecond)
+	if s.answered {
+		w.updateBaseline(s)
 	}
 	target := max(min(s.target, maxTarget), w.baseline*3/2+10*time.Millisecond)
-	// Latency grows in proportion to the crowd, once the store is busy.
-	scale := float64(target) / float64(s.latency+1)
+	latency := s.latency
+	if s.answered {
+		latency = w.total / time.Duration(w.answers)
+	}
+	// Once the store is busy, latency grows in proportion to the crowd. The window goes half of
+	// the way, since the effect of a change shows a round late.
+	scale := math.Sqrt(float64(target) / float64(latency+1))
 	switch {
-	case s.latency > target:
+	case latency > target:
 		w.size = max(int(float64(w.size)*scale), w.size/2, minWindow)
 	case s.answered:
 		w.size = max(w.size, int(min(float64(s.crowd)*scale, float64(2*w.size), maxWindow)))
 	default:
 		return // a quick failure says nothing of the store's capacity
 	}
-	w.adjustedAt = s.sent.Add(s.latency)
+	w.roundBegan, w.answers, w.total = s.sent.Add(s.latency), 0, 0
+}
+
+func (w *window) updateBaseline(s sample) {
+	switch {
+	case w.baseline == 0 || s.latency < w.baseline:
+		w.baseline = s.latency
+	case s.crowd <= minWindow:
+		// The link may have grown longer. Or releases are in the way for a moment, so it rises by steps.
+		w.baseline = min(s.latency, w.baseline*9/8+5*time.Millisecond)
+	}
 }
