@@ -53,15 +53,26 @@ func interrupted(ctx context.Context, lastErr error) error {
 	return fmt.Errorf("%w: %w", ctx.Err(), lastErr)
 }
 
-// wrapError says what went wrong where. A name is quoted, so that its control
-// characters reach no terminal, and cut short.
+// wrapError says what went wrong where.
 func (c *Client) wrapError(op, name string, err error) error {
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case name == "":
-		return fmt.Errorf("anylock: %s on %s: %w", op, c.info.Store, err)
-	default:
-		return fmt.Errorf("anylock: %s %.80q on %s: %w", op, name, c.info.Store, err)
 	}
+	return &callError{op: op, name: name, store: c.info.Store, err: err}
 }
+
+// callError is put into words only when it is read, which most refusals under overload never are.
+type callError struct {
+	op, name, store string
+	err             error
+}
+
+// Error quotes the name, so that its control characters reach no terminal, and cuts it short.
+func (e *callError) Error() string {
+	if e.name == "" {
+		return fmt.Sprintf("anylock: %s on %s: %v", e.op, e.store, e.err)
+	}
+	return fmt.Sprintf("anylock: %s %.80q on %s: %v", e.op, e.name, e.store, e.err)
+}
+
+func (e *callError) Unwrap() error { return e.err }
