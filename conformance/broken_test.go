@@ -32,6 +32,7 @@ const (
 	tokenOutsideGrant     fault = "a token drawn outside the grant"
 	noExpiry              fault = "no expiry"
 	deadlinesChain        fault = "dead waiters that expire one after another"
+	missesShortening      fault = "a wait that sleeps through a shortened TTL"
 	barging               fault = "barging"
 	lostWakeUp            fault = "a lost wake-up"
 	herd                  fault = "a release that wakes the whole queue"
@@ -222,6 +223,9 @@ func (s *toy) renew(t backend.Ticket) (_ backend.Ticket, err error) {
 		case i >= 0 && !t.Held && s.fault == dropsOldWaiter && s.inQuarantine() != nil:
 			s.queues[key], err = slices.Delete(q, i, i+1), backend.ErrLost
 		case i >= 0:
+			if time.Until(q[i].Until) > t.TTL && s.fault != missesShortening {
+				s.notify()
+			}
 			for j, c := range q {
 				if j == i || s.fault == renewsEveryReader && c.Limit == backend.Shared {
 					c.Until = time.Now().Add(t.TTL)

@@ -63,7 +63,7 @@ func TestBrokenStoreFailsItsGroup(t *testing.T) {
 		"ToldFirst":   {countsFromReply, expiresEarly},
 		"OwnerOnly":   {noOwnerCheck, checkThenDelete, renewRevives, renewsEveryReader},
 		"Fencing":     {tokenResetsWhenIdle, tokenOutsideGrant},
-		"NoDeadlock":  {noExpiry, deadlinesChain},
+		"NoDeadlock":  {noExpiry, deadlinesChain, missesShortening},
 		"Fair":        {barging, lostWakeUp, herd},
 		"NothingLeft": {orphanAfterLostReply, lateAcquireLands, permanentCounters},
 		"Prompt":      {ignoresContext},

@@ -28,6 +28,17 @@ var noDeadlock = []testCase{
 		rival.admit(t, s.takeover())
 	}},
 
+	{name: "ShortenedTTLWakesWaiter", run: func(s *scene) {
+		holder, rival := s.client(s.long()), s.client(s.long())
+		held := holder.hold(name, backend.Exclusive)
+		t := rival.acquire(name, backend.Exclusive)
+		admitted := s.spawn(func() { rival.admit(t, s.takeover()) })
+		s.sleep(short / 10) // until the waiter is asleep
+		held.TTL = short
+		holder.renew(held)
+		s.await(admitted, watchdog, "the waiter holds")
+	}},
+
 	{name: "RivalOnlyTries", run: func(s *scene) {
 		dead, rival := s.faulty(short), s.client(s.long())
 		dead.take(name)
