@@ -9,7 +9,7 @@ import (
 	"github.com/anylock/anylock/internal/alarm"
 )
 
-var errOverloaded = fmt.Errorf("%w: this client asks for more locks than the store answers in time", ErrUnavailable)
+var errOverloaded = fmt.Errorf("%w: it is overloaded or stalled, and has yet to answer this client's earlier calls", ErrUnavailable)
 
 const (
 	// stuckAfter is the least time after which a request no longer counts as in flight.

@@ -32,7 +32,7 @@ func TestLockAllAsksForFreeNamesTogether(t *testing.T) {
 		for range 10_000 {
 			w.is(all.Err(), nil)
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		w.is(all.Err(), anylock.ErrLost)
 	})
 }
