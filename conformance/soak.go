@@ -69,7 +69,7 @@ func (k *soak) churn(d time.Duration) {
 func (k *soak) goodput() (percent int64) {
 	percent = 100
 	for _, c := range k.hosts {
-		t := c.offer(200, hurried)
+		t := c.ready().offer(200, hurried)
 		k.sleep(generous / 2)
 		t.stop()
 		percent = min(percent, 100*t.granted.Load()/t.offered.Load())
@@ -189,11 +189,15 @@ func (k *soak) rest() (f footprint) {
 	}
 	// ZooKeeper, for one, sweeps once a minute.
 	k.awaitNoTraces(time.Minute + k.takeover() + k.info.Grace)
-	k.sleep(generous / 2) // for requests that nobody awaits to time out
+	k.sleep(2 * generous) // for requests that nobody awaits to time out, and spare connections to close
 	for _, c := range k.hosts {
 		f.connections += c.link.Connections()
 	}
 	f.goroutines = len(goroutines())
+	// The proxy has buffers for each connection, even one that it has forgotten.
+	k.everyLink(link.Cut)
+	defer k.everyLink(link.Heal)
+	k.sleep(short)
 	runtime.GC()
 	runtime.GC() // the first only demotes what pools hold
 	var m runtime.MemStats
