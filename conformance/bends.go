@@ -107,10 +107,12 @@ var bends = []testCase{
 		flood := c.offer(floodRate, hurried)
 		defer flood.stop()
 		s.sleep(short / 2)
-		offered, granted := flood.during(s, short)
+		s.eventually(generous, "calls are granted in the flood", func() bool {
+			_, granted := flood.during(s, short)
+			return granted >= 50
+		})
 		goroutines := runtime.NumGoroutine() - idle
 		flood.stop()
-		s.expect(granted > 0, "none of %d calls was granted", offered)
 		s.expect(goroutines < 2*floodRate, "the flood ran %d goroutines", goroutines)
 
 		t := c.offer(50, hurried)

@@ -52,10 +52,12 @@ type Pool[C any] struct {
 	mu      sync.Mutex
 	idle    []*pooled[C] // the last used comes last
 	waiting []*borrower[C]
-	open    int         // idle or lent
-	lent    [Urgent]int // to calls that are not urgent, by priority
-	dials   dials
-	latency [Urgent + 1]time.Duration // of the last call that was answered, by priority
+	open    int             // idle or lent
+	lent    [Urgent + 1]int // by priority
+	// crowdedAt is when a connection was last opened, or two were lent to more than sweeps and polls.
+	crowdedAt time.Time
+	dials     dials
+	latency   [Urgent + 1]time.Duration // of the last call that was answered, by priority
 	// How many calls on busy connections have been ended for their silence lately, and when the last.
 	verdicts    int
 	lastVerdict time.Time
@@ -200,8 +202,9 @@ func (p *Pool[C]) lend(priority Priority) *pooled[C] {
 		return c // which stays among the idle
 	}
 	p.idle = slices.Delete(p.idle, last, last+1)
-	if priority != Urgent {
-		p.lent[priority]++
+	p.lent[priority]++
+	if priority != Background && p.lent[Normal]+p.lent[Urgent] > 1 {
+		p.crowdedAt = time.Now()
 	}
 	return c
 }
@@ -210,9 +213,7 @@ func (p *Pool[C]) giveBack(c *pooled[C], priority Priority, fit bool) {
 	if p.config.Shared {
 		return
 	}
-	if priority != Urgent {
-		p.lent[priority]--
-	}
+	p.lent[priority]--
 	if fit && p.tasks.Context().Err() == nil {
 		p.idle = append(p.idle, c)
 	} else {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/anylock/anylock/backend"
 )
 
 const (
@@ -50,7 +52,7 @@ func (p *Pool[C]) review() {
 	if due, wanted := p.nextDial(); wanted && !time.Now().Before(due) {
 		p.dial()
 	}
-	for len(p.idle) > 1 && time.Since(p.idle[0].answered) >= maxIdle {
+	for len(p.idle) > 1 && !time.Now().Before(p.surplusAt()) {
 		p.drop(p.idle[0])
 		p.idle = p.idle[1:]
 	}
@@ -61,7 +63,7 @@ func (p *Pool[C]) review() {
 	}
 	due, wanted := p.nextDial()
 	if !wanted && len(p.idle) > 1 {
-		due, wanted = p.idle[0].answered.Add(maxIdle), true
+		due, wanted = p.surplusAt(), true
 	}
 	if wanted {
 		p.timer = time.AfterFunc(time.Until(due), func() {
@@ -70,6 +72,15 @@ func (p *Pool[C]) review() {
 			p.review()
 		})
 	}
+}
+
+// surplusAt is when the connection that has lain idle longest is one too many. It needs p.mu.
+func (p *Pool[C]) surplusAt() time.Time {
+	needed := p.idle[0].answered
+	if p.crowdedAt.Before(needed) {
+		needed = p.crowdedAt
+	}
+	return needed.Add(maxIdle)
 }
 
 // nextDial says whether another connection is wanted, and when to dial for it. It needs p.mu.
@@ -122,7 +133,7 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	defer p.review()
 	d.underWay--
 	switch {
-	case err != nil && p.open == 0 && d.underWay == 0:
+	case err != nil && p.open == 0 && (d.underWay == 0 || backend.IsPermanent(err)):
 		d.failure, d.next = err, time.Time{}
 		p.fail(err)
 		return false
@@ -139,6 +150,7 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	*d = dials{took: took}
 	d.ctx, d.cancel = context.WithCancel(p.tasks.Context())
 	p.open++
+	p.crowdedAt = time.Now()
 	p.idle = append(p.idle, &pooled[C]{conn: conn, answered: time.Now()})
 	p.serve()
 	return true

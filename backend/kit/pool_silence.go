@@ -63,6 +63,8 @@ func (p *Pool[C]) findsDead(call context.Context, start time.Time, busy bool) bo
 	delete(p.dials.tests, answered)
 	// A server that has been paused answers old and new at about the same time.
 	grace := idleSilence/4 + min(p.dials.took/2, busySilence)
+	// The dial may have had a head start.
+	grace = max(grace, min(p.dials.took, 3*busySilence)-time.Since(start))
 	p.mu.Unlock()
 	if !Sleep(call, grace) {
 		return false

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/anylock/anylock/backend"
 )
 
 // wire is a pool of numbered connections, where a dial takes three round trips.
@@ -180,6 +182,24 @@ func TestOnlyTheLastConnectionStays(t *testing.T) {
 	})
 }
 
+func TestSweepsAndPollsKeepNoSecondConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.fill(t)
+		for range 2 * maxIdle / time.Second {
+			var calls sync.WaitGroup
+			for _, priority := range []Priority{Background, Background, Urgent} {
+				calls.Go(func() { w.mustCall(t, priority, 0) })
+			}
+			calls.Wait()
+			time.Sleep(time.Second)
+		}
+		if w.connections() != 1 {
+			t.Errorf("%d connections are open", w.connections())
+		}
+	})
+}
+
 func TestCallsInAHurryFindOutASharedConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
@@ -203,7 +223,8 @@ func TestCallsInAHurryFindOutASharedConnection(t *testing.T) {
 func TestARefusedDialFailsItsCallers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
-		w.refusal = errors.New("wrong password")
+		w.trip = time.Second // so that dials overlap
+		w.refusal = backend.ErrDenied
 		if err := w.call(t.Context(), Normal, 0); !errors.Is(err, w.refusal) || !errors.Is(err, ErrNotSent) {
 			t.Errorf("the call gave %v", err)
 		}

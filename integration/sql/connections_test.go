@@ -330,12 +330,14 @@ func oneConnectionEach(t *testing.T, db database, n int) {
 	link.Delay(10 * time.Millisecond) // so that calls overlap
 	first := take(t, open(t, url), "a", fourSeconds)
 	var waiters sync.WaitGroup
+	ctx, cancel := context.WithTimeout(t.Context(), 4*generous)
+	defer cancel()
 	defer waiters.Wait()
 	for range n - 1 {
 		c := open(t, url)
 		must(t, c.Ping(t.Context()))
 		waiters.Go(func() {
-			if err := c.Do(t.Context(), "a", func(ctx context.Context, l anylock.Lease) error { return l.Renew(ctx) }, fourSeconds); err != nil {
+			if err := c.Do(ctx, "a", func(ctx context.Context, l anylock.Lease) error { return l.Renew(ctx) }, fourSeconds); err != nil {
 				t.Error(err)
 			}
 		})
