@@ -237,7 +237,11 @@ func (w *waiter) pauseInQuarantine(err error) error {
 func (w *waiter) pauseAfterFailure(err error) error {
 	w.lastErr = err
 	o, silence := &w.cl.opts, time.Since(w.lastAnswer)
-	if o.maxWait != 0 && silence >= o.ttl || w.pastDeadline() && silence >= retryWindow {
+	window := retryWindow
+	if errors.Is(err, errSlow) && w.inQueue {
+		window = requestTimeout // the grant has come, as after a reconnection, and one quick renewal makes it fit
+	}
+	if o.maxWait != 0 && silence >= o.ttl || w.pastDeadline() && silence >= window {
 		return err
 	}
 	w.pause(w.retryPause.next(min(o.ttl/10, minTimeout)))

@@ -162,3 +162,12 @@ func TestFailedLockLeavesNoMinimumHoldAfterALongOutage(t *testing.T) {
 		w.expect(w.claims("a") == 0, "the hold of a Lock that failed is still there")
 	})
 }
+
+func TestTryLockRenewsAGrantThatAReconnectionHeldUp(t *testing.T) {
+	inWorld(t, func(w *world) {
+		reconnecting := &line{Backend: w.store}
+		reconnecting.delay.Store(int64(2500 * time.Millisecond))
+		time.AfterFunc(time.Second, func() { reconnecting.delay.Store(0) })
+		w.take(w.client(reconnecting), "a", anylock.WithTTL(4*time.Second))
+	})
+}

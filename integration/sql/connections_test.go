@@ -69,6 +69,7 @@ func runConnectionCases(t *testing.T, start servers.Start, lang dialect, own ...
 }
 
 func pauseSparesIdleConnections(t *testing.T, db database) {
+	exec(t, db.admin, db.schema...)
 	link, url := throughLink(t, db.url)
 	handle := connect(t, url)
 	handle.SetMaxIdleConns(20)

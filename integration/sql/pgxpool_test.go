@@ -62,6 +62,7 @@ func handleSetsARole(t *testing.T, db database) {
 }
 
 func handleMoves(t *testing.T, db database) {
+	exec(t, db.admin, db.schema...)
 	old, oldURL := throughLink(t, db.url)
 	var url atomic.Pointer[string]
 	url.Store(&oldURL)
