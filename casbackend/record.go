@@ -77,17 +77,11 @@ func (r *record) learnFrom(old *record) {
 	if old.version == r.version {
 		r.written = earlier(r.written, old.written)
 	}
-	expires := make(map[string]time.Time, old.queue.Len())
 	for _, c := range old.queue.Claims() {
-		expires[c.ID] = c.Expires
-	}
-	claims := r.queue.Claims()
-	for i, c := range claims {
-		if known, ok := expires[c.ID]; ok && old.renewals[c.ID] == r.renewals[c.ID] {
-			claims[i].Expires = earlier(c.Expires, known)
+		if old.renewals[c.ID] == r.renewals[c.ID] {
+			r.queue.Shorten(c.ID, c.Expires)
 		}
 	}
-	r.queue = queue.Restore(claims, r.queue.Refused())
 }
 
 // encode returns the stored form, which docs/backends.md describes. now is before the Put.

@@ -75,7 +75,7 @@ func (a *adapter) readForWaiters(ctx context.Context, n *name) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
 	defer cancel()
 	// In the lane, the read shares a write's round trips. It changes nothing itself.
-	_, err := n.lane.Do(ctx, request{ctx, func(*record, time.Time) result { return result{} }})
+	_, err := n.lane.Do(ctx, request{caller: ctx})
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
@@ -115,8 +115,11 @@ func (a *adapter) wakeWaiters(n *name, r *record) {
 			a.wakeups.Grant(c.ID, c.Token)
 		}
 	}
-	live := queue.Restore(r.queue.Claims(), nil)
-	live.Expire(time.Now())
+	live := r.queue
+	if now := time.Now(); !now.Before(live.NextExpiry()) {
+		live = queue.Restore(r.queue.Claims(), nil) // the record itself must not change
+		live.Expire(now)
+	}
 	n.nextExpiry = live.NextExpiry()
 	for id := range n.waiters {
 		if !live.Waits(id) {

@@ -22,7 +22,8 @@ const (
 
 var errSlowCreation = errors.New("making the record took so long that its tokens may be too low")
 
-// request is a change to a queue. apply is called again after each conflict.
+// request is a change to a queue. apply is called again after each conflict. A request
+// without it only has the record read.
 type request struct {
 	caller context.Context
 	apply  func(r *record, now time.Time) result
@@ -109,12 +110,15 @@ func (a *adapter) try(ctx context.Context, n *name, batch []request) ([]result, 
 
 // apply returns the results of a batch, and the record to write, or nil if none is needed.
 func (r *record) apply(batch []request) (*record, []result) {
+	results := make([]result, len(batch))
+	if !slices.ContainsFunc(batch, func(req request) bool { return req.apply != nil }) {
+		return nil, results
+	}
 	next, now := r.clone(), time.Now()
 	next.written = now
-	results := make([]result, len(batch))
 	for i, req := range batch {
 		results[i].err = req.caller.Err()
-		if results[i].err == nil {
+		if results[i].err == nil && req.apply != nil {
 			results[i] = req.apply(next, now)
 		}
 	}

@@ -95,6 +95,14 @@ func (q *Queue) Renew(id string, ttl time.Duration, now time.Time) (backend.Tick
 	return e.ticket(), nil
 }
 
+// Shorten makes the claim id, if there is one, expire no later than end.
+func (q *Queue) Shorten(id string, end time.Time) {
+	if e := q.byID[id]; e != nil && end.Before(e.Expires) {
+		e.Expires = end
+		heap.Fix(&q.byExpiry, e.heapIndex)
+	}
+}
+
 // Release is [backend.Backend.Release].
 func (q *Queue) Release(id string, now time.Time) (wasLive bool) {
 	q.Expire(now)
