@@ -24,7 +24,7 @@ GOTEST = go test -race -count=1 -p=$(AT_ONCE) -parallel=$(AT_ONCE) -vet=off -tim
 LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
 
-.PHONY: test test-all test-peers test-short soak bench lint check-api check-install
+.PHONY: test test-all test-load test-peers test-short soak bench lint check-api check-install
 
 test:
 ifeq ($(strip $(SERVERS)),native)
@@ -36,7 +36,12 @@ test-all: TAGS += slow
 test-all: NEEDS := all
 # Two cores keep up with four tests that mostly wait, but not with four clusters.
 test-all: AT_ONCE := 2
-test-all: test test-peers
+test-all: test test-peers test-load
+
+# Renewing 10,000 leases takes more than the processor that the race detector and other packages leave.
+test-load:
+	scripts/install-servers
+	go test -count=1 -p=1 -tags='slow $(filter docker,$(TAGS))' -run TenThousandLeases ./integration/load ./integration/redis
 
 test-peers:
 	scripts/install-servers all

@@ -28,7 +28,7 @@ type PoolConfig[C any] struct {
 	// Shared says that a connection carries any number of calls at once, as with HTTP/2. Then one
 	// is used at a time, Max and Reserve have no bearing, and Close can come while it is in use.
 	Shared bool
-	// Local says that no network lies in between, so that no connection is tested for silence.
+	// Local says that no network lies in between, so that no connection is tested for silence and no dial is lost.
 	Local bool
 	// Dial returns a connection on which the store has answered. Its context is no caller's.
 	Dial func(ctx context.Context) (C, error)

@@ -85,6 +85,9 @@ func (p *Pool[C]) surplusAt() time.Time {
 
 // nextDial says whether another connection is wanted, and when to dial for it. It needs p.mu.
 func (p *Pool[C]) nextDial() (due time.Time, wanted bool) {
+	if p.config.Local && p.dials.underWay > 0 {
+		return time.Time{}, false
+	}
 	if len(p.dials.tests) > 0 || len(p.waiting) > 0 && p.open == 0 {
 		return p.dials.next, true
 	}

@@ -1,6 +1,6 @@
-//go:build slow
+//go:build slow && !race
 
-// Package load has the tests at full size, which take a store and a core each.
+// Package load has the tests at full size, which need the machine to themselves: see make test-load.
 package load
 
 import (

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
@@ -60,12 +61,17 @@ func runConnectionCases(t *testing.T, start servers.Start, lang dialect, own ...
 		{"PasswordIsRotated", passwordIsRotated},
 		{"OneClaimOneConnection", func(t *testing.T, db database) { oneConnectionEach(t, db, 3) }},
 	}, own...)
-	// The cases mostly wait, so they are not held to -parallel.
-	var all sync.WaitGroup
+	// The cases mostly wait, so they are not held to -parallel. But each starts by making a database
+	// and signing in, and all of that at once would leave their first calls no processor.
+	var all errgroup.Group
+	all.SetLimit(4)
 	for _, c := range cases {
-		all.Go(func() { t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) }) })
+		all.Go(func() error {
+			t.Run(c.name, func(t *testing.T) { c.run(t, newDatabase(t, d, lang)) })
+			return nil
+		})
 	}
-	all.Wait()
+	_ = all.Wait()
 }
 
 func pauseSparesIdleConnections(t *testing.T, db database) {
