@@ -53,7 +53,8 @@ func (s *store) newLane(mode resend) *kit.Lane[request, result] {
 		s.commitAll(ctx, mode, kit.Pack(jobs, maxOps, func(j job) (int, string) { return len(j.ops), j.group }))
 		return results, nil
 	}
-	return kit.NewLane(kit.LaneConfig[request, result]{Max: maxOps, Depth: laneDepth, Ready: s.router.ready, Send: send, Direct: send})
+	ready := func(ctx context.Context) (context.Context, error) { return ctx, s.router.ready(ctx) }
+	return kit.NewLane(kit.LaneConfig[request, result]{Max: maxOps, Depth: laneDepth, Ready: ready, Send: send, Direct: send})
 }
 
 func (s *store) do(ctx context.Context, lane *kit.Lane[request, result], r request) (result, error) {

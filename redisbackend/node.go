@@ -71,7 +71,7 @@ func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
 		}
 		n.lanes[l] = kit.NewLane(kit.LaneConfig[*request, reply]{
 			Max: maxTrip, Depth: depth, Linger: callLinger, Send: n.send, Direct: n.send,
-			Ready: func(ctx context.Context) error { return n.pool.Ready(ctx, l.priority()) },
+			Ready: func(ctx context.Context) (context.Context, error) { return n.pool.Hold(ctx, l.priority()) },
 		})
 	}
 	return n

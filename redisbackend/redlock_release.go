@@ -128,7 +128,7 @@ func (v *voter) sendMissed(ctx context.Context) (more bool) {
 	ctx, cancel := context.WithTimeout(ctx, callLinger)
 	defer cancel()
 	m := &v.missed
-	if v.pool.Ready(ctx, others.priority()) == nil {
+	if v.connect(ctx) == nil {
 		m.mu.Lock()
 		keys := slices.Collect(maps.Keys(m.until))
 		m.mu.Unlock()

@@ -53,6 +53,14 @@ func newServer(addr string, opts *redis.Options, greeting string) *server {
 // dial returns a connection outside the pool.
 func (s *server) dial(ctx context.Context) (*conn, error) { return dial(ctx, s.life, s.opts) }
 
+// connect returns once the pool has a connection to spare.
+func (s *server) connect(ctx context.Context) error {
+	ctx, giveBack := context.WithCancel(ctx)
+	defer giveBack()
+	_, err := s.pool.Hold(ctx, kit.Normal)
+	return err
+}
+
 // use lends a connection to f, which makes one round trip and returns its error.
 func (s *server) use(ctx context.Context, priority kit.Priority, f func(context.Context, *redis.Client) error) (err error) {
 	for range 2 {

@@ -91,7 +91,7 @@ func (n *node) mayBeSharded() bool { return !n.sharding.isRuledOut() }
 
 // askEach returns a reply of each server behind the node's address.
 func (n *node) askEach(ctx context.Context, namespace string) ([]reply, error) {
-	if err := n.pool.Ready(ctx, others.priority()); err != nil {
+	if err := n.connect(ctx); err != nil {
 		return nil, err
 	}
 	replies, err := lingering(ctx, func(ctx context.Context) ([]reply, error) { return n.probe(ctx, namespace), nil })

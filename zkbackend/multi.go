@@ -63,7 +63,7 @@ func (s *store) newLane() *lane {
 	return kit.NewLane(kit.LaneConfig[*write, struct{}]{
 		Max:   maxBatch,
 		Depth: 16,
-		Ready: s.session.ready,
+		Ready: func(ctx context.Context) (context.Context, error) { return ctx, s.session.ready(ctx) },
 		Send: func(ctx context.Context, writes []*write) ([]struct{}, error) {
 			return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
 				wanted := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return w.taken.Swap(true) })

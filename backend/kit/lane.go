@@ -28,8 +28,9 @@ type LaneConfig[Req, Res any] struct {
 	Linger time.Duration
 	// Ready, if set, returns once there is a connection, and is called before a batch is
 	// filled. So a request that is given up on meanwhile is known not to have been sent.
-	// Its context ends at Close, and its error fails every request that is queued.
-	Ready func(ctx context.Context) error
+	// It is given the batch's context, and returns the one for Send. Its error fails every
+	// request that is queued.
+	Ready func(ctx context.Context) (context.Context, error)
 	// Send's context ends once the batch has lingered and all its callers have left,
 	// or at Close. It may ignore that: no caller waits for it.
 	Send Send[Req, Res]

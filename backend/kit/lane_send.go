@@ -79,8 +79,11 @@ func (l *Lane[Req, Res]) serve() {
 
 // sendNext sends one batch, and reports whether this sender is to send another.
 func (l *Lane[Req, Res]) sendNext() (more bool) {
+	ctx, cancel := context.WithCancel(l.ctx)
+	defer cancel()
 	if l.config.Ready != nil {
-		if err := l.config.Ready(l.ctx); err != nil {
+		var err error
+		if ctx, err = l.config.Ready(ctx); err != nil {
 			l.failQueue(err)
 			l.mu.Lock()
 			defer l.mu.Unlock()
@@ -88,8 +91,6 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 			return l.takeTurn()
 		}
 	}
-	ctx, cancel := context.WithCancel(l.ctx)
-	defer cancel()
 	b := &batch{cancel: cancel}
 	calls, reqs := l.fill(b)
 	if len(calls) == 0 {

@@ -128,7 +128,7 @@ func TestOnlyARequestThatNeverLeftIsNotSent(t *testing.T) {
 func TestRequestsStayQueuedUntilReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e, ready := newEcho(t), make(chan error)
-		e.config.Ready = func(context.Context) error { return <-ready }
+		e.config.Ready = func(ctx context.Context) (context.Context, error) { return ctx, <-ready }
 		refused, down := e.start(t.Context(), "refused"), errors.New("down")
 		ready <- down
 		if err := <-refused; !errors.Is(err, down) || !errors.Is(err, ErrNotSent) {

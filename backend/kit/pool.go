@@ -3,9 +3,12 @@ package kit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/anylock/anylock/internal/alarm"
 )
 
 // Priority says how much a call needs a connection.
@@ -56,18 +59,16 @@ type Pool[C any] struct {
 	lent    [Urgent + 1]int // by priority
 	// crowdedAt is when a connection was last opened, or two were lent to more than sweeps and polls.
 	crowdedAt time.Time
+	waits     recentWaits
 	dials     dials
-	latency   [Urgent + 1]time.Duration // of the last call that was answered, by priority
-	// How many calls on busy connections have been ended for their silence lately, and when the last.
-	verdicts    int
-	lastVerdict time.Time
-	timer       *time.Timer // for the next call of review
+	// expected is how long the next call may take, by priority, going by the last.
+	expected [Urgent + 1]time.Duration
+	alarm    alarm.Alarm // for the next call of review
 }
 
 type pooled[C any] struct {
 	conn     C
 	answered time.Time // when the store last did on it
-	used     bool
 	// owedSince is when the first call that was left unanswered began, or zero.
 	owedSince time.Time
 }
@@ -100,23 +101,25 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	use, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	start := time.Now()
-	allowed, busy := p.allowedSilence(c, priority)
-	alarm := time.AfterFunc(allowed, func() {
+	silence := time.AfterFunc(p.allowedSilence(c, priority), func() {
 		p.tasks.Go(func() {
-			if !p.config.Local && p.findsDead(use, start, busy) {
+			if !p.config.Local && p.findsDead(use, start) {
 				cancel(ErrSilent)
 			}
 		})
 	})
 	fit := f(use, c.conn)
-	alarm.Stop()
+	silence.Stop()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if errors.Is(context.Cause(use), ErrSilent) {
+		p.expected[priority] = min(2*time.Since(start), maxSilence)
+	}
 	switch {
 	case fit && use.Err() == nil:
-		c.answered, c.used, c.owedSince = time.Now(), true, time.Time{}
-		p.latency[priority] = c.answered.Sub(start)
+		c.answered, c.owedSince = time.Now(), time.Time{}
+		p.expected[priority] = 3 * min(c.answered.Sub(start), busySilence)
 	case fit && c.owedSince.IsZero():
 		c.owedSince = start
 	case !fit && ctx.Err() == nil:
@@ -127,16 +130,27 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	return nil
 }
 
-// Ready returns once Use would not have to wait. It is for [LaneConfig.Ready].
-func (p *Pool[C]) Ready(ctx context.Context, priority Priority) error {
+// held is a connection that Hold has borrowed.
+type held[C any] struct {
+	conn *pooled[C]
+	// take reports, once at most, that it has not been given back and never will be.
+	take func() bool
+}
+
+// Hold waits for a connection, and keeps it until ctx ends. The first call of Use with the
+// context that it returns gets that connection, and must have the same priority.
+// It is for [LaneConfig.Ready].
+func (p *Pool[C]) Hold(ctx context.Context, priority Priority) (context.Context, error) {
 	c, err := p.borrow(ctx, priority)
 	if err != nil {
-		return notSent(err)
+		return nil, notSent(err)
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.giveBack(c, priority, true)
-	return nil
+	stop := context.AfterFunc(ctx, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.giveBack(c, priority, true)
+	})
+	return context.WithValue(ctx, p, &held[C]{conn: c, take: stop}), nil
 }
 
 // Close fails the calls that wait, and closes each connection once it is not in use.
@@ -146,9 +160,7 @@ func (p *Pool[C]) Close() {
 	p.fail(ErrClosed)
 	idle := p.idle
 	p.idle = nil
-	if p.timer != nil {
-		p.timer.Stop()
-	}
+	p.alarm.Stop()
 	p.mu.Unlock()
 	for _, c := range idle {
 		p.config.Close(c.conn)
@@ -159,6 +171,9 @@ func (p *Pool[C]) Close() {
 func (p *Pool[C]) borrow(ctx context.Context, priority Priority) (*pooled[C], error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
+	}
+	if h, ok := ctx.Value(p).(*held[C]); ok && h.take() {
+		return h.conn, nil
 	}
 	p.mu.Lock()
 	if p.tasks.Context().Err() != nil {
@@ -214,6 +229,9 @@ func (p *Pool[C]) giveBack(c *pooled[C], priority Priority, fit bool) {
 		return
 	}
 	p.lent[priority]--
+	if priority != Background && len(p.waiting) > 0 && p.waiting[0].priority != Background {
+		p.waits.add(p.waiting[0].since)
+	}
 	if fit && p.tasks.Context().Err() == nil {
 		p.idle = append(p.idle, c)
 	} else {
@@ -230,7 +248,7 @@ func (p *Pool[C]) serve() {
 		b.conn = p.lend(b.priority)
 		close(b.done)
 	}
-	if len(p.waiting) > 0 || len(p.idle) > 1 && p.timer == nil {
+	if len(p.waiting) > 0 || len(p.idle) > 1 {
 		p.review()
 	}
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// busyWait is how long a call waits for a connection that is in use before it opens another.
+	// busyWait is how long calls may wait within a second, for connections that are in use, before another is opened.
 	busyWait = 10 * time.Millisecond
 	// maxIdle is how long a connection may lie idle, unless it is the last.
 	maxIdle = 15 * time.Second
@@ -35,6 +35,27 @@ type dials struct {
 	tests map[chan<- struct{}]bool
 }
 
+// recentWaits adds up how long calls have waited for one another, for a second at a time.
+type recentWaits struct {
+	began time.Time
+	sum   time.Duration
+}
+
+// add notes a wait that ends now.
+func (w *recentWaits) add(since time.Time) {
+	if w.total() == 0 {
+		*w = recentWaits{began: time.Now()}
+	}
+	w.sum += time.Since(since)
+}
+
+func (w *recentWaits) total() time.Duration {
+	if time.Since(w.began) > time.Second {
+		return 0
+	}
+	return w.sum
+}
+
 // explain adds to a context's error why there is no connection, if that is known.
 func (d *dials) explain(err error) error {
 	if d.failure == nil {
@@ -44,7 +65,7 @@ func (d *dials) explain(err error) error {
 }
 
 // review begins a dial if one is due, closes a connection that is not needed, and sets the
-// timer for the next time. It needs p.mu.
+// alarm for the next time. It needs p.mu.
 func (p *Pool[C]) review() {
 	if p.tasks.Context().Err() != nil {
 		return
@@ -57,21 +78,19 @@ func (p *Pool[C]) review() {
 		p.idle = p.idle[1:]
 	}
 
-	if p.timer != nil {
-		p.timer.Stop()
-		p.timer = nil
-	}
 	due, wanted := p.nextDial()
 	if !wanted && len(p.idle) > 1 {
 		due, wanted = p.surplusAt(), true
 	}
 	if wanted {
-		p.timer = time.AfterFunc(time.Until(due), func() {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.review()
-		})
+		p.alarm.Set(due, p.onAlarm)
 	}
+}
+
+func (p *Pool[C]) onAlarm() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.review()
 }
 
 // surplusAt is when the connection that has lain idle longest is one too many. It needs p.mu.
@@ -98,7 +117,7 @@ func (p *Pool[C]) nextDial() (due time.Time, wanted bool) {
 	if first.priority == Background || !p.hasRoom(first.priority) || p.open >= p.config.Max+p.config.Reserve {
 		return time.Time{}, false
 	}
-	due = first.since.Add(busyWait)
+	due = first.since.Add(busyWait - p.waits.total())
 	if p.lent[Background] == p.open {
 		due = first.since.Add(idleSilence) // a sweep is no reason for a second connection
 	}
@@ -153,6 +172,7 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	*d = dials{took: took}
 	d.ctx, d.cancel = context.WithCancel(p.tasks.Context())
 	p.open++
+	p.waits = recentWaits{}
 	p.crowdedAt = time.Now()
 	p.idle = append(p.idle, &pooled[C]{conn: conn, answered: time.Now()})
 	p.serve()

@@ -11,37 +11,32 @@ const (
 	// these. A connection that has been idle is the more likely to be dead.
 	idleSilence = 200 * time.Millisecond
 	busySilence = time.Second
-	// verdictsLast is how long a pool remembers that it has ended a call on a busy connection.
-	verdictsLast = 30 * time.Second
+	// After a call has been ended, the next gets twice as long, up to maxSilence. The cause
+	// may be a server that takes long over these calls.
+	maxSilence = 16 * time.Second
 )
 
 // ErrSilent is why a pool ends a call on a connection that it has found dead.
 var ErrSilent = errors.New("the connection has fallen silent, although a new one answers")
 
-// allowedSilence returns how long a call on c may go unanswered before c is tested. On a
-// connection that is busy or new, that doubles with each call that is ended, since the cause
-// may be a server that takes long over these calls.
-func (p *Pool[C]) allowedSilence(c *pooled[C], priority Priority) (allowed time.Duration, busy bool) {
+// allowedSilence returns how long a call on c may go unanswered before c is tested.
+func (p *Pool[C]) allowedSilence(c *pooled[C], priority Priority) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if time.Since(p.lastVerdict) > verdictsLast {
-		p.verdicts = 0
+	allowed := idleSilence
+	if time.Since(c.answered) < idleSilence {
+		allowed = busySilence
 	}
-	busy = !c.used || time.Since(c.answered) < idleSilence
-	allowed = idleSilence
-	if busy {
-		allowed = busySilence << min(p.verdicts, 4)
-	}
-	allowed = max(allowed, 3*min(p.latency[priority], busySilence))
+	allowed = max(allowed, p.expected[priority])
 	if !c.owedSince.IsZero() {
 		allowed -= time.Since(c.owedSince)
 	}
-	return allowed, busy
+	return allowed
 }
 
 // findsDead reports whether a new connection answers well before a call that began at start.
 // If so, it drops the connections that have been idle since then.
-func (p *Pool[C]) findsDead(call context.Context, start time.Time, busy bool) bool {
+func (p *Pool[C]) findsDead(call context.Context, start time.Time) bool {
 	call, cancel := context.WithCancel(call)
 	defer cancel()
 	defer context.AfterFunc(p.tasks.Context(), cancel)()
@@ -72,10 +67,6 @@ func (p *Pool[C]) findsDead(call context.Context, start time.Time, busy bool) bo
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// Calls that fall silent together count once.
-	if busy && start.After(p.lastVerdict) {
-		p.verdicts, p.lastVerdict = p.verdicts+1, time.Now()
-	}
 	p.dropIdle(start)
 	return true
 }

@@ -230,3 +230,49 @@ func TestARefusedDialFailsItsCallers(t *testing.T) {
 		}
 	})
 }
+
+func TestRecurringSilenceIsFoundOutAsQuickly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		for range 5 {
+			w.mustCall(t, Normal, 0)
+			w.change(func() { w.forgottenUpTo = w.made })
+			start := time.Now()
+			if err := w.call(t.Context(), Normal, 0); !errors.Is(err, ErrSilent) || time.Since(start) > busySilence*3/2 {
+				t.Fatalf("the call gave %v after %v", err, time.Since(start))
+			}
+		}
+	})
+}
+
+func TestNoSweepComesBetweenHoldAndUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.mustCall(t, Urgent, 0)
+		ctx, err := w.Hold(t.Context(), Urgent)
+		var sweep sync.WaitGroup
+		sweep.Go(func() { w.mustCall(t, Background, 100*time.Millisecond) })
+		synctest.Wait()
+		start := time.Now()
+		if err := errors.Join(err, w.call(ctx, Urgent, 0)); err != nil || time.Since(start) != w.trip {
+			t.Errorf("the call gave %v after %v", err, time.Since(start))
+		}
+		sweep.Wait()
+	})
+}
+
+func TestManyShortWaitsOpenAConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.mustCall(t, Normal, 0)
+		_ = Each(2, func(int) error {
+			for range 50 {
+				w.mustCall(t, Normal, 0)
+			}
+			return nil
+		})
+		if w.connections() != 2 {
+			t.Errorf("%d connections are open", w.connections())
+		}
+	})
+}

@@ -23,3 +23,11 @@ func (a *Alarm) Set(due time.Time, f func()) {
 	}
 	a.due = due
 }
+
+// Stop calls it off.
+func (a *Alarm) Stop() {
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+	a.due = time.Time{}
+}

@@ -40,7 +40,7 @@ func (s *store) newLanes() lanes {
 			config.Depth = 1 // there is no link to fill, and one writer at a time
 		}
 		config.Linger = linger
-		config.Ready = func(ctx context.Context) error { return s.pool.Ready(ctx, priority) }
+		config.Ready = func(ctx context.Context) (context.Context, error) { return s.pool.Hold(ctx, priority) }
 		config.Send = func(ctx context.Context, ops []Op) ([]Result, error) { return s.send(ctx, priority, ops) }
 		return kit.NewLane(config)
 	}
