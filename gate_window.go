@@ -14,9 +14,9 @@ const (
 // window is how many requests the gate lets be in flight: enough to keep the store busy,
 // and few enough that each is answered in time.
 //
-// It is adjusted once a round, which ends with the first request to end of those sent in it. What
-// counts is the latency of the round's answers. So requests that are stuck, while others are
-// answered, do not shrink it.
+// It is adjusted once a round, which ends with the first request to end of those sent in it, or
+// sooner if answers are slow. What counts is the number and the latency of the round's answers. So
+// one quick answer widens it little, and requests that are stuck beside others do not shrink it.
 type window struct {
 	size int
 	// baseline is how long an answer takes when no other request is in its way.
@@ -41,7 +41,8 @@ func (w *window) record(s sample) {
 		w.answers++
 		w.total += s.latency
 	}
-	if s.sent.Before(w.roundBegan) {
+	ended := s.sent.Add(s.latency)
+	if s.sent.Before(w.roundBegan) && ended.Sub(w.roundBegan) < 2*max(maxTarget, w.baseline) {
 		return
 	}
 	if s.answered {
@@ -59,11 +60,12 @@ func (w *window) record(s sample) {
 	case latency > target:
 		w.size = max(int(float64(w.size)*scale), w.size/2, minWindow)
 	case s.answered:
-		w.size = max(w.size, int(min(float64(s.crowd)*scale, float64(2*w.size), maxWindow)))
+		most := min(w.size+4*w.answers, 2*w.size, maxWindow)
+		w.size = max(w.size, int(min(float64(s.crowd)*scale, float64(most))))
 	default:
 		return // a quick failure says nothing of the store's capacity
 	}
-	w.roundBegan, w.answers, w.total = s.sent.Add(s.latency), 0, 0
+	w.roundBegan, w.answers, w.total = ended, 0, 0
 }
 
 func (w *window) updateBaseline(s sample) {
