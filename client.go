@@ -21,6 +21,7 @@ type Client struct {
 	defaults options
 	log      *slog.Logger
 	gate     gate
+	sleepers atomic.Int64 // waiters that are between two requests
 	// quarantineLog is log if the user gave one, and otherwise slog's default.
 	quarantineLog *slog.Logger
 

@@ -11,8 +11,12 @@ import (
 	"github.com/anylock/anylock/internal/claimid"
 )
 
-// maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
-const maxSleep = 5 * time.Second
+const (
+	// maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
+	maxSleep = 5 * time.Second
+	// sleepPerWaiter raises that for a client with very many, which then ask 2,000 times a second in all.
+	sleepPerWaiter = 500 * time.Microsecond
+)
 
 var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailable)
 
@@ -142,7 +146,10 @@ func (w *waiter) confirm(got status) (status, error) {
 func (w *waiter) sleep(got status) status {
 	w.lastAnswer, w.lastErr = time.Now(), ErrBusy
 	w.rejoined, w.retryPause = false, backoff{}
-	d := w.untilDeadline(min(time.Until(got.until)/3, w.cl.opts.ttl/3, maxSleep))
+	sleepers := &w.cl.client.sleepers
+	longest := max(maxSleep, time.Duration(sleepers.Add(1))*sleepPerWaiter)
+	defer sleepers.Add(-1)
+	d := w.untilDeadline(min(time.Until(got.until)/3, w.cl.opts.ttl/3, longest))
 	ctx, cancel := w.cl.interruptible(w.caller, max(d, time.Millisecond))
 	defer cancel()
 	return w.cl.queued.wait(ctx)
