@@ -6,4 +6,5 @@ BENCHFLAGS ?=
 
 bench:
 	../scripts/install-servers
+	go -C .. build -o peers/bin/ ./cmd/anylock
 	go run ./bench $(BENCHFLAGS)

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // A metric is one figure of a sample.
@@ -28,7 +26,7 @@ var metrics = []metric{
 }
 
 // compare has a store's libraries take turns at each load, and prints a table.
-func compare(ctx context.Context, s store, d *servers.Deployment) error {
+func compare(ctx context.Context, s store, t target) error {
 	libraries := slices.DeleteFunc(slices.Clone(s.libraries), func(l library) bool { return !ofLocker.MatchString(l.name) })
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	defer table.Flush()
@@ -37,7 +35,7 @@ func compare(ctx context.Context, s store, d *servers.Deployment) error {
 	}
 	fmt.Fprintln(table, "\tanylock ÷ best peer")
 
-	for _, l := range loads {
+	for _, l := range s.loads {
 		if !ofLoad.MatchString(l.name) {
 			continue
 		}
@@ -45,7 +43,7 @@ func compare(ctx context.Context, s store, d *servers.Deployment) error {
 		for round := range *rounds {
 			for i := range libraries {
 				i = (i + round) % len(libraries) // none always follows the same one
-				got, err := l.take(ctx, libraries[i], d)
+				got, err := l.take(ctx, libraries[i], t)
 				if err != nil {
 					return fmt.Errorf("%s, %s: %w", libraries[i].name, l.name, err)
 				}

@@ -7,16 +7,14 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 	"go.uber.org/zap"
-
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
-func dialEtcd(d *servers.Deployment) (*clientv3.Client, error) {
-	return clientv3.New(clientv3.Config{Endpoints: []string{d.Nodes[0].Addr}, Logger: zap.NewNop()})
+func dialEtcd(t target) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{Endpoints: []string{t.addrs[0]}, Logger: zap.NewNop()})
 }
 
-func connectMutex(_ context.Context, d *servers.Deployment) (client, error) {
-	etcd, err := dialEtcd(d)
+func connectMutex(_ context.Context, t target) (client, error) {
+	etcd, err := dialEtcd(t)
 	if err != nil {
 		return client{}, err
 	}
@@ -33,8 +31,8 @@ func connectMutex(_ context.Context, d *servers.Deployment) (client, error) {
 	}, nil
 }
 
-func etcdSize(ctx context.Context, d *servers.Deployment) (int, error) {
-	etcd, err := dialEtcd(d)
+func etcdSize(ctx context.Context, t target) (int, error) {
+	etcd, err := dialEtcd(t)
 	if err != nil {
 		return 0, err
 	}

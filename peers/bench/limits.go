@@ -135,6 +135,9 @@ func openLimitRig(url string) (*limitRig, error) {
 		return nil, err
 	}
 	u.Quarantine = -1 // with one, every lease is renewed every 5 s
+	if u.Scheme == "redlock" {
+		u.Params["max_ttl"] = longTTL.String()
+	}
 	b, err := backend.Open(u)
 	if err != nil {
 		return nil, err
@@ -217,7 +220,6 @@ func holdAll(ctx context.Context, n int, lock func(i int) (anylock.Lease, error)
 }
 
 // waiters queues n claims on one name, and times a few hand-offs while the rest wait.
-// Each waiter renews every 5 s, whatever its TTL, and that is part of the cost.
 func (r *limitRig) waiters(ctx context.Context, n int) ([]cost, error) {
 	name := fmt.Sprint("queue", n)
 	holder, err := r.Lock(ctx, name)

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const (
@@ -26,13 +24,16 @@ type load struct {
 	hold time.Duration
 	// turns is how many times -turn it runs for.
 	turns int
+	// delay is added to the link, each way.
+	delay time.Duration
 }
 
-var loads = []load{
-	{"solo", 1, 1, 0, 1},
-	{"spread", 1, spreadWidth, 0, 1},
-	{"hot", 16, 16, time.Millisecond, 3},
-}
+var (
+	solo   = load{name: "solo", clients: 1, goroutines: 1, turns: 1}
+	spread = load{name: "spread", clients: 1, goroutines: spreadWidth, turns: 1}
+	far    = load{name: "far", clients: 1, goroutines: spreadWidth, turns: 1, delay: 5 * time.Millisecond}
+	hot    = load{name: "hot", clients: 16, goroutines: 16, turns: 3, hold: time.Millisecond}
+)
 
 // A sample is what one turn measured.
 type sample struct {
@@ -41,10 +42,17 @@ type sample struct {
 }
 
 // take connects a library, warms it up and measures one turn.
-func (l load) take(ctx context.Context, lib library, d *servers.Deployment) (sample, error) {
+func (l load) take(ctx context.Context, lib library, t target) (_ sample, err error) {
+	if l.delay > 0 {
+		t, err = t.delayed(l.delay)
+		if err != nil {
+			return sample{}, err
+		}
+		defer func() { err = errors.Join(err, t.close()) }()
+	}
 	var clients []client
 	for range l.clients {
-		c, err := lib.connect(ctx, d)
+		c, err := lib.connect(ctx, t)
 		if err != nil {
 			return sample{}, err
 		}

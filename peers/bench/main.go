@@ -13,8 +13,6 @@ import (
 	"regexp"
 	"runtime/pprof"
 	"time"
-
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 var (
@@ -71,12 +69,12 @@ func run() error {
 			continue
 		}
 		found = true
-		d, err := s.start(ctx, servers.Options{Volatile: s.volatile})
+		t, err := s.start(ctx)
 		if err != nil {
 			return err
 		}
 		fmt.Printf("\n%s\n\n", s.name)
-		if err := errors.Join(measure(ctx, s, d), d.Close()); err != nil {
+		if err := errors.Join(measure(ctx, s, t), t.close()); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}

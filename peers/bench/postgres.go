@@ -6,8 +6,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 const (
@@ -15,11 +13,12 @@ const (
 	takeLease    = `INSERT INTO lease VALUES ($1, $2, now() + interval '15 s')
 		ON CONFLICT (name) DO UPDATE SET owner = excluded.owner, expires = excluded.expires WHERE lease.expires < now()`
 	dropLease = `DELETE FROM lease WHERE name = $1 AND owner = $2`
+	countRows = `SELECT (SELECT count(*) FROM anylock_claim) + (SELECT count(*) FROM anylock_mark)`
 )
 
 // dialPostgres returns a pool with a connection for each goroutine of the widest load.
-func dialPostgres(ctx context.Context, d *servers.Deployment) (*pgxpool.Pool, error) {
-	config, err := pgxpool.ParseConfig(d.URL)
+func dialPostgres(ctx context.Context, t target) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(t.url)
 	if err != nil {
 		return nil, err
 	}
@@ -27,8 +26,8 @@ func dialPostgres(ctx context.Context, d *servers.Deployment) (*pgxpool.Pool, er
 	return pgxpool.NewWithConfig(ctx, config)
 }
 
-func connectLeaseRow(ctx context.Context, d *servers.Deployment) (client, error) {
-	pool, err := dialPostgres(ctx, d)
+func connectLeaseRow(ctx context.Context, t target) (client, error) {
+	pool, err := dialPostgres(ctx, t)
 	if err != nil {
 		return client{}, err
 	}
@@ -52,8 +51,8 @@ func connectLeaseRow(ctx context.Context, d *servers.Deployment) (client, error)
 	}, nil
 }
 
-func connectAdvisory(ctx context.Context, d *servers.Deployment) (client, error) {
-	pool, err := dialPostgres(ctx, d)
+func connectAdvisory(ctx context.Context, t target) (client, error) {
+	pool, err := dialPostgres(ctx, t)
 	if err != nil {
 		return client{}, err
 	}
@@ -77,12 +76,12 @@ func connectAdvisory(ctx context.Context, d *servers.Deployment) (client, error)
 	}, nil
 }
 
-func postgresSize(ctx context.Context, d *servers.Deployment) (rows int, err error) {
-	conn, err := pgx.Connect(ctx, d.URL)
+func postgresSize(ctx context.Context, t target) (rows int, err error) {
+	conn, err := pgx.Connect(ctx, t.url)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close(ctx)
-	err = conn.QueryRow(ctx, `SELECT (SELECT count(*) FROM anylock_claim) + (SELECT count(*) FROM anylock_mark)`).Scan(&rows)
+	err = conn.QueryRow(ctx, countRows).Scan(&rows)
 	return rows, err
 }

@@ -14,19 +14,18 @@ import (
 	"github.com/redis/rueidis/rueidislock"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // dialRedis returns a client with a connection for each goroutine of the widest load.
-func dialRedis(n *servers.Node) *redis.Client {
-	return redis.NewClient(&redis.Options{Addr: n.Addr, PoolSize: spreadWidth})
+func dialRedis(addr string) *redis.Client {
+	return redis.NewClient(&redis.Options{Addr: addr, PoolSize: spreadWidth})
 }
 
-func connectRedsync(_ context.Context, d *servers.Deployment) (client, error) {
+func connectRedsync(_ context.Context, t target) (client, error) {
 	var nodes []*redis.Client
 	var pools []redsyncredis.Pool
-	for _, n := range d.Nodes {
-		node := dialRedis(n)
+	for _, addr := range t.addrs {
+		node := dialRedis(addr)
 		nodes, pools = append(nodes, node), append(pools, goredis.NewPool(node))
 	}
 	rs := redsync.New(pools...)
@@ -46,8 +45,8 @@ func connectRedsync(_ context.Context, d *servers.Deployment) (client, error) {
 	}, nil
 }
 
-func connectRedislock(_ context.Context, d *servers.Deployment) (client, error) {
-	node := dialRedis(d.Nodes[0])
+func connectRedislock(_ context.Context, t target) (client, error) {
+	node := dialRedis(t.addrs[0])
 	locks, opts := redislock.New(node), &redislock.Options{RetryStrategy: redislock.LinearBackoff(poll)}
 	return client{
 		lock: func(ctx context.Context, name string) (unlock, error) {
@@ -58,9 +57,9 @@ func connectRedislock(_ context.Context, d *servers.Deployment) (client, error) 
 	}, nil
 }
 
-func connectRueidis(_ context.Context, d *servers.Deployment) (client, error) {
+func connectRueidis(_ context.Context, t target) (client, error) {
 	locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
-		ClientOption: rueidis.ClientOption{InitAddress: []string{d.Nodes[0].Addr}},
+		ClientOption: rueidis.ClientOption{InitAddress: []string{t.addrs[0]}},
 		KeyValidity:  backend.DefaultTTL, KeyMajority: 1, NoLoopTracking: true,
 	})
 	if err != nil {
@@ -78,8 +77,8 @@ func connectRueidis(_ context.Context, d *servers.Deployment) (client, error) {
 	}, nil
 }
 
-func connectSetNX(_ context.Context, d *servers.Deployment) (client, error) {
-	node := dialRedis(d.Nodes[0])
+func connectSetNX(_ context.Context, t target) (client, error) {
+	node := dialRedis(t.addrs[0])
 	return client{
 		lock: func(ctx context.Context, name string) (unlock, error) {
 			err := polling(func() (bool, error) { return node.SetNX(ctx, name, "held", backend.DefaultTTL).Result() })
@@ -101,8 +100,8 @@ func polling(try func() (bool, error)) error {
 	}
 }
 
-func redisSize(ctx context.Context, d *servers.Deployment) (int, error) {
-	node := dialRedis(d.Nodes[0])
+func redisSize(ctx context.Context, t target) (int, error) {
+	node := dialRedis(t.addrs[0])
 	defer node.Close()
 	keys, err := node.DBSize(ctx).Result()
 	return int(keys), err

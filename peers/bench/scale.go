@@ -16,7 +16,6 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 var scaleLoads = []struct {
@@ -40,14 +39,17 @@ type rig struct {
 }
 
 // atScale prints what each load costs for one item, at several sizes.
-func atScale(ctx context.Context, s store, d *servers.Deployment) error {
-	if err := atSizes(ctx, s, d); err != nil {
+func atScale(ctx context.Context, s store, t target) error {
+	if s.size == nil {
+		return nil
+	}
+	if err := atSizes(ctx, s, t); err != nil {
 		return err
 	}
-	return atLimits(ctx, d.URL)
+	return atLimits(ctx, t.url)
 }
 
-func atSizes(ctx context.Context, s store, d *servers.Deployment) error {
+func atSizes(ctx context.Context, s store, t target) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	defer table.Flush()
 	for _, l := range scaleLoads {
@@ -55,8 +57,8 @@ func atSizes(ctx context.Context, s store, d *servers.Deployment) error {
 			if !ofLoad.MatchString(l.name) {
 				break
 			}
-			r := &rig{size: func() (int, error) { return s.size(ctx, d) }}
-			if err := r.open(d.URL); err != nil {
+			r := &rig{size: func() (int, error) { return s.size(ctx, t) }}
+			if err := r.open(t.url); err != nil {
 				return err
 			}
 			var result string

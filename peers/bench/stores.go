@@ -7,7 +7,9 @@ import (
 	_ "github.com/anylock/anylock/etcdbackend"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	_ "github.com/anylock/anylock/redisbackend"
+	_ "github.com/anylock/anylock/sqlbackend/mysql"
 	_ "github.com/anylock/anylock/sqlbackend/postgres"
+	_ "github.com/anylock/anylock/sqlbackend/sqlite"
 	_ "github.com/anylock/anylock/zkbackend"
 )
 
@@ -32,16 +34,16 @@ const (
 type library struct {
 	name    string
 	role    role
-	connect func(context.Context, *servers.Deployment) (client, error)
+	connect func(context.Context, target) (client, error)
 }
 
 type store struct {
 	name      string
-	start     servers.Start
-	volatile  bool
+	start     start
+	loads     []load
 	libraries []library
-	// size counts what the store keeps for anylock.
-	size func(context.Context, *servers.Deployment) (int, error)
+	// size counts what the store keeps for anylock. Without it, the store is not measured at scale.
+	size func(context.Context, target) (int, error)
 }
 
 var (
@@ -53,20 +55,29 @@ var (
 	onRedlock = []library{us, {"redsync", peer, connectRedsync}}
 )
 
+var (
+	durable  = servers.Options{}
+	volatile = servers.Options{Volatile: true}
+	allLoads = []load{solo, spread, far, hot}
+)
+
 var stores = []store{
-	{"Redis, appendfsync always", servers.Redis, false, onRedis, redisSize},
-	{"Redis, in memory", servers.Redis, true, onRedis, redisSize},
-	{"Redlock, appendfsync always", servers.Redlock, false, onRedlock, redisSize},
-	{"Redlock, in memory", servers.Redlock, true, onRedlock, redisSize},
-	{"etcd", servers.Etcd, false, []library{us, {"concurrency.Mutex", peer, connectMutex}}, etcdSize},
-	{"ZooKeeper", servers.ZooKeeper, false, []library{us, {"zk.Lock", peer, connectZKLock}}, zooKeeperSize},
-	{"PostgreSQL", servers.Postgres, false, []library{
+	{"Redis, appendfsync always", deployed(servers.Redis, durable), allLoads, onRedis, redisSize},
+	{"Redis, in memory", deployed(servers.Redis, volatile), []load{solo, spread}, onRedis, redisSize},
+	{"Redlock, appendfsync always", deployed(servers.Redlock, durable), allLoads, onRedlock, redisSize},
+	{"Redlock, in memory", deployed(servers.Redlock, volatile), []load{solo, spread}, onRedlock, redisSize},
+	{"etcd", deployed(servers.Etcd, durable), allLoads, []library{us, {"concurrency.Mutex", peer, connectMutex}}, etcdSize},
+	{"ZooKeeper", deployed(servers.ZooKeeper, durable), allLoads, []library{us, {"zk.Lock", peer, connectZKLock}}, zooKeeperSize},
+	{"PostgreSQL", deployed(servers.Postgres, durable), allLoads, []library{
 		us, {"lease row", peer, connectLeaseRow}, {"pg_advisory_lock", limit, connectAdvisory},
 	}, postgresSize},
+	{"MariaDB", deployed(servers.MariaDB, durable), allLoads, []library{us, {"lease row", peer, mariaDB.connect}}, mariaDB.size},
+	{"SQLite", sqliteFile, []load{solo, spread, hot}, []library{us, {"lease row", peer, sqlite.connect}}, sqlite.size},
+	{"Commands, on etcd", deployed(servers.Etcd, durable), []load{solo}, commands, nil},
 }
 
-func connectAnylock(ctx context.Context, d *servers.Deployment) (client, error) {
-	locks, err := anylock.Open(ctx, d.URL)
+func connectAnylock(ctx context.Context, t target) (client, error) {
+	locks, err := anylock.Open(ctx, t.url)
 	if err != nil {
 		return client{}, err
 	}

@@ -8,16 +8,15 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
-func dialZooKeeper(d *servers.Deployment) (*zk.Conn, error) {
-	conn, _, err := zk.Connect([]string{d.Nodes[0].Addr}, backend.DefaultTTL, zk.WithLogger(log.New(io.Discard, "", 0)))
+func dialZooKeeper(t target) (*zk.Conn, error) {
+	conn, _, err := zk.Connect([]string{t.addrs[0]}, backend.DefaultTTL, zk.WithLogger(log.New(io.Discard, "", 0)))
 	return conn, err
 }
 
-func connectZKLock(_ context.Context, d *servers.Deployment) (client, error) {
-	conn, err := dialZooKeeper(d)
+func connectZKLock(_ context.Context, t target) (client, error) {
+	conn, err := dialZooKeeper(t)
 	if err != nil {
 		return client{}, err
 	}
@@ -30,8 +29,8 @@ func connectZKLock(_ context.Context, d *servers.Deployment) (client, error) {
 	}, nil
 }
 
-func zooKeeperSize(_ context.Context, d *servers.Deployment) (int, error) {
-	conn, err := dialZooKeeper(d)
+func zooKeeperSize(_ context.Context, t target) (int, error) {
+	conn, err := dialZooKeeper(t)
 	if err != nil {
 		return 0, err
 	}
