@@ -172,7 +172,7 @@ func (c *cluster) send(ctx context.Context, m *slotMap, n *node, req request) re
 // source is migrating their slot it cannot gain one, so the target may then act
 // alone. Before Redis 7, an ASK for all the keys says only that one is missing.
 func movedOut(ctx context.Context, source *server, req *request) bool {
-	keys := req.appendKeys(nil)
+	keys := req.appendSideKeys([]any{req.key()})
 	if len(keys) == 1 {
 		return false
 	}

@@ -52,6 +52,9 @@ func (f *failoverClient) inquire(ctx context.Context, began time.Time) (*node, e
 // do refuses the reply of another server than was named, to which a later dial may have led.
 func (f *failoverClient) do(ctx context.Context, req *request) reply {
 	r := f.follower.do(ctx, req)
+	if r.server == nil {
+		return r
+	}
 	f.mu.Lock()
 	named := r.server.incarnation == f.name || r.server.incarnation == "" || r.server.incarnation == unknownIncarnation || strings.HasPrefix(f.name, atAddress)
 	if !named {

@@ -39,7 +39,14 @@ func sideKey(k backend.Key, slot uint16, kind string) string {
 }
 
 func sidePrefix(k backend.Key, slot uint16) string {
-	return namespacePrefix(k.Namespace) + reserved + "{" + strconv.Itoa(int(slotTags()[slot])) + "}"
+	return string(appendSidePrefix(make([]byte, 0, 64), k, slot))
+}
+
+func appendSidePrefix(b []byte, k backend.Key, slot uint16) []byte {
+	b = append(b, namespacePrefix(k.Namespace)...)
+	b = append(b, reserved+"{"...)
+	b = strconv.AppendInt(b, int64(slotTags()[slot]), 10)
+	return append(b, '}')
 }
 
 // nameOf returns the name for which key shows that there may be claims.

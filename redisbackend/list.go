@@ -64,7 +64,7 @@ func list(ctx context.Context, f backend.Filter, scan scanner, read func(backend
 		}
 		return sortedNames(scan(ctx, f.Key, nameOf))
 	}
-	return kit.ReadEach(maxBatch, names, func(name string) ([]backend.Entry, error) {
+	return kit.ReadEach(maxCall, names, func(name string) ([]backend.Entry, error) {
 		return read(backend.Key{Namespace: f.Namespace, Name: name})
 	})
 }

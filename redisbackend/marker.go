@@ -12,8 +12,12 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
-// slotMarkerTime is how long a node that could not reach its marker uses one for each slot.
-const slotMarkerTime = time.Second
+const (
+	// slotMarkerTime is how long a node that could not reach its marker uses one for each slot.
+	slotMarkerTime = time.Second
+	// upkeepEvery is how long scripts may go on only comparing the marker with what it was.
+	upkeepEvery = time.Second
+)
 
 // quarantine is a backend's setting, and what it knows of other clients' settings.
 type quarantine struct {
@@ -48,8 +52,10 @@ type markers struct {
 	perNamespace bool
 	// perSlotUntil is set if a script could not reach another slot than its own.
 	perSlotUntil time.Time
-	// seen is the marker that was last found.
-	seen string
+	// seen is the marker that was last found, with what its server said and when.
+	seen   string
+	server *serverInfo
+	seenAt time.Time
 }
 
 // locate returns the prefix of the marker's and the ledger's keys for req, and whether
@@ -68,10 +74,20 @@ func (m *markers) locate(req *request) (prefix string, seenBefore bool) {
 	return prefix, prefix == m.seen
 }
 
-func (m *markers) found(prefix string) {
+func (m *markers) found(prefix string, server *serverInfo) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.seen = prefix
+	m.seen, m.server, m.seenAt = prefix, server, time.Now()
+}
+
+// known returns what the server has lately said with the marker at prefix, or nil.
+func (m *markers) known(prefix string) *serverInfo {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if prefix != m.seen || time.Since(m.seenAt) > upkeepEvery {
+		return nil
+	}
+	return m.server
 }
 
 // unreachable reports whether err says that a request did nothing because it could not
@@ -93,7 +109,10 @@ func (m *markers) unreachable(err error) bool {
 // lossOf returns when the latest quarantine that any of replies tells of began.
 func lossOf(replies ...reply) (loss time.Time) {
 	for _, r := range replies {
-		if began := r.received.Add(-r.server.sinceLoss); r.server.longest > 0 && began.After(loss) {
+		if r.server == nil || r.server.longest == 0 {
+			continue
+		}
+		if began := r.received.Add(-r.server.sinceLoss); began.After(loss) {
 			loss = began
 		}
 	}

@@ -31,7 +31,7 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 // listMarks yields the mark of each name that scan finds.
 func listMarks(ctx context.Context, b backend.Backend, prefix backend.Key, scan scanner) iter.Seq2[backend.Mark, error] {
 	names := func() ([]string, error) { return sortedNames(scan(ctx, prefix, markedName)) }
-	return kit.ReadEach(maxBatch, names, func(name string) ([]backend.Mark, error) {
+	return kit.ReadEach(maxCall, names, func(name string) ([]backend.Mark, error) {
 		value, err := b.Mark(ctx, backend.Key{Namespace: prefix.Namespace, Name: name}, 0)
 		if value == 0 {
 			return nil, backend.DespiteQuarantine(err)

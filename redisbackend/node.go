@@ -14,10 +14,8 @@ import (
 )
 
 const (
-	// maxBatch keeps one script from occupying the server for more than a few milliseconds.
-	maxBatch = 128
 	// maxTrip is how many requests share a round trip.
-	maxTrip = 4 * maxBatch
+	maxTrip = 4 * maxCall
 	// replicaWait is how long replicas have to confirm a write.
 	replicaWait = time.Second
 )
@@ -94,12 +92,15 @@ func (n *node) close() {
 
 // call is one run of the script: some of a batch's requests, and their positions in it.
 type call struct {
+	kind kind
 	reqs []*request
 	at   []int
-	load bool
+	// merged says that the server is known to have every key.
+	merged bool
+	load   bool
 	// moves counts how often it has looked for its marker elsewhere.
 	moves   int
-	marker  string
+	set     settings
 	cmd     *redis.Cmd
 	replies []reply
 }
@@ -168,15 +169,19 @@ func (n *node) roundTrip(ctx context.Context, calls []*call) {
 
 func (c *call) decode() []reply {
 	values, err := c.cmd.Slice()
-	if err == nil && len(values) != 1+len(c.reqs) {
-		err = fmt.Errorf("%d replies to %d requests", len(values)-1, len(c.reqs))
+	server := c.set.known
+	if len(values) > len(c.reqs) {
+		server = decodeServer(values[len(c.reqs)])
+	}
+	if err == nil && (len(values) < len(c.reqs) || server == nil) {
+		err = fmt.Errorf("%d replies to %d requests", len(values), len(c.reqs))
 	}
 	if err != nil {
 		return slices.Repeat([]reply{{err: err}}, len(c.reqs))
 	}
-	replies, server := make([]reply, len(c.reqs)), decodeServer(values[0])
+	replies := make([]reply, len(c.reqs))
 	for i := range replies {
-		replies[i] = decodeReply(values[1+i])
+		replies[i] = decodeReply(c.reqs[i], values[i])
 		replies[i].server = server
 	}
 	return replies
@@ -204,59 +209,16 @@ func (n *node) repeat(c *call, err error) []*call {
 	return nil
 }
 
-func (n *node) learn(c *call, server serverInfo) {
-	if server.longest > 0 {
+func (n *node) learn(c *call, server *serverInfo) {
+	if server != nil && server != c.set.known && server.longest > 0 {
 		n.quarantine.longest.Store(int64(server.longest))
-		n.markers.found(c.marker)
+		n.markers.found(c.set.marker, server)
 		n.sharding.answeredBy(server.incarnation)
 	}
 }
 
-// split puts a batch in few calls if the server is known to have every key, and the requests
-// share their marker. In a Cluster each request has its own, since the server redirects
-// or defers a call as a whole.
-func (n *node) split(reqs []*request) []*call {
-	namespace := reqs[0].claim.Namespace
-	mixed := slices.ContainsFunc(reqs, func(r *request) bool { return r.claim.Namespace != namespace || r.aboutNode() })
-	if len(reqs) == 1 || n.sharded || mixed {
-		return apart(reqs)
-	}
-	if n.sharding.due(len(reqs)) {
-		go func() {
-			ctx, cancel := context.WithTimeout(context.Background(), callLinger)
-			defer cancel()
-			n.probe(ctx, namespace)
-		}()
-	}
-	if !n.sharding.isRuledOut() {
-		return apart(reqs)
-	}
-	var calls []*call
-	for at := range slices.Chunk(positions(len(reqs)), maxBatch) {
-		calls = append(calls, &call{reqs: reqs[at[0] : at[0]+len(at)], at: at})
-	}
-	return calls
-}
-
-// apart returns a call for each request.
-func apart(reqs []*request) []*call {
-	calls, at := make([]*call, len(reqs)), positions(len(reqs))
-	for i := range reqs {
-		calls[i] = &call{reqs: reqs[i : i+1], at: at[i : i+1]}
-	}
-	return calls
-}
-
-func positions(n int) []int {
-	at := make([]int, n)
-	for i := range at {
-		at[i] = i
-	}
-	return at
-}
-
 func (n *node) settings(req *request) settings {
-	set := settings{redlock: n.nodeWait > 0}
+	set := settings{redlock: n.nodeWait > 0, importing: req.undeclared}
 	if n.quarantine.length == 0 {
 		return set
 	}
@@ -264,6 +226,9 @@ func (n *node) settings(req *request) settings {
 	if !req.aboutNode() {
 		set.length, set.longest = n.quarantine.length, time.Duration(n.quarantine.longest.Load())
 		set.marker, set.seenBefore = n.markers.locate(req)
+	}
+	if req.mayWrite() && !req.undeclared {
+		set.known = n.markers.known(set.marker)
 	}
 	return set
 }
@@ -273,8 +238,8 @@ func (n *node) settings(req *request) settings {
 func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call) (unconfirmed, err error) {
 	confirm := false
 	for _, c := range calls {
-		set := n.settings(c.reqs[0])
-		c.cmd, c.marker = command(ctx, c.reqs, set, c.load), set.marker
+		c.set = n.settings(c.reqs[0])
+		c.cmd = c.command(ctx)
 		confirm = confirm || n.replicas > 0 && slices.ContainsFunc(c.reqs, mustLast)
 	}
 	if len(calls) == 1 && !confirm && !calls[0].reqs[0].asking {

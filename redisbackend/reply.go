@@ -30,7 +30,7 @@ type reply struct {
 	recheck       time.Duration
 	place, permit int64
 	rows          []string
-	server        serverInfo
+	server        *serverInfo
 	// The request was served between sent and received.
 	sent, received time.Time
 	// confirmed is when the arbiters were asked who named the server, if there are any.
@@ -42,22 +42,34 @@ type serverInfo struct {
 	// These come from the marker, so they are empty if the quarantine is off.
 	incarnation        string
 	longest, sinceLoss time.Duration
+	// marker is the marker's value, if there was nothing to see to.
+	marker string
 	// runID identifies a Redlock node.
 	runID string
 }
 
-func decodeServer(value any) (s serverInfo) {
+func decodeServer(value any) *serverInfo {
+	s := &serverInfo{}
 	fields, _ := value.([]any)
-	fields = append(fields, make([]any, 4)...)
+	fields = append(fields, make([]any, 5)...)
 	longest, _ := fields[1].(int64)
 	sinceLoss, _ := fields[2].(int64)
 	s.incarnation, _ = fields[0].(string)
-	s.runID, _ = fields[3].(string)
+	s.marker, _ = fields[3].(string)
+	s.runID, _ = fields[4].(string)
 	s.longest, s.sinceLoss = time.Duration(longest)*time.Millisecond, time.Duration(sinceLoss)*time.Millisecond
 	return s
 }
 
-func decodeReply(value any) reply {
+func decodeReply(req *request, value any) reply {
+	token, quick := value.(int64)
+	if quick && req.op == opRelease {
+		return reply{status: statusOK}
+	}
+	if quick {
+		return reply{status: statusHeld, number: token, place: req.place, permit: 1}
+	}
+
 	fields, _ := value.([]any)
 	if len(fields) == 0 {
 		return reply{err: fmt.Errorf("unexpected reply %v", value)}

@@ -65,22 +65,24 @@ func (r *request) aboutNode() bool { return r.op == opSurvey || r.op == opFound 
 
 func (r *request) mayWrite() bool { return r.op != opIdentify && (r.op != opMark || r.number > 0) }
 
-// appendKeys adds the request's keys, in the order of serve.lua.
-func (r *request) appendKeys(args []any) []any {
-	if r.aboutNode() {
+func (r *request) aboutMark() bool { return r.op == opMark || r.op == opUnmark }
+
+// key returns the lock key, or the mark's.
+func (r *request) key() string {
+	if r.aboutMark() {
+		return sideKey(r.claim.Key, r.slot(), "mark")
+	}
+	return lockKey(r.claim.Key)
+}
+
+// appendSideKeys declares the keys that the script derives from the name. By them a Cluster
+// knows to hold a request back while they migrate.
+func (r *request) appendSideKeys(args []any) []any {
+	if r.aboutNode() || r.aboutMark() || r.lockKeyOnly {
 		return args
 	}
 	k := r.claim.Key
-	lock := lockKey(k)
-	if r.lockKeyOnly {
-		return append(args, lock)
-	}
-	slot := slotOf(lock)
-	if r.op == opMark || r.op == opUnmark {
-		return append(args, sideKey(k, slot, "mark"))
-	}
-	args = append(args, lock)
-	prefix := sidePrefix(k, slot)
+	prefix := sidePrefix(k, r.slot())
 	for _, kind := range [...]string{"state:", "claims:", "waiters:", "holders:", "expiries:"} {
 		args = append(args, prefix+kind+k.Name)
 	}
@@ -88,14 +90,13 @@ func (r *request) appendKeys(args []any) []any {
 }
 
 // encode returns the argument that serve.lua takes apart.
-func (r *request) encode(keys int) []byte {
+func (r *request) encode() []byte {
 	c := &r.claim
-	b := appendNumbers(make([]byte, 0, 160+len(c.Owner)), int64(keys))
-	b = append(append(b, r.op...), ' ')
-	b = append(append(b, c.ID...), ' ')
+	b := appendWords(make([]byte, 0, 128+len(c.Namespace)+len(c.Owner)), string(r.op))
+	b = append(appendSidePrefix(b, c.Key, r.slot()), ' ')
+	b = appendWords(b, c.ID)
 	b = appendNumbers(b, int64(c.Limit), c.TTL.Milliseconds(), r.stamp, r.number, r.place, r.permit, bit(c.Lasting))
-	b = append(append(b, r.client...), ' ')
-	return append(b, c.Owner...)
+	return append(appendWords(b, r.client), c.Owner...)
 }
 
 var lastStamp atomic.Int64

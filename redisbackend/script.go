@@ -13,18 +13,19 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
-var primaryScript, redlockScript = newScript("primary"), newScript("permits", "redlock")
+var (
+	primaryScript = newScript("local REDLOCK = false\n", "primary")
+	redlockScript = newScript("local REDLOCK = true\n", "permits", "redlock")
+)
 
 // script is a Lua program that serves a batch of requests.
 type script struct{ source, hash string }
 
-// newScript puts a script together, with the requests of one kind of store. What only
-// the long path needs goes in a function, which a call that can do without never runs.
-func newScript(kind ...string) script {
-	source := lua("base", "node", "marker", "quick") +
-		"local function define_serve()\n" + lua("queue", "load", "reclaim", "requests") + lua(kind...) + lua("serve") +
-		"return serve\nend\n" + lua("main")
-	return script{source: source, hash: redis.NewScript(source).Hash()}
+// newScript puts a script together, with the files that have the requests of one kind of store.
+func newScript(prelude string, requests ...string) *script {
+	source := prelude + lua("base", "quick", "shortcut", "node", "marker", "queue", "load", "reclaim", "requests") +
+		lua(requests...) + lua("serve", "main")
+	return &script{source: source, hash: redis.NewScript(source).Hash()}
 }
 
 func lua(names ...string) (source string) {
@@ -35,10 +36,10 @@ func lua(names ...string) (source string) {
 	return source
 }
 
-// settings is a script's first argument.
+// settings is what a script is told beside its requests.
 type settings struct {
-	// undeclared is the number of keys that come as the last arguments.
-	undeclared int64
+	// importing says that the node is importing the request's slot.
+	importing bool
 	// redlock says that the last key is nodeKey, and nodeWait how long a node that lost data may not vote.
 	redlock  bool
 	nodeWait time.Duration
@@ -50,12 +51,21 @@ type settings struct {
 	reading bool
 	// marker is the prefix of the marker's and the ledger's keys.
 	marker string
+	// known is what the server has lately said of itself, or nil.
+	known *serverInfo
 }
 
 func (s settings) encode() []byte {
-	b := appendNumbers(make([]byte, 0, 40+len(s.marker)),
-		s.undeclared, bit(s.redlock), s.nodeWait.Milliseconds(), s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore), bit(s.reading))
-	return append(b, s.marker...)
+	return appendNumbers(make([]byte, 0, 32),
+		bit(s.importing), s.nodeWait.Milliseconds(), s.length.Milliseconds(), s.longest.Milliseconds(), bit(s.seenBefore), bit(s.reading))
+}
+
+// appendWords puts a space after each.
+func appendWords(b []byte, words ...string) []byte {
+	for _, word := range words {
+		b = append(append(b, word...), ' ')
+	}
+	return b
 }
 
 // appendNumbers puts a space after each.
@@ -73,33 +83,38 @@ func bit(b bool) int64 {
 	return 0
 }
 
-// command returns the call that serves reqs. With load it carries the source,
-// for a server that does not know the hash.
-func command(ctx context.Context, reqs []*request, set settings, load bool) *redis.Cmd {
-	s := primaryScript
+// command returns what main.lua takes apart. If c.load is set it carries the source, for a
+// server that does not know the hash.
+func (c *call) command(ctx context.Context) *redis.Cmd {
+	s, set := primaryScript, c.set
 	if set.redlock {
 		s = redlockScript
 	}
-	args := append(make([]any, 0, 5+8*len(reqs)), "evalsha", s.hash, 0)
-	if load {
+	args := append(make([]any, 0, 14+3*len(c.reqs)), "evalsha", &s.hash, nil)
+	if c.load {
 		args[0], args[1] = "eval", s.source
 	}
-	set.reading = !slices.ContainsFunc(reqs, (*request).mayWrite)
-	encoded := make([]any, len(reqs))
-	for i, r := range reqs {
-		before := len(args)
-		args = r.appendKeys(args)
-		encoded[i] = r.encode(len(args) - before)
+	for _, r := range c.reqs {
+		if !r.aboutNode() {
+			args = append(args, r.key())
+		}
 	}
-	if reqs[0].undeclared {
-		// In a Cluster a call has one request. main.lua takes its side keys back.
-		side := args[4:]
-		args[2], set.undeclared = 1, int64(len(side))
-		return redis.NewCmd(ctx, slices.Concat(args[:4], []any{set.encode()}, encoded, side)...)
+	if !c.merged && !set.importing {
+		args = c.reqs[0].appendSideKeys(args)
 	}
 	if set.redlock {
 		args = append(args, nodeKey)
 	}
 	args[2] = len(args) - 3
-	return redis.NewCmd(ctx, append(append(args, set.encode()), encoded...)...)
+
+	var markerValue string
+	if set.known != nil {
+		markerValue = set.known.marker
+	}
+	set.reading = !slices.ContainsFunc(c.reqs, (*request).mayWrite)
+	args = append(args, set.encode(), string(c.kind), set.marker, markerValue)
+	for _, r := range c.reqs {
+		args = append(args, &r.claim.Name, r.encode())
+	}
+	return redis.NewCmd(ctx, args...)
 }

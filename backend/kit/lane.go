@@ -34,7 +34,7 @@ type LaneConfig[Req, Res any] struct {
 	// Send's context ends once the batch has lingered and all its callers have left,
 	// or at Close. It may ignore that: no caller waits for it.
 	Send Send[Req, Res]
-	// Direct, if set, sends a request that finds the lane idle and the store near, and spares
+	// Direct, if set, sends a request that finds the lane quiet and the store near, and spares
 	// it two changes of goroutine. It runs in Do, with its context, and must return as soon
 	// as that ends. Its calls never overlap, and Ready does not come before them.
 	Direct Send[Req, Res]
@@ -54,6 +54,7 @@ type Lane[Req, Res any] struct {
 	gone      int           // callers that left the queue since it was last compacted
 	inFlight  []*batch      // oldest first
 	latency   time.Duration // of the last batch to end
+	crowded   bool          // the last batch to end was not a lone request
 	pickingUp bool          // a sender is on its way to the queue
 	direct    bool          // a call of Direct is under way
 	alarm     alarm.Alarm   // for when the queue may leave
@@ -158,7 +159,7 @@ func (l *Lane[Req, Res]) beginDirect() *batch {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.inFlight) > 0 || len(l.queue) > 0 || l.direct || l.latency > minSpacing || l.ctx.Err() != nil {
+	if len(l.inFlight) > 0 || len(l.queue) > 0 || l.direct || l.crowded || l.latency > minSpacing || l.ctx.Err() != nil {
 		return nil
 	}
 	b := &batch{sent: time.Now()}
@@ -170,7 +171,7 @@ func (l *Lane[Req, Res]) endDirect(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.direct = false
-	l.land(b)
+	l.land(b, 1)
 	l.dispatch()
 }
 

@@ -2,6 +2,7 @@ package kit
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -91,6 +92,7 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 			return l.takeTurn()
 		}
 	}
+	l.gather()
 	b := &batch{cancel: cancel}
 	calls, reqs := l.fill(b)
 	if len(calls) == 0 {
@@ -102,13 +104,27 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 		results = make([]Res, len(calls))
 	}
 	l.mu.Lock()
-	l.land(b)
+	l.land(b, len(calls))
 	more = l.takeTurn()
 	l.mu.Unlock()
 	for i, c := range calls {
 		c.finish(results[i], err)
 	}
 	return more
+}
+
+// gather lets callers that are ready to run join the queue, for as long as any do. One
+// answer wakes many, and the first of them would otherwise leave alone.
+func (l *Lane[Req, Res]) gather() {
+	for before := 0; ; runtime.Gosched() {
+		l.mu.Lock()
+		queued, crowded := len(l.queue), l.crowded
+		l.mu.Unlock()
+		if !crowded || queued <= before || queued >= l.config.Max {
+			return
+		}
+		before = queued
+	}
 }
 
 // fill moves to b the first requests that somebody still waits for.
@@ -134,9 +150,9 @@ func (l *Lane[Req, Res]) fill(b *batch) (calls []*call[Req, Res], reqs []Req) {
 	return calls, reqs
 }
 
-// land notes that b is no longer in flight. It needs l.mu.
-func (l *Lane[Req, Res]) land(b *batch) {
+// land notes that b, of size requests, is no longer in flight. It needs l.mu.
+func (l *Lane[Req, Res]) land(b *batch, size int) {
 	at := slices.Index(l.inFlight, b)
 	l.inFlight = slices.Delete(l.inFlight, at, at+1)
-	l.latency = time.Since(b.sent)
+	l.latency, l.crowded = time.Since(b.sent), size > 1 || len(l.queue) > 0 || len(l.inFlight) > 0
 }

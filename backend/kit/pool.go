@@ -62,8 +62,10 @@ type Pool[C any] struct {
 	waits     recentWaits
 	dials     dials
 	// expected is how long the next call may take, by priority, going by the last.
-	expected [Urgent + 1]time.Duration
-	alarm    alarm.Alarm // for the next call of review
+	expected     [Urgent + 1]time.Duration
+	watched      map[*watchedCall]time.Time // when each is to be tested
+	alarm        alarm.Alarm                // for the next call of review
+	silenceAlarm alarm.Alarm                // for the first of watched
 }
 
 type pooled[C any] struct {
@@ -84,7 +86,7 @@ type borrower[C any] struct {
 
 // NewPool returns a pool with no connection.
 func NewPool[C any](config PoolConfig[C]) *Pool[C] {
-	p := &Pool[C]{config: config, tasks: NewTasks()}
+	p := &Pool[C]{config: config, tasks: NewTasks(), watched: map[*watchedCall]time.Time{}}
 	p.dials.ctx, p.dials.cancel = context.WithCancel(p.tasks.Context())
 	return p
 }
@@ -101,18 +103,13 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	use, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	start := time.Now()
-	silence := time.AfterFunc(p.allowedSilence(c, priority), func() {
-		p.tasks.Go(func() {
-			if !p.config.Local && p.findsDead(use, start) {
-				cancel(ErrSilent)
-			}
-		})
-	})
+	call := &watchedCall{ctx: use, cancel: cancel, start: start}
+	p.watch(call, c, priority)
 	fit := f(use, c.conn)
-	silence.Stop()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	delete(p.watched, call)
 	if errors.Is(context.Cause(use), ErrSilent) {
 		p.expected[priority] = min(2*time.Since(start), maxSilence)
 	}
@@ -161,6 +158,7 @@ func (p *Pool[C]) Close() {
 	idle := p.idle
 	p.idle = nil
 	p.alarm.Stop()
+	p.silenceAlarm.Stop()
 	p.mu.Unlock()
 	for _, c := range idle {
 		p.config.Close(c.conn)

@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -19,19 +20,45 @@ const (
 // ErrSilent is why a pool ends a call on a connection that it has found dead.
 var ErrSilent = errors.New("the connection has fallen silent, although a new one answers")
 
-// allowedSilence returns how long a call on c may go unanswered before c is tested.
-func (p *Pool[C]) allowedSilence(c *pooled[C], priority Priority) time.Duration {
+// watchedCall is a call that is under way. A timer for each would wake a thread at each call.
+type watchedCall struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	start  time.Time
+}
+
+// watch has c tested if a call on it goes unanswered for long.
+func (p *Pool[C]) watch(call *watchedCall, c *pooled[C], priority Priority) {
+	if p.config.Local {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	allowed := idleSilence
-	if time.Since(c.answered) < idleSilence {
+	if call.start.Sub(c.answered) < idleSilence {
 		allowed = busySilence
 	}
-	allowed = max(allowed, p.expected[priority])
-	if !c.owedSince.IsZero() {
-		allowed -= time.Since(c.owedSince)
+	due := cmp.Or(c.owedSince, call.start).Add(max(allowed, p.expected[priority]))
+	p.watched[call] = due
+	p.silenceAlarm.Set(due, p.testSilent)
+}
+
+// testSilent ends the calls whose connections have been silent for long and are found dead.
+func (p *Pool[C]) testSilent() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for call, due := range p.watched {
+		if time.Now().Before(due) {
+			p.silenceAlarm.Set(due, p.testSilent)
+			continue
+		}
+		delete(p.watched, call)
+		p.tasks.Go(func() {
+			if p.findsDead(call.ctx, call.start) {
+				call.cancel(ErrSilent)
+			}
+		})
 	}
-	return allowed
 }
 
 // findsDead reports whether a new connection answers well before a call that began at start.

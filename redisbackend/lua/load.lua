@@ -1,5 +1,6 @@
 -- Reads a name's queue before a request, and writes back what sums it up after.
 
+local STATE = '^anylock1 (%d+) ([01])$'
 local KEEPS_LEDGER = '^0000' -- how the CLIENT of a claim starts if its release will update the ledger
 
 local function new_queue(server, r)

@@ -5,7 +5,7 @@
 -- a copy of each mark.
 -- Neither is declared: in a Cluster they lie in another slot of the same node.
 
-local MARKER = '^anylock1 (%S+) (%d+) (%d+) (%d+) (%a+)$'
+local SWEEP = 256 -- how many of the ledger's entries one call drops
 local UNKNOWN = '-' -- the incarnation of a server that refuses INFO
 local REFRESH = 60000 -- ms between notes that the longest quarantine is still in use
 
@@ -38,14 +38,15 @@ local function last_loss(replication, in_use, now)
   return now - math.max(uptime - 1, 0) * 1000, 'started' -- the uptime is rounded either way
 end
 
--- Drops some of the ledger's entries that are over, and reports whether there is a ledger.
--- Its last entry never ends, and those below zero are marks.
+-- Drops some of the ledger's entries that are over, and reports whether there is a ledger, and
+-- whether it has dropped any. Its last entry never ends, and those below zero are marks.
 local function sweep_ledger(ledger, now)
   local first = call('ZRANGEBYSCORE', ledger, 0, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-  if first[1] and first[1] ~= '' and tonumber(first[2]) < now then
-    call('ZREM', ledger, unpack(call('ZRANGEBYSCORE', ledger, 0, now, 'LIMIT', 0, 256)))
+  local over = first[1] and first[1] ~= '' and tonumber(first[2]) < now
+  if over then
+    call('ZREM', ledger, unpack(call('ZRANGEBYSCORE', ledger, 0, now, 'LIMIT', 0, SWEEP)))
   end
-  return first[1] ~= nil
+  return first[1] ~= nil, over
 end
 
 -- A marker that is missing has no incarnation.
@@ -58,7 +59,10 @@ local function read_marker(key)
   if value and not named then
     refuse_newer(value)
   end
-  return { incarnation = named, since = tonumber(since) or 0, longest = tonumber(longest) or 0, used = tonumber(used) or 0, cause = cause }
+  return {
+    value = value, incarnation = named, since = tonumber(since) or 0,
+    longest = tonumber(longest) or 0, used = tonumber(used) or 0, cause = cause,
+  }
 end
 
 -- Reports whether the marker should take this client's length as the longest in use.
@@ -73,7 +77,7 @@ local function is_longest(m, settings, now)
   return now > m.used + m.longest + 2 * REFRESH
 end
 
--- Brings the marker up to date. Returns it, and the server's incarnation.
+-- Brings the marker up to date. Returns it, the server's incarnation, and whether there was nothing to see to.
 local function check_marker(key, ledger, settings, now)
   local m, replication = read_marker(key), info('replication')
   if string.find(replication, 'role:slave', 1, true) or string.find(replication, 'role:replica', 1, true) then
@@ -81,7 +85,10 @@ local function check_marker(key, ledger, settings, now)
   end
   local current = incarnation(replication)
   local same_server = m.incarnation and (m.incarnation == current or current == UNKNOWN)
-  local has_ledger = settings.reading and call('EXISTS', ledger) == 1 or sweep_ledger(ledger, now)
+  local has_ledger, swept = settings.reading and call('EXISTS', ledger) == 1, false
+  if not has_ledger then
+    has_ledger, swept = sweep_ledger(ledger, now)
+  end
   local intact = has_ledger and same_server
 
   if not intact then
@@ -90,7 +97,7 @@ local function check_marker(key, ledger, settings, now)
   elseif is_longest(m, settings, now) then
     m.longest = settings.length
   elseif m.since <= now then
-    return m, current
+    return m, current, current ~= UNKNOWN and not (settings.reading or swept)
   end
   m.since = math.min(m.since, now) -- the clock may have been set back
   call('DEL', key) -- lets the next write through on a full server
@@ -98,24 +105,23 @@ local function check_marker(key, ledger, settings, now)
   if not intact then
     call('ZADD', ledger, '+inf', '')
   end
-  return m, current
+  return m, current, false
 end
 
 -- Returns the table that the other files call server.
 local function check_server(settings)
-  local time = call('TIME')
-  local micros = time[1] * 1000000 + time[2]
-  local now = math.floor(micros / 1000)
+  local micros, now = read_clock()
   local server = {
-    micros = micros, now = now, importing = settings.undeclared > 0,
+    micros = micros, now = now, importing = settings.importing,
     ledger = settings.length > 0 and settings.prefix .. 'ledger', -- its key, unless the quarantine is off
     incarnation = '',
     since = 0, longest = 0, -- when the last quarantine began, and how long it lasts
     left = 0, cause = '', -- what is left of it, and what began it
   }
   if server.ledger then
-    local m, current = check_marker(settings.prefix .. 'marker', server.ledger, settings, now)
+    local m, current, settled = check_marker(settings.prefix .. 'marker', server.ledger, settings, now)
     server.incarnation, server.since, server.longest, server.cause = current, m.since, m.longest, m.cause
+    server.settled_marker = settled and m.value
     server.left = math.max(m.since + m.longest - now, 0)
   end
   if settings.node_key then
@@ -125,25 +131,4 @@ local function check_server(settings)
     end
   end
   return server
-end
-
--- Notes that the name with this lock key is held until expires. The entry ends when the
--- holder's trust does, except that a minimum hold counts in full.
-local function enter_in_ledger(server, lock, expires, lasting)
-  if server.ledger then
-    call('ZADD', server.ledger, 'GT', lasting and expires or math.min(expires, server.now + server.longest), 'held ' .. lock)
-  end
-end
-
--- Frees a name that has an exclusive holder and nothing else to see to. It does nothing,
--- and says so, if the server or the name is in quarantine.
-local function delete_lock(server, lock)
-  if server.left > 0 or server.ledger and call('ZSCORE', server.ledger, 'lost ' .. lock) then
-    return false
-  end
-  call('DEL', lock)
-  if server.ledger then
-    call('ZREM', server.ledger, 'held ' .. lock)
-  end
-  return true
 end

@@ -51,6 +51,27 @@ local function load_lock_key(server, r)
   return q, find(q, r.id)
 end
 
+-- Notes that the name with this lock key is held until expires. The entry ends when the
+-- holder's trust does, except that a minimum hold counts in full.
+local function enter_in_ledger(server, lock, expires, lasting)
+  if server.ledger then
+    call('ZADD', server.ledger, 'GT', lasting and expires or math.min(expires, server.now + server.longest), 'held ' .. lock)
+  end
+end
+
+-- Frees a name that has an exclusive holder and nothing else to see to. It does nothing,
+-- and says so, if the server or the name is in quarantine.
+local function delete_lock(server, lock)
+  if server.left > 0 or server.ledger and call('ZSCORE', server.ledger, 'lost ' .. lock) then
+    return false
+  end
+  call('DEL', lock)
+  if server.ledger then
+    call('ZREM', server.ledger, 'held ' .. lock)
+  end
+  return true
+end
+
 -- Answers 'gone' to what takes the side keys, and the client then sends a hold. To
 -- shorten a lease does, for the first waiter must be told.
 function on_server.keep(server, r)

@@ -1,25 +1,32 @@
 -- Serves any request.
 
-local REQUEST = '^(%d) (%a+) (%x*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%x*) (.*)$'
+local REQUEST = '^(%a+) (%S+) (%x*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%x*) (.*)$'
 
--- A request is one argument, which request.go explains. Its keys follow keys[k].
-local function decode_request(keys, k, request)
-  local count, op, id, limit, ttl, stamp, number, place, permit, lasting, client, owner = string.match(request, REQUEST)
+-- Takes apart what request.go has put together. key is the lock key, or a mark's.
+local function decode_request(key, text)
+  local op, prefix, id, limit, ttl, stamp, number, place, permit, lasting, client, owner = string.match(text, REQUEST)
   return {
-    op = op, id = id, limit = limit, ttl = tonumber(ttl), stamp = stamp,
+    op = op, prefix = prefix, id = id, limit = limit, ttl = tonumber(ttl), stamp = stamp,
     number = number, place = place, permit = permit, lasting = lasting == '1', client = client, owner = owner,
-    key = count ~= '7' and { lock = keys[k + 1], mark = keys[k + 1] } or {
-      lock = keys[k + 1], state = keys[k + 2], claims = keys[k + 3], waiters = keys[k + 4],
-      holders = keys[k + 5], expiries = keys[k + 6], released = keys[k + 7],
-    },
+    key = { lock = key, mark = key },
   }
 end
 
-local function serve(server, keys, k, request)
-  local r = decode_request(keys, k, request)
+local function queue_keys(r, name)
+  local prefix = r.prefix
+  return {
+    lock = r.key.lock, state = prefix .. 'state:' .. name, claims = prefix .. 'claims:' .. name,
+    waiters = prefix .. 'waiters:' .. name, holders = prefix .. 'holders:' .. name,
+    expiries = prefix .. 'expiries:' .. name, released = prefix .. 'released-' .. r.id .. ':' .. name,
+  }
+end
+
+local function serve(server, key, name, text)
+  local r = decode_request(key, text)
   if on_server[r.op] then
     return on_server[r.op](server, r)
   end
+  r.key = queue_keys(r, name)
   local q = load(server, r)
   local reply = on_queue[r.op](q, r)
   if q.state_changed then
