@@ -53,6 +53,7 @@ type Lane[Req, Res any] struct {
 	queue     []*call[Req, Res]
 	gone      int           // callers that left the queue since it was last compacted
 	inFlight  []*batch      // oldest first
+	carrying  int           // requests, in those
 	latency   time.Duration // of the last batch to end
 	crowded   bool          // the last batch to end was not a lone request
 	pickingUp bool          // a sender is on its way to the queue
@@ -72,6 +73,7 @@ type call[Req, Res any] struct {
 // batch is a batch that has left.
 type batch struct {
 	sent    time.Time
+	size    int
 	cancel  context.CancelFunc
 	callers int // guarded by Lane.mu
 }
@@ -162,8 +164,9 @@ func (l *Lane[Req, Res]) beginDirect() *batch {
 	if len(l.inFlight) > 0 || len(l.queue) > 0 || l.direct || l.crowded || l.latency > minSpacing || l.ctx.Err() != nil {
 		return nil
 	}
-	b := &batch{sent: time.Now()}
-	l.inFlight, l.direct = append(l.inFlight, b), true
+	b := &batch{size: 1}
+	l.depart(b)
+	l.direct = true
 	return b
 }
 
@@ -171,7 +174,7 @@ func (l *Lane[Req, Res]) endDirect(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.direct = false
-	l.land(b, 1)
+	l.land(b)
 	l.dispatch()
 }
 

@@ -48,7 +48,9 @@ func (l *Lane[Req, Res]) nextDeparture() (due time.Time) {
 	if n >= l.config.Depth {
 		due = l.inFlight[n-l.config.Depth].sent.Add(l.config.Stall)
 	}
-	if n == 0 || len(l.queue) >= l.config.Max {
+	// On a long link, a batch that has its share of the requests gains nothing by waiting for more.
+	hasShare := l.latency > minSpacing && len(l.queue)*l.config.Depth >= l.carrying
+	if n == 0 || len(l.queue) >= l.config.Max || hasShare {
 		return due
 	}
 	spacing := min(max(l.latency/time.Duration(l.config.Depth), minSpacing), l.config.Stall)
@@ -104,7 +106,7 @@ func (l *Lane[Req, Res]) sendNext() (more bool) {
 		results = make([]Res, len(calls))
 	}
 	l.mu.Lock()
-	l.land(b, len(calls))
+	l.land(b)
 	more = l.takeTurn()
 	l.mu.Unlock()
 	for i, c := range calls {
@@ -142,17 +144,26 @@ func (l *Lane[Req, Res]) fill(b *batch) (calls []*call[Req, Res], reqs []Req) {
 		}
 	}
 	if len(calls) > 0 {
-		b.sent, b.callers = time.Now(), len(calls)
-		l.inFlight = append(l.inFlight, b)
+		b.size, b.callers = len(calls), len(calls)
+		l.depart(b)
 	}
 	l.pickingUp = false
 	l.dispatch()
 	return calls, reqs
 }
 
-// land notes that b, of size requests, is no longer in flight. It needs l.mu.
-func (l *Lane[Req, Res]) land(b *batch, size int) {
+// depart needs l.mu.
+func (l *Lane[Req, Res]) depart(b *batch) {
+	b.sent = time.Now()
+	l.inFlight = append(l.inFlight, b)
+	l.carrying += b.size
+}
+
+// land notes that b is no longer in flight. It needs l.mu.
+func (l *Lane[Req, Res]) land(b *batch) {
 	at := slices.Index(l.inFlight, b)
 	l.inFlight = slices.Delete(l.inFlight, at, at+1)
-	l.latency, l.crowded = time.Since(b.sent), size > 1 || len(l.queue) > 0 || len(l.inFlight) > 0
+	l.crowded = l.carrying > 1 || len(l.queue) > 0
+	l.carrying -= b.size
+	l.latency = time.Since(b.sent)
 }
