@@ -31,6 +31,8 @@ type hints struct {
 	// client names the backend's channel.
 	client  string
 	sources []router
+	// hear takes in a hint from one of the sources.
+	hear func(source int, m hint)
 
 	listeners *kit.Tasks
 	start     sync.Once
@@ -38,8 +40,25 @@ type hints struct {
 	hearing   atomic.Int64 // sources with a confirmed subscription
 }
 
+// hint is a message to a waiter. Its token is zero unless it has been admitted.
+type hint struct {
+	id    string
+	token int64
+	stamp int64 // on Redlock, of its last request
+}
+
+func parseHint(payload string) (m hint) {
+	id, numbers, _ := strings.Cut(payload, " ")
+	token, stamp, _ := strings.Cut(numbers, " ")
+	m.id = id
+	m.token, _ = strconv.ParseInt(token, 10, 64)
+	m.stamp, _ = strconv.ParseInt(stamp, 10, 64)
+	return m
+}
+
 func newHints(sources ...router) *hints {
 	h := &hints{sources: sources, listeners: kit.NewTasks()}
+	h.hear = func(_ int, m hint) { h.Grant(m.id, m.token) }
 	h.setLedger(true)
 	return h
 }
@@ -63,8 +82,8 @@ func (h *hints) majority() int64 { return int64(len(h.sources)/2 + 1) }
 
 func (h *hints) wait(ctx context.Context, t backend.Ticket) (token int64) {
 	h.start.Do(func() {
-		for _, source := range h.sources {
-			h.listeners.Go(func() { h.listen(source) })
+		for i := range h.sources {
+			h.listeners.Go(func() { h.listen(i) })
 		}
 	})
 	h.waiting.Add(1)
@@ -77,7 +96,7 @@ func (h *hints) close() {
 	h.listeners.Stop()
 }
 
-func (h *hints) listen(source router) {
+func (h *hints) listen(source int) {
 	for {
 		// Only a refusal makes the waiters poll. A server that is slow or away would
 		// sink under that, and they are woken when the subscription is back.
@@ -100,7 +119,8 @@ func (h *hints) locate(ctx context.Context, source router) (*server, error) {
 }
 
 // subscribe passes on hints until the subscription fails.
-func (h *hints) subscribe(source router) error {
+func (h *hints) subscribe(index int) error {
+	source := h.sources[index]
 	ctx, cancel := context.WithCancel(h.listeners.Context())
 	defer cancel()
 	var heard atomic.Int64
@@ -124,13 +144,13 @@ func (h *hints) subscribe(source router) error {
 		if err := sub.Subscribe(ctx, h.channel()); err != nil {
 			return err
 		}
-		return h.receive(ctx, sub, &heard)
+		return h.receive(ctx, index, sub, &heard)
 	})
 	return err
 }
 
 // receive counts in heard all that comes, from the confirmation on.
-func (h *hints) receive(ctx context.Context, sub *redis.PubSub, heard *atomic.Int64) error {
+func (h *hints) receive(ctx context.Context, source int, sub *redis.PubSub, heard *atomic.Int64) error {
 	if _, err := sub.Receive(ctx); err != nil {
 		return err
 	}
@@ -145,9 +165,7 @@ func (h *hints) receive(ctx context.Context, sub *redis.PubSub, heard *atomic.In
 			return err
 		}
 		if message, ok := received.(*redis.Message); ok {
-			id, digits, _ := strings.Cut(message.Payload, " ")
-			token, _ := strconv.ParseInt(digits, 10, 64)
-			h.Grant(id, token)
+			h.hear(source, parseHint(message.Payload))
 		}
 	}
 }

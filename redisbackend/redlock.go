@@ -67,9 +67,10 @@ func NewRedlock(nodes []*redis.Client, opts ...RedlockOption) backend.Backend {
 // redlock is the backend for a majority of independent servers.
 type redlock struct {
 	*quorum
-	hints      *hints
-	info       backend.Info
-	quarantine *quarantine
+	hints         *hints
+	announcements announcements
+	info          backend.Info
+	quarantine    *quarantine
 	// permits has the permit, an int64, of each semaphore holder that has one, by ID.
 	permits sync.Map
 	// rejoined has the ID of each claim that has been asked to join more than once.
@@ -115,9 +116,9 @@ func newRedlock(servers []*redis.Options, opts ...RedlockOption) (*redlock, erro
 		sources = append(sources, v.node)
 	}
 	r := &redlock{
-		quorum:     q,
-		hints:      newHints(sources...),
-		quarantine: nodes.quarantine,
+		quorum:        q,
+		announcements: announcements{byID: map[string]*announced{}},
+		quarantine:    nodes.quarantine,
 		info: backend.Info{
 			Store:  fmt.Sprintf("redlock://%s/%d", sorted(addrs), servers[0].DB),
 			Slack:  linger + slack,
@@ -125,6 +126,8 @@ func newRedlock(servers []*redis.Options, opts ...RedlockOption) (*redlock, erro
 			MaxTTL: config.maxTTL,
 		},
 	}
+	r.hints = newHints(sources...)
+	r.hints.hear = r.hear
 	if !config.quarantine {
 		r.SetQuarantine(0)
 	}
@@ -149,7 +152,7 @@ func (r *redlock) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 	case errors.Is(err, backend.ErrBusy) || backend.IsQuarantine(err):
 		err = cmp.Or(r.withdraw(ctx, c, got.only), err)
 	case got.only != nil && got.only.unsent():
-		r.hints.Remove(c.ID)
+		r.stopWaiting(c.ID)
 		err = kit.NoClaim(notSent(err))
 	}
 	return backend.Ticket{}, err
@@ -157,12 +160,6 @@ func (r *redlock) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 
 func (r *redlock) tooLong(c backend.Claim) error {
 	return fmt.Errorf("%w: a TTL of %v is above max_ttl=%v: raise that in every client", backend.ErrInvalid, c.TTL, r.info.MaxTTL)
-}
-
-// Wait never ends in a grant: one node's word is only a vote.
-func (r *redlock) Wait(ctx context.Context, t backend.Ticket) int64 {
-	r.hints.wait(ctx, t)
-	return 0
 }
 
 func (r *redlock) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {

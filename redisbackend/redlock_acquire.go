@@ -83,6 +83,9 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 	vote := func(permit int64) *broadcast {
 		req, start = r.request(op, c), time.Now()
 		req.place, req.permit = place, permit
+		if c.Limit == backend.Exclusive && !c.Try {
+			r.announcements.expect(c.ID, req.stamp)
+		}
 		votes++
 		if votes > 1 || c.Try && op == opJoin {
 			r.rejoined.Store(c.ID, true)
@@ -100,7 +103,7 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 	switch {
 	case b.has(inQueue...):
 	case op == opRenew && ctx.Err() == nil && b.has(statusHeld, statusWaiting, statusGone, statusQuarantined):
-		r.hints.Remove(c.ID)
+		r.stopWaiting(c.ID)
 		return outcome{}, backend.ErrLost
 	default:
 		return outcome{only: only}, b.err(ctx, inQueue...)
@@ -108,9 +111,10 @@ func (r *redlock) round(ctx context.Context, op op, c backend.Claim, place int64
 
 	got := outcome{Ticket: backend.Ticket{Claim: c, Until: start.Add(c.TTL)}}
 	if b.has(statusHeld) {
+		r.announcements.forget(c.ID) // grant may send more
 		if token, permit := r.grant(ctx, &b.tally, c); token > 0 {
 			got.Held, got.Token = true, token
-			r.hints.Remove(c.ID)
+			r.stopWaiting(c.ID)
 			if c.Limit > backend.Exclusive && permit > 0 {
 				r.permits.Store(c.ID, permit)
 			}

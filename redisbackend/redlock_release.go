@@ -20,14 +20,15 @@ const (
 	releaseAgain = 100 * time.Millisecond
 )
 
-// releaseOf returns a release. With refuse, a node keeps the claim from joining again even if it finds it.
+// releaseOf returns a release, whose stamp is the token that it proposes for the next holder.
+// With refuse, a node keeps the claim from joining again even if it finds it.
 func releaseOf(k backend.Key, id string, refuse bool) *request {
-	return &request{op: opRelease, claim: backend.Claim{Key: k, ID: id}, number: bit(refuse)}
+	return &request{op: opRelease, claim: backend.Claim{Key: k, ID: id}, stamp: nextStamp(), number: bit(refuse)}
 }
 
 // forget drops what the client knows of c, and returns its release.
 func (r *redlock) forget(c backend.Claim) *request {
-	r.hints.Remove(c.ID)
+	r.stopWaiting(c.ID)
 	r.permits.Delete(c.ID)
 	_, rejoined := r.rejoined.LoadAndDelete(c.ID)
 	return releaseOf(c.Key, c.ID, rejoined)

@@ -10,6 +10,7 @@ local function new_queue(server, r)
     exclusive = nil, group = false, foreign = false,
     -- The state key: the last token, and whether the side keys hold claims.
     floor = 0, crowded = false,
+    proposal = nil, -- on Redlock, the token that a release proposes for the next holder
     released = false, -- the caller's ID has been released
     held_until = 0, lost_until = 0, -- the ledger's times: until when the name is held, and in quarantine
     state_changed = false, claims_changed = false,

@@ -67,7 +67,7 @@ end
 -- A user may be allowed no channels. Its waiters then poll.
 local function wake(q, c)
   if c and c.id ~= q.caller then
-    redis.pcall('PUBLISH', 'anylock:' .. c.client, c.id .. ' ' .. c.token)
+    redis.pcall('PUBLISH', 'anylock:' .. c.client, c.id .. ' ' .. c.token .. (REDLOCK and ' ' .. c.stamp or ''))
   end
 end
 
@@ -157,10 +157,17 @@ local function add_waiter(q, c, expires)
   put(q, c, expires)
 end
 
--- On Redlock this is only a vote, which has no token until its client proposes one.
+-- A floor that has expired was below the window.
+local function accepts_token(q, token)
+  return token > q.floor and math.abs(token - q.server.micros) <= WINDOW
+end
+
+-- On Redlock this is only a vote, which has no token until a client proposes one.
 local function admit(q, c, expires)
   if not q.server.node then
     set_token(q, c, next_token(q))
+  elseif q.proposal and c.limit == '1' and accepts_token(q, q.proposal) then
+    set_token(q, c, q.proposal)
   end
   add_holder(q, c, expires)
 end

@@ -58,9 +58,9 @@ local function round(q, r)
     return waiting(q, c, r)
   end
 
-  -- The stamp is the proposed token. A floor that has expired was below the window.
+  -- The stamp is the proposed token.
   local token = tonumber(r.stamp)
-  if token <= q.floor or math.abs(token - q.server.micros) > WINDOW then
+  if not accepts_token(q, token) then
     token = next_token(q)
   end
   set_token(q, c, token)

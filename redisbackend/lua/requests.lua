@@ -26,6 +26,7 @@ function on_queue.release(q, r)
     return { left > 0 and not q.released and 'ok' or 'gone' }
   end
   remove(q, r.id)
+  q.proposal = tonumber(r.stamp)
   promote(q)
   if q.foreign then
     wake_first_waiter(q) -- it polls for all, and this claim may have been the first
