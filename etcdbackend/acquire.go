@@ -22,6 +22,8 @@ const (
 	maxClaims = 20_000
 	// maxSlots is the most slots that are kept for later claims.
 	maxSlots = 1024
+	// manyClaims at once make a client a busy one.
+	manyClaims = 32
 )
 
 // claim is what this backend knows of a claim that it made.
@@ -94,12 +96,29 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 // The server remembers a deleted key until it is compacted, and steps over it in
 // every read of the queue. With a new key each time, a busy name would slow down.
 func (s *store) recycle(c *claim) {
-	if c.lease.id != 0 {
+	switch {
+	case c.lease.id == 0:
+	case len(s.claims) >= manyClaims && !c.lease.youngerThan(maxSpareAge/2):
+		s.restart(c.lease, c.key())
+	default:
 		s.leases.recycle(c.lease)
 	}
 	if len(s.slotEnds) < maxSlots {
 		s.slotEnds = append(s.slotEnds, strings.TrimPrefix(c.slot, slotStart(c.limit)))
 	}
+}
+
+// restart keeps an empty lease alive, and then makes it a spare. To revoke it and grant another
+// would take two writes, which a busy client pays for. key is any that the client may read.
+func (s *store) restart(l lease, key string) {
+	s.waiters.Go(s.tasks.Context(), request{ops: []*pb.RequestOp{opStat(key)}, keepAlive: l.id}, func(res result, err error) {
+		if cmp.Or(err, res.err) != nil || res.term != l.term {
+			s.leases.discard(l)
+			return
+		}
+		l.started = res.sent
+		s.leases.recycle(l)
+	})
 }
 
 // takeSlotEnd needs s.mu.

@@ -64,6 +64,7 @@ type store struct {
 	mu       sync.Mutex
 	claims   map[string]*claim     // by ID
 	queues   map[string]*waitQueue // by the prefix of their keys
+	watches  map[string]*watch     // by the same
 	lengths  map[string]length     // of long queues, by the same
 	slotEnds []string              // of the slots that are free
 	readable string                // the prefix of a queue that this client has been allowed to use
@@ -80,12 +81,14 @@ func newStore(c cluster) *store {
 		moving:   semaphore.NewWeighted(512),
 		claims:   map[string]*claim{},
 		queues:   map[string]*waitQueue{},
+		watches:  map[string]*watch{},
 		lengths:  map[string]length{},
 	}
 	s.leases = newLeases(s.router)
 	s.acquires, s.releases = s.newLane(once), s.newLane(once)
 	s.holders, s.waiters = s.newLane(repeatable), s.newLane(repeatable)
 	s.watchForRollback()
+	tasks.Every(keepWatchFor, s.endIdleWatches)
 	return s
 }
 

@@ -20,7 +20,6 @@ type waitQueue struct {
 
 	// Guarded by store.mu.
 	waiters map[string]string // their IDs, by slot
-	watch   *watch
 }
 
 // isAt reports whether a read found a key that was created at revision. Both anylock and
@@ -84,9 +83,7 @@ func (s *store) leaveQueue(c *claim) {
 	delete(q.waiters, c.slot)
 	if len(q.waiters) == 0 {
 		delete(s.queues, q.prefix)
-		if q.watch != nil {
-			q.watch.cancel()
-		}
+		s.idleWatch(q.prefix)
 	}
 }
 

@@ -2,6 +2,7 @@ package etcdbackend
 
 import (
 	"context"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -10,16 +11,24 @@ import (
 	"github.com/anylock/anylock/backend/kit"
 )
 
-// watch tells a waitQueue of deletions. A lone waiter with one blocker watches that
+// keepWatchFor is how long the watch of one key outlasts its waiter. On a busy name, that tends to be
+// back soon, behind the same slot. And a watch that starts amid writes can be 100 ms late.
+const keepWatchFor = time.Second
+
+// watch tells the waitQueue of a name of deletions. A lone waiter with one blocker watches that
 // key, so a release is heard by one of many processes. Otherwise one watch of the
 // whole queue serves all its waiters, and a hand-off needs no listing.
 type watch struct {
-	queue  *waitQueue
-	only   kit.Position // the one claim watched, or zero for all
+	prefix string
+	slot   string // the one watched, or empty for all
 	cancel context.CancelFunc
+
+	// Guarded by store.mu.
+	created int64     // the revision of the claim in that slot
+	idle    time.Time // since when it has had no waiter, or zero
 }
 
-func (w *watch) seesAll() bool { return w.only.Order == 0 }
+func (w *watch) seesAll() bool { return w.slot == "" }
 
 func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 	s.mu.Lock()
@@ -56,20 +65,46 @@ func (s *store) watchBlockers(c *claim) bool {
 	if len(blockers) == 0 {
 		return false
 	}
-	w := &watch{queue: q}
+	var only kit.Position
 	if len(q.waiters) == 1 && len(blockers) == 1 {
-		w.only = blockers[0]
+		only = blockers[0]
 	}
-	if old := q.watch; old != nil {
-		if old.seesAll() || old.only == w.only {
+	if old := s.watches[q.prefix]; old != nil {
+		if old.seesAll() || old.slot == only.Key {
+			old.created, old.idle = only.Order, time.Time{}
 			return true
 		}
 		old.cancel()
 	}
 	ctx, cancel := context.WithCancel(s.tasks.Context())
-	w.cancel, q.watch = cancel, w
+	w := &watch{prefix: q.prefix, slot: only.Key, created: only.Order, cancel: cancel}
+	s.watches[q.prefix] = w
 	s.tasks.Go(func() { s.keepWatch(ctx, w) })
 	return true
+}
+
+// idleWatch is for a name whose last waiter has left. It needs s.mu.
+func (s *store) idleWatch(prefix string) {
+	w := s.watches[prefix]
+	switch {
+	case w == nil:
+	case w.seesAll():
+		w.cancel()
+		delete(s.watches, prefix)
+	default:
+		w.idle = time.Now()
+	}
+}
+
+func (s *store) endIdleWatches(context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for prefix, w := range s.watches {
+		if !w.idle.IsZero() && time.Since(w.idle) > keepWatchFor {
+			w.cancel()
+			delete(s.watches, prefix)
+		}
+	}
 }
 
 // keepWatch starts over whenever the watch ends. Each start reads what it has
@@ -89,7 +124,7 @@ func (s *store) follow(ctx context.Context, cn *conn, w *watch) error {
 	if w.seesAll() {
 		options = append(options, clientv3.WithPrefix())
 	}
-	for news := range cn.watcher.Watch(ctx, w.queue.prefix+w.only.Key, options...) {
+	for news := range cn.watcher.Watch(ctx, w.prefix+w.slot, options...) {
 		if err := news.Err(); err != nil {
 			// All watches share a stream, which keeps the token that it was opened with.
 			if watchDenied(err) {
@@ -103,7 +138,7 @@ func (s *store) follow(ctx context.Context, cn *conn, w *watch) error {
 			}
 		}
 		for _, event := range news.Events {
-			s.departed(w, kit.Position{Order: event.Kv.ModRevision - 1, Key: string(event.Kv.Key[len(w.queue.prefix):])})
+			s.departed(w, kit.Position{Order: event.Kv.ModRevision - 1, Key: string(event.Kv.Key[len(w.prefix):])})
 		}
 	}
 	return ctx.Err()
@@ -111,25 +146,35 @@ func (s *store) follow(ctx context.Context, cn *conn, w *watch) error {
 
 // catchUp finds the deletions that came before the watch.
 func (s *store) catchUp(ctx context.Context, w *watch) error {
-	if w.seesAll() {
-		return w.queue.Refresh(ctx)
+	s.mu.Lock()
+	q, only := s.queues[w.prefix], kit.Position{Order: w.created, Key: w.slot}
+	s.mu.Unlock()
+	switch {
+	case q == nil:
+		return nil // a later waiter reads the queue for itself
+	case w.seesAll():
+		return q.Refresh(ctx)
 	}
-	res, err := s.do(ctx, s.waiters, request{ops: []*pb.RequestOp{opStat(w.queue.prefix + w.only.Key)}})
-	if err == nil && !isAt(res.replies[0], w.only.Order) {
-		s.departed(w, w.only)
+	res, err := s.do(ctx, s.waiters, request{ops: []*pb.RequestOp{opStat(w.prefix + w.slot)}})
+	if err == nil && !isAt(res.replies[0], only.Order) {
+		s.departed(w, only)
 	}
 	return err
 }
 
 func (s *store) departed(w *watch, gone kit.Position) {
-	w.queue.Remove(gone)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q := s.queues[w.prefix]
+	if q == nil {
+		return
+	}
+	q.Remove(gone)
 	if w.seesAll() {
 		return
 	}
 	// The queue has not heard of the others ahead, so its waiter has to look.
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, id := range w.queue.waiters {
+	for _, id := range q.waiters {
 		s.wakeups.Wake(id)
 	}
 }
