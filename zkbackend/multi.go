@@ -60,20 +60,19 @@ const maxBatch = 64
 type lane = kit.Lane[*write, struct{}]
 
 func (s *store) newLane() *lane {
-	return kit.NewLane(kit.LaneConfig[*write, struct{}]{
-		Max:   maxBatch,
-		Depth: 16,
-		Ready: func(ctx context.Context) (context.Context, error) { return ctx, s.session.ready(ctx) },
-		Send: func(ctx context.Context, writes []*write) ([]struct{}, error) {
-			return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
-				wanted := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return w.taken.Swap(true) })
-				multis := kit.Pack(wanted, math.MaxInt, func(w *write) (int, string) { return len(w.ops), w.group })
-				return make([]struct{}, len(writes)), kit.Each(len(multis), func(i int) error {
-					commit(conn, multis[i])
-					return nil
-				})
-			})
-		},
+	ready := func(ctx context.Context) (context.Context, error) { return ctx, s.session.ready(ctx) }
+	return kit.NewLane(kit.LaneConfig[*write, struct{}]{Max: maxBatch, Depth: 16, Ready: ready, Send: s.sendBatch, Direct: s.sendBatch})
+}
+
+// sendBatch leaves each write's outcome in it.
+func (s *store) sendBatch(ctx context.Context, writes []*write) ([]struct{}, error) {
+	return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
+		wanted := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return w.taken.Swap(true) })
+		multis := kit.Pack(wanted, math.MaxInt, func(w *write) (int, string) { return len(w.ops), w.group })
+		return make([]struct{}, len(writes)), kit.Each(len(multis), func(i int) error {
+			commit(conn, multis[i])
+			return nil
+		})
 	})
 }
 

@@ -17,13 +17,17 @@ import (
 func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 	s.wakeups.Add(t.ID)
 	defer s.wakeups.Remove(t.ID)
-	for {
+	for intact := false; ; {
 		c, blockers, follows := s.watchBlockers(t.ID)
 		if c == nil {
 			return 0
 		}
 		if len(blockers) == 0 {
-			return s.admitted(ctx, c, t.Claim)
+			if !intact && !s.isIntact(ctx, c) {
+				return 0
+			}
+			t, _ = s.ticket(c, t.Claim)
+			return t.Token
 		}
 		s.wakeups.Wait(ctx, t.ID)
 
@@ -38,10 +42,30 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 		if ctx.Err() != nil {
 			return 0
 		}
-		if follows == nil && !watchesSuffice(c) && s.lookAhead(ctx, c) != nil {
+		intact = false
+		if follows != nil || watchesSuffice(c) {
+			continue
+		}
+		var err error
+		intact, err = s.lookAgain(ctx, c)
+		if err != nil {
 			return 0
 		}
 	}
+}
+
+// lookAgain is lookAhead for a waiter that has been woken. One for a mutex is likely to hold, so
+// it reads its node at the same time. It reports whether that showed the node intact, and it holds.
+func (s *store) lookAgain(ctx context.Context, c *claim) (intact bool, err error) {
+	holds, _ := c.queue.Holds(c.node)
+	if holds || c.node.Limit != backend.Exclusive || c.queue.Len() > shortQueue {
+		return false, s.lookAhead(ctx, c)
+	}
+	read := make(chan bool, 1)
+	go func() { read <- s.isIntact(ctx, c) }()
+	err = s.refresh(ctx, c.queue)
+	holds, _ = c.queue.Holds(c.node)
+	return holds && <-read, err
 }
 
 // watchesSuffice reports whether c is near the front of a semaphore with too many permits to
@@ -51,15 +75,10 @@ func watchesSuffice(c *claim) bool {
 	return c.node.Limit > shortQueue && beyond >= 0 && beyond < nearFront
 }
 
-// admitted returns the token of a claim that has no blocker left, if its node has
-// outlasted them and still has its ID.
-func (s *store) admitted(ctx context.Context, c *claim, bc backend.Claim) int64 {
+// isIntact reports whether the claim's node is there, and still has its ID.
+func (s *store) isIntact(ctx context.Context, c *claim) bool {
 	own, _ := s.readClaim(ctx, c.queue.path, c.node)
-	if own == nil || own.id != c.id {
-		return 0
-	}
-	t, _ := s.ticket(c, bc)
-	return t.Token
+	return own != nil && own.id == c.id
 }
 
 // watchBlockers has the claim woken when one of its blockers goes, or when the claim that it follows stops waiting.
