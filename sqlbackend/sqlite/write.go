@@ -33,19 +33,18 @@ type pacer struct {
 func (p *pacer) owed() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	idle := time.Since(p.freed)
-	if idle >= gap {
-		p.held = 0
-	}
 	if p.held < stint {
 		return 0
 	}
-	return gap - idle
+	return gap - time.Since(p.freed)
 }
 
 func (p *pacer) wrote(since time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if since.Sub(p.freed) >= gap {
+		p.held = 0
+	}
 	p.freed = time.Now()
 	p.held += p.freed.Sub(since)
 }
