@@ -13,7 +13,7 @@ import (
 // verifyEvery is how often a backend looks at the tables' engine, which costs more than a request.
 const verifyEvery = time.Minute
 
-func (e *engine) Verify(ctx context.Context, conn *sqlstore.Conn) error {
+func (e *engine) Upkeep(ctx context.Context, conn *sqlstore.Conn) error {
 	if at := e.verified.Load(); at != nil && time.Since(*at) < verifyEvery {
 		return nil
 	}

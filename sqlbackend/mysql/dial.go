@@ -19,7 +19,7 @@ func (e *engine) Dial(ctx context.Context) (*sqlstore.Conn, error) {
 		return nil, err
 	}
 	c.Session = session{}
-	if err = e.Verify(ctx, c); err == nil {
+	if err = e.Upkeep(ctx, c); err == nil {
 		err = c.QueryRow(ctx, statements["session"], &c.ID)
 	}
 	if err != nil {

@@ -29,9 +29,9 @@ type engine struct {
 }
 
 var (
-	_ sqlstore.Server   = (*engine)(nil)
-	_ sqlstore.Locator  = (*engine)(nil)
-	_ sqlstore.Verifier = (*engine)(nil)
+	_ sqlstore.Server  = (*engine)(nil)
+	_ sqlstore.Locator = (*engine)(nil)
+	_ sqlstore.Keeper  = (*engine)(nil)
 )
 
 // Apply sends one statement, which commits before it answers, so a client that

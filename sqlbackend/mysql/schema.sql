@@ -265,20 +265,21 @@ BEGIN
     DECLARE v_ticket, v_expires BIGINT;
     DECLARE v_fronts MEDIUMTEXT CHARACTER SET utf8mb4;
     DECLARE v_missing BOOLEAN DEFAULT FALSE;
+    DECLARE v_hex VARBINARY(1400);
     DECLARE queues CURSOR FOR
-        SELECT UNHEX(queue) FROM JSON_TABLE(v_queues, '$[*]' COLUMNS (queue VARCHAR(1400) CHARACTER SET ascii PATH '$')) AS q;
+        SELECT queue FROM JSON_TABLE(v_queues, '$[*]' COLUMNS (queue VARCHAR(1400) CHARACTER SET ascii PATH '$')) AS q;
     DECLARE CONTINUE HANDLER FOR NOT FOUND SET v_missing = TRUE;
 
     OPEN queues;
-    FETCH queues INTO v_queue;
+    FETCH queues INTO v_hex;
     WHILE NOT v_missing DO
-        SET v_ticket = NULL, v_expires = 9223372036854775807;
+        SET v_queue = UNHEX(v_hex), v_ticket = NULL, v_expires = 9223372036854775807;
         SELECT ticket, expires INTO v_ticket, v_expires
         FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn > 0 ORDER BY turn LIMIT 1;
         SELECT LEAST(v_expires, COALESCE(MIN(expires), v_expires)) INTO v_expires
         FROM anylock_claim FORCE INDEX (by_queue) WHERE queue = v_queue AND turn = 0;
         SET v_fronts = CONCAT_WS(',', v_fronts, JSON_ARRAY(HEX(v_queue), v_ticket, v_expires)), v_missing = FALSE;
-        FETCH queues INTO v_queue;
+        FETCH queues INTO v_hex;
     END WHILE;
     CLOSE queues;
 
@@ -489,8 +490,10 @@ BEGIN
     DECLARE v_generation, v_began, v_ends, v_longest BIGINT DEFAULT 0;
     DECLARE v_results MEDIUMBLOB;
     DECLARE v_missing, v_skip_locked BOOLEAN DEFAULT FALSE;
+    DECLARE v_hex VARBINARY(1400);
+    -- With UNHEX(queue) among its columns, MariaDB would make a file for this cursor at each call.
     DECLARE requests CURSOR FOR
-        SELECT kind, stripe, UNHEX(queue), id, new_id, UNHEX(owner), capacity, ttl, token, mark, skip IN ('true', '1')
+        SELECT kind, stripe, queue, id, new_id, UNHEX(owner), capacity, ttl, token, mark, skip IN ('true', '1')
         FROM JSON_TABLE(v_requests, '$[*]' COLUMNS (
             n        FOR ORDINALITY,
             kind     VARCHAR(16)   CHARACTER SET ascii PATH '$.kind',
@@ -524,12 +527,12 @@ BEGIN
         OPEN requests;
         applying: LOOP
             SET v_missing = FALSE;
-            FETCH requests INTO v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark, v_skip_locked;
+            FETCH requests INTO v_kind, v_stripe, v_hex, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark, v_skip_locked;
             IF v_missing THEN
                 LEAVE applying;
             END IF;
 
-            SET v_previous = NULL, v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
+            SET v_queue = UNHEX(v_hex), v_previous = NULL, v_clock = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
             IF v_capacity BETWEEN 32 AND 9223372036854775806 THEN
                 SELECT ticket INTO v_previous FROM anylock_stripe WHERE stripe = v_stripe FOR UPDATE;
             END IF;

@@ -45,7 +45,7 @@ func (*engine) Running(ctx context.Context, c *sqlstore.Conn, _ int64) (running 
 func (e *engine) connect(ctx context.Context) (*sqlstore.Conn, error) {
 	c, err := sqlstore.Dial(ctx, e.own)
 	if err == nil {
-		c.Session = &session{conn: native(c.Conn), beforeClose: e.source.beforeClose, ended: make(chan struct{})}
+		c.Session = &session{conn: native(c.Conn), beforeClose: e.source.beforeClose}
 		return c, nil
 	}
 	refused := state(err) != ""

@@ -34,6 +34,8 @@ type engine struct {
 	path pathSource
 	home atomic.Pointer[string] // the schema that has the tables, once they are found
 
+	released atomic.Int64 // claims, since the last VACUUM
+
 	channel     string // where this backend's waiters are told
 	wake        atomic.Pointer[func(id string, durable bool)]
 	mustConfirm atomic.Bool // the server has announced an admission that may not be durable
@@ -56,15 +58,21 @@ var (
 	_ sqlstore.Server   = (*engine)(nil)
 	_ sqlstore.Notifier = (*engine)(nil)
 	_ sqlstore.Locator  = (*engine)(nil)
+	_ sqlstore.Keeper   = (*engine)(nil)
 )
 
 // Apply sends one message of the simple protocol. The server reads all of it
 // before it starts and commits without asking again, so a client that stalls
 // holds no lock. And a pooler sees no prepared statement.
 func (e *engine) Apply(ctx context.Context, c *sqlstore.Conn, ops []sqlstore.Op, seen sqlstore.Seen) (sqlstore.Answer, error) {
+	e.countReleases(ops)
 	home, err := e.Locate(ctx, c)
 	if err != nil {
 		return sqlstore.Answer{}, err
+	}
+	s, own := c.Session.(*session)
+	if own && s.mayGoQuickly(ops, home) {
+		return e.applyQuickly(ctx, c, s, ops, seen)
 	}
 	channel := e.channel
 	if !canListen(c) {
@@ -84,7 +92,11 @@ func (e *engine) Apply(ctx context.Context, c *sqlstore.Conn, ops []sqlstore.Op,
 	if err != nil {
 		return sqlstore.Answer{}, err
 	}
-	return sqlstore.ParseAnswer(answer, len(ops), seen)
+	if !own {
+		return sqlstore.ParseAnswer(answer, len(ops), seen)
+	}
+	s.home = cmp.Or(s.home, home)
+	return s.parseAnswer(answer, len(ops), seen)
 }
 
 // Create looks for the tables afresh, since another client may have made them elsewhere.

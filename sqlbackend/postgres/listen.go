@@ -17,8 +17,18 @@ func (e *engine) Listen(ctx context.Context, c *sqlstore.Conn, wake func(id stri
 		return nil, err
 	}
 	s := c.Session.(*session)
-	s.listening = true
-	return s.ended, nil
+	s.listening = make(chan struct{})
+	return s.listening, nil
+}
+
+func (e *engine) Unlisten(ctx context.Context, c *sqlstore.Conn) error {
+	s, own := c.Session.(*session)
+	if !own || s.listening == nil {
+		return nil
+	}
+	s.endSubscription()
+	_, err := c.ExecContext(ctx, "UNLISTEN "+e.channel)
+	return err
 }
 
 // canListen reports whether c is the backend's own, and goes straight to the server.

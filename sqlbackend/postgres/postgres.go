@@ -60,7 +60,7 @@ func NewDB(db *sql.DB) backend.Backend {
 
 func (e *engine) config(name string) sqlstore.Config {
 	return sqlstore.Config{
-		Engine: e, Statements: statements, Size: sqlstore.Connections, Close: e.close, Name: name,
+		Engine: e, Statements: statements, Size: sqlstore.Connections, Quick: true, Close: e.close, Name: name,
 		Caveats: []backend.Caveat{backend.ServerClock},
 		MinPoll: 4 * time.Millisecond, MaxPoll: 100 * time.Millisecond,
 	}

@@ -326,7 +326,6 @@ BEGIN
         outcome := 'quarantined';
 
     WHEN op.kind IN ('acquire', 'try') THEN
-        durable := true;
         INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires, channel)
         VALUES (op.id, q,
                 coalesce((SELECT turn + 1 FROM anylock_claim WHERE queue = q AND turn >= 0 ORDER BY turn DESC LIMIT 1), 0),
@@ -334,6 +333,7 @@ BEGIN
         ON CONFLICT DO NOTHING -- with a tombstone
         RETURNING turn INTO place;
         outcome := CASE WHEN NOT FOUND THEN 'gone' WHEN place = 0 THEN 'held' ELSE 'waiting' END;
+        durable := outcome = 'held'; -- a waiter that a crash forgets joins again
         value := drawn;
         holders := CASE WHEN place = 0 THEN NULL ELSE holders END;
         -- Waiters that gave up leave gaps, so the span of turns is only an upper bound.

@@ -3,11 +3,12 @@ package postgres
 import (
 	"context"
 	"database/sql"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/anylock/anylock/sqlbackend/internal/sqlstore"
 )
 
 // readAfter is how long a connection that does not listen rests before it is read. A busy one is spared the goroutine.
@@ -19,16 +20,36 @@ type session struct {
 	conn        *pgx.Conn
 	beforeClose func(*pgx.Conn)
 	direct      bool // there is no pooler on the way
-	listening   bool
 	stopReading func()
+	// listening is closed when the subscription ends. It is nil if there is none.
+	listening chan struct{}
 
-	ended chan struct{}
-	end   sync.Once
+	// These are for quick.sql.
+	home      string // the quoted schema of the first request
+	prepared  bool
+	marker    sqlstore.Marker // as anylock_apply_v2 last gave it
+	checkedAt time.Time
+}
+
+// parseAnswer reads what anylock_apply_v2 has returned, and keeps its marker.
+func (s *session) parseAnswer(text []byte, n int, seen sqlstore.Seen) (sqlstore.Answer, error) {
+	answer, err := sqlstore.ParseAnswer(text, n, seen)
+	if err == nil {
+		s.marker, s.checkedAt = answer.Marker, time.Now()
+	}
+	return answer, err
+}
+
+func (s *session) endSubscription() {
+	if s.listening != nil {
+		close(s.listening)
+		s.listening = nil
+	}
 }
 
 func (s *session) Rest(*sql.Conn) {
 	delay := readAfter
-	if s.listening {
+	if s.listening != nil {
 		delay = 0
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -51,7 +72,7 @@ func (s *session) read(ctx context.Context) {
 		err = s.conn.PgConn().WaitForNotification(ctx)
 	}
 	if s.conn.IsClosed() {
-		s.end.Do(func() { close(s.ended) })
+		s.endSubscription()
 	}
 }
 
@@ -65,7 +86,7 @@ func (s *session) Resume(*sql.Conn) bool {
 
 func (s *session) HangUp(conn *sql.Conn) {
 	s.Resume(conn)
-	s.end.Do(func() { close(s.ended) })
+	s.endSubscription()
 	if s.beforeClose != nil {
 		s.beforeClose(s.conn)
 	}

@@ -50,12 +50,14 @@ type Notifier interface {
 	// with the ID of each waiter that is admitted. Unless the admission is known to be durable,
 	// the waiter has to renew. ended is nil if c can hear nothing.
 	Listen(ctx context.Context, c *Conn, wake func(id string, durable bool)) (ended <-chan struct{}, err error)
+	// Unlisten ends the subscription, if c has it.
+	Unlisten(ctx context.Context, c *Conn) error
 }
 
-// Verifier is an Engine that has to look at its tables now and then.
-type Verifier interface {
-	// Verify does so if that is due. What it finds, Apply reports.
-	Verify(ctx context.Context, c *Conn) error
+// Keeper is an Engine that has to see to its tables now and then.
+type Keeper interface {
+	// Upkeep does so if that is due. If it finds anything wrong, Apply reports that.
+	Upkeep(ctx context.Context, c *Conn) error
 }
 
 // Config describes one store.
@@ -65,6 +67,8 @@ type Config struct {
 	Statements Statements
 	// Local says that the database is a file, with neither a link nor a pooler before it.
 	Local bool
+	// Quick says that the engine serves batches of quick ops sooner than others.
+	Quick bool
 	// Size is how many connections may be used at once.
 	Size int
 	// Close, if set, closes what the adapter opened.

@@ -71,6 +71,9 @@ type Op struct {
 	// Urgent is set for a holder's renewal or release, and for the renewal of a waiter
 	// that was admitted. They must not wait behind a flood of other waiters.
 	Urgent bool `json:"-"`
+	// Quick is set for the first try at an exclusive claim or its release. An engine may
+	// serve it as if nobody else wanted the name, and answer Untried if that is not so.
+	Quick bool `json:"-"`
 }
 
 func newOp(kind Kind, queue Bytes) Op {
@@ -111,6 +114,8 @@ const (
 	Done    Outcome = "done"
 	// Locked means that the op did nothing, since a stranger has locked a row that it needs.
 	Locked Outcome = "locked"
+	// Untried means that a quick op did nothing, and is to be sent again as an ordinary one.
+	Untried Outcome = "untried"
 	// Quarantined means that the op was refused for now, or that its mark may be too low.
 	Quarantined Outcome = "quarantined"
 )

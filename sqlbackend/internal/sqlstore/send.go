@@ -32,7 +32,7 @@ var (
 )
 
 // lanes keep apart what must not wait behind a flood of something else.
-type lanes struct{ requests, renewals, releases, marks *kit.Lane[Op, Result] }
+type lanes struct{ takes, drops, requests, renewals, releases, marks *kit.Lane[Op, Result] }
 
 func (s *store) newLanes() lanes {
 	lane := func(priority kit.Priority, config kit.LaneConfig[Op, Result]) *kit.Lane[Op, Result] {
@@ -45,6 +45,8 @@ func (s *store) newLanes() lanes {
 		return kit.NewLane(config)
 	}
 	return lanes{
+		takes:    lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		drops:    lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
 		requests: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
 		releases: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
 		renewals: lane(kit.Urgent, kit.LaneConfig[Op, Result]{Max: maxRenewals, Depth: 4}),
@@ -55,6 +57,10 @@ func (s *store) newLanes() lanes {
 
 func (l lanes) of(op Op) *kit.Lane[Op, Result] {
 	switch {
+	case op.Quick && op.Kind == Release:
+		return l.drops
+	case op.Quick:
+		return l.takes
 	case op.Kind == Mark || op.Kind == Unmark:
 		return l.marks
 	case op.Kind == Renew && op.Urgent:
@@ -67,16 +73,19 @@ func (l lanes) of(op Op) *kit.Lane[Op, Result] {
 }
 
 func (l lanes) close() {
-	l.requests.Close()
-	l.renewals.Close()
-	l.releases.Close()
-	l.marks.Close()
+	for _, lane := range []*kit.Lane[Op, Result]{l.takes, l.drops, l.requests, l.renewals, l.releases, l.marks} {
+		lane.Close()
+	}
 }
 
 // do sends op. While a stranger has locked one of its rows, it waits outside the lanes.
 func (s *store) do(ctx context.Context, op Op) (Result, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, maxLockedPause) {
 		r, err := s.lanes.of(op).Do(ctx, op)
+		op.Quick = false
+		if r.Outcome == Untried {
+			continue
+		}
 		if r.Outcome != Locked {
 			return r, err
 		}

@@ -65,6 +65,7 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 		op.Kind = Try
 	}
 
+	op.Quick = s.Quick && c.Limit == backend.Exclusive && !s.waiters.any(op.Queue)
 	s.waiters.expect(op.Queue, c.ID)
 	sent := time.Now()
 	r, err := s.do(ctx, op)
@@ -118,6 +119,7 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	}
 	waits, _ := s.waiters.state(c.ID)
 	op.Urgent = !waits
+	op.Quick = s.Quick && c.Limit == backend.Exclusive && !s.waiters.any(op.Queue)
 	defer s.waiters.leave(op.Queue, c.ID)
 	r, err := s.do(ctx, op)
 	return r.Outcome == Done, err

@@ -43,6 +43,13 @@ func (ws *waiters) state(id string) (known, admitted bool) {
 	return w != nil, w != nil && w.admitted
 }
 
+// any reports whether this backend has waiters in queue.
+func (ws *waiters) any(queue Bytes) bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	return len(ws.queues[queue]) > 0
+}
+
 // join puts a claim in its queue, unless it has left already.
 func (ws *waiters) join(id string, ticket int64) {
 	ws.mu.Lock()

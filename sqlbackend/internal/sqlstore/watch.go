@@ -21,6 +21,9 @@ const (
 
 	sweepEvery = 2 * time.Second
 	relisten   = time.Second
+	// unlistenAfter is how long a subscription outlasts its waiters. The server wakes every
+	// session that has one, whoever is notified.
+	unlistenAfter = 5 * time.Second
 	// page is how many queues one query asks about, and the LIMIT of "expired" and "marks".
 	page = 512
 )
@@ -34,6 +37,16 @@ func (s signal) raise() {
 	select {
 	case s <- struct{}{}:
 	default:
+	}
+}
+
+// take lowers the flag, and reports whether it was raised.
+func (s signal) take() bool {
+	select {
+	case <-s:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -122,22 +135,38 @@ func (s *store) queryInBackground(ctx context.Context, name string, scan func(*s
 	return s.use(ctx, kit.Background, func(ctx context.Context, c *Conn) error { return s.query(ctx, c, name, scan, args...) })
 }
 
-// listen subscribes one of the pool's connections at the first wait, and another if that
-// one ends while there are waiters.
+// listen subscribes one of the pool's connections at a wait, and another if that one ends
+// while there are waiters.
 func (s *store) listen(n Notifier) {
 	for s.contended.await(s.tasks.Context()) {
+		began := time.Now()
 		if ended := s.subscribe(n); ended != nil {
 			s.listening.Store(true)
 			s.look(s.waiters.newest())
-			select {
-			case <-ended:
-			case <-s.tasks.Context().Done():
-			}
+			s.keepListening(n, ended)
 			s.listening.Store(false)
 		}
-		kit.Sleep(s.tasks.Context(), relisten)
+		kit.Sleep(s.tasks.Context(), relisten-time.Since(began))
 		if len(s.waiters.newest()) > 0 {
 			s.contended.raise()
+		}
+	}
+}
+
+// keepListening returns when the subscription has ended, which it brings about once nobody waits.
+func (s *store) keepListening(n Notifier, ended <-chan struct{}) {
+	for {
+		select {
+		case <-ended:
+			return
+		case <-s.tasks.Context().Done():
+			return
+		case <-time.After(unlistenAfter):
+		}
+		if !s.contended.take() && len(s.waiters.newest()) == 0 {
+			ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
+			_ = s.use(ctx, kit.Background, n.Unlisten) // if it is lent another connection, it tries again
+			cancel()
 		}
 	}
 }
@@ -172,8 +201,8 @@ func (s *store) sweep() {
 func (s *store) sweepPage() (rows, expired int, err error) {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
 	defer cancel()
-	if v, ok := s.Engine.(Verifier); ok {
-		_ = s.use(ctx, kit.Background, v.Verify)
+	if v, ok := s.Engine.(Keeper); ok {
+		_ = s.use(ctx, kit.Background, v.Upkeep)
 	}
 	stale := map[Bytes]Op{}
 	err = s.queryInBackground(ctx, "expired", func(r *sql.Rows) error {
