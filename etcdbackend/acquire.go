@@ -98,7 +98,7 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 func (s *store) recycle(c *claim) {
 	switch {
 	case c.lease.id == 0:
-	case len(s.claims) >= manyClaims && !c.lease.youngerThan(maxSpareAge/2):
+	case s.isBusy() && !c.lease.youngerThan(maxSpareAge/2):
 		s.restart(c.lease, c.key())
 	default:
 		s.leases.recycle(c.lease)
@@ -107,6 +107,9 @@ func (s *store) recycle(c *claim) {
 		s.slotEnds = append(s.slotEnds, strings.TrimPrefix(c.slot, slotStart(c.limit)))
 	}
 }
+
+// isBusy needs s.mu.
+func (s *store) isBusy() bool { return len(s.claims) >= manyClaims }
 
 // restart keeps an empty lease alive, and then makes it a spare. To revoke it and grant another
 // would take two writes, which a busy client pays for. key is any that the client may read.
@@ -134,7 +137,10 @@ func (s *store) takeSlotEnd() string {
 
 // put stores the claim. Its error matches kit.ErrNotSent if no put has left that could do so.
 func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (arrival, error) {
-	if spare, ok := s.leases.spare(bc.TTL); ok {
+	s.mu.Lock()
+	busy := s.isBusy()
+	s.mu.Unlock()
+	if spare, ok := s.leases.spare(bc.TTL, busy); ok {
 		found, err := s.putOn(ctx, spare, c, bc)
 		if !is(err, rpctypes.ErrLeaseNotFound) {
 			return found, err

@@ -61,12 +61,18 @@ func newLeases(r *router) *leases {
 	return p
 }
 
-func (p *leases) spare(ttl time.Duration) (l lease, ok bool) {
+// spare returns the one that was used last, so that the others grow old and go. A busy
+// client uses them in turn, since it would soon need the others again.
+func (p *leases) spare(ttl time.Duration, busy bool) (l lease, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seconds := wholeSeconds(ttl)
 	for spares := p.spares[seconds]; len(spares) > 0; {
-		l, spares = spares[len(spares)-1], spares[:len(spares)-1]
+		if busy {
+			l, spares = spares[0], spares[1:]
+		} else {
+			l, spares = spares[len(spares)-1], spares[:len(spares)-1]
+		}
 		p.spares[seconds] = spares
 		if l.youngerThan(maxSpareAge) {
 			return l, true

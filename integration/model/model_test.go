@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -43,6 +44,7 @@ func TestHistories(t *testing.T) {
 
 func check(t *testing.T, url string) {
 	hosts := []backend.Backend{locktest.OpenBackend(t, url), locktest.OpenBackend(t, url)}
+	checkBatches(t, hosts)
 	rapid.Check(t, func(t *rapid.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), ttl)
 		defer cancel()
@@ -72,6 +74,7 @@ type name struct {
 	queue queue.Queue
 	all   []*claim // in order of arrival, the released ones too
 	mark  int64
+	token int64 // the highest so far
 }
 
 type claim struct {
@@ -150,7 +153,11 @@ func (m *model) Release(t *rapid.T) {
 		return
 	}
 	id := rapid.SampledFrom([]string{c.storedID, c.ID}).Draw(t, "ID")
-	wasLive, err := host.Release(m.ctx, backend.Claim{Key: c.Key, ID: id})
+	released := backend.Claim{Key: c.Key, ID: id}
+	if host == c.host && id == c.ID {
+		released = c.Claim
+	}
+	wasLive, err := host.Release(m.ctx, released)
 	if want := n.queue.Release(id, now); err != nil || wasLive != want {
 		t.Fatalf("got %v, %v; want %v", wasLive, err, want)
 	}
@@ -189,24 +196,32 @@ func (m *model) Mark(t *rapid.T) {
 
 // Check runs after every step.
 func (m *model) Check(t *rapid.T) {
+	for _, n := range m.names {
+		if err := n.compare(m.ctx, m.hosts[0]); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// compare fails unless the store lists what the model has.
+func (n *name) compare(ctx context.Context, host backend.Backend) error {
 	type row struct {
 		id    string
 		limit int
 		held  bool
 	}
-	for _, n := range m.names {
-		var got, want []row
-		for e, err := range m.hosts[0].List(m.ctx, backend.Filter{Key: n.key}) {
-			if err != nil {
-				t.Fatal(err)
-			}
-			got = append(got, row{e.ID, e.Limit, e.Held})
+	var got, want []row
+	for e, err := range host.List(ctx, backend.Filter{Key: n.key}) {
+		if err != nil {
+			return err
 		}
-		for _, e := range n.queue.Entries() {
-			want = append(want, row{e.ID, e.Limit, e.Held})
-		}
-		if !slices.Equal(got, want) {
-			t.Fatalf("%q lists\n%v, want\n%v", n.key.Name, got, want)
-		}
+		got = append(got, row{e.ID, e.Limit, e.Held})
 	}
+	for _, e := range n.queue.Entries() {
+		want = append(want, row{e.ID, e.Limit, e.Held})
+	}
+	if !slices.Equal(got, want) {
+		return fmt.Errorf("%q lists\n%v, want\n%v", n.key.Name, got, want)
+	}
+	return nil
 }

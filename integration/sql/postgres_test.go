@@ -40,6 +40,8 @@ func TestPostgresCases(t *testing.T) {
 		storeCase{"TablesAppearOnAnotherSessionsPath", tablesAppearOnAnotherSessionsPath},
 		storeCase{"AdmissionIsAnnounced", admissionIsAnnounced},
 		storeCase{"ListensAgain", listensAgain},
+		storeCase{"StopsListening", stopsListening},
+		storeCase{"SnapshotIsOutOfDate", snapshotIsOutOfDate},
 		storeCase{"APIRolesGetNothing", apiRolesGetNothing},
 		storeCase{"CockroachDBIsUnsupported", cockroachDBIsUnsupported},
 		storeCase{"ReadingAMarkTakesNoTransactionID", readingAMarkTakesNoTransactionID},
