@@ -108,6 +108,13 @@ func (g *gate) leave(t *turn, answered bool, target time.Duration) {
 	g.admitQueue(now)
 }
 
+// noteRelease takes in how long a release took. Each grant leads to one, so they are part of the load.
+func (g *gate) noteRelease(latency time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.window.count(latency)
+}
+
 func (g *gate) lastAnswer() time.Time {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -38,8 +38,7 @@ type sample struct {
 
 func (w *window) record(s sample) {
 	if s.answered {
-		w.answers++
-		w.total += s.latency
+		w.count(s.latency)
 	}
 	ended := s.sent.Add(s.latency)
 	if s.sent.Before(w.roundBegan) && ended.Sub(w.roundBegan) < 2*max(maxTarget, w.baseline) {
@@ -66,6 +65,11 @@ func (w *window) record(s sample) {
 		return // a quick failure says nothing of the store's capacity
 	}
 	w.roundBegan, w.answers, w.total = ended, 0, 0
+}
+
+func (w *window) count(latency time.Duration) {
+	w.answers++
+	w.total += latency
 }
 
 func (w *window) updateBaseline(s sample) {

@@ -63,11 +63,13 @@ func (cl *claim) releaseAndWait(ctx context.Context, limit time.Duration) error 
 // Only this try can show that the lease had been lost unnoticed. A later one may find
 // the claim gone through an earlier try's doing, and a slow one through its expiry.
 func (cl *claim) firstRelease(ctx context.Context, limit time.Duration) error {
+	start := time.Now()
 	wasLive, err := cl.sendRelease(ctx, min(limit, cl.releaseTimeout()))
 	if err != nil {
 		go func() { cl.becomeGone(cl.retryRelease()) }()
 		return err
 	}
+	cl.client.gate.noteRelease(time.Since(start))
 
 	cl.mu.Lock()
 	lostUnnoticed := !wasLive && !cl.term.expired() && !errors.Is(cl.cause, ErrLost)
