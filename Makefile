@@ -41,7 +41,7 @@ test-all: test test-peers test-load
 # Renewing 10,000 leases takes more than the processor that the race detector and other packages leave.
 test-load:
 	scripts/install-servers
-	go test -count=1 -p=1 -tags='slow $(filter docker,$(TAGS))' -run TenThousandLeases ./integration/load ./integration/redis
+	go test -count=1 -p=1 -tags='slow $(filter docker,$(TAGS))' -run 'TenThousandLeases|AfterAFlood' ./integration/load ./integration/redis
 
 test-peers:
 	scripts/install-servers all

@@ -20,7 +20,18 @@ const (
 	// retryWindow, and in any case after callTimeout.
 	retryWindow = 2 * time.Second
 	callTimeout = 4500 * time.Millisecond
+	// firstRetryWindow takes the place of retryWindow while a call has failed only once. To find
+	// a connection dead can take seconds, and the next one then answers at once.
+	firstRetryWindow = callTimeout - time.Second
 )
+
+// retryWindowAfter returns the window of a call that has failed. earlier is what it met before that.
+func retryWindowAfter(earlier error) time.Duration {
+	if errors.Is(earlier, ErrUnavailable) {
+		return retryWindow
+	}
+	return firstRetryWindow
+}
 
 // timeouts sets the timeouts of one claim's requests from how the earlier ones went.
 // A dead connection calls for a short timeout, and a slow store for a long one.
@@ -124,7 +135,7 @@ func (c *Client) retry(ctx context.Context, request func(context.Context) error)
 		if hasEnded(ctx) {
 			break
 		}
-		if time.Since(start) >= retryWindow {
+		if time.Since(start) >= retryWindowAfter(lastErr) {
 			return err
 		}
 		lastErr = err

@@ -242,9 +242,9 @@ func (w *waiter) pauseInQuarantine(err error) error {
 // pauseAfterFailure gives up when the store has been of no use for a TTL. A wait that is
 // up, however short it was, gets as long as TryLock to ride out a failure.
 func (w *waiter) pauseAfterFailure(err error) error {
+	window := retryWindowAfter(w.lastErr)
 	w.lastErr = err
 	o, silence := &w.cl.opts, time.Since(w.lastAnswer)
-	window := retryWindow
 	if errors.Is(err, errSlow) && w.inQueue {
 		window = requestTimeout // the grant has come, as after a reconnection, and one quick renewal makes it fit
 	}

@@ -3,6 +3,7 @@ package anylock_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -169,5 +170,26 @@ func TestTryLockRenewsAGrantThatAReconnectionHeldUp(t *testing.T) {
 		reconnecting.delay.Store(int64(2500 * time.Millisecond))
 		time.AfterFunc(time.Second, func() { reconnecting.delay.Store(0) })
 		w.take(w.client(reconnecting), "a", anylock.WithTTL(4*time.Second))
+	})
+}
+
+// lateFailure fails its first request, and takes as long as it may take to find a connection dead.
+type lateFailure struct {
+	backend.Backend
+	failed atomic.Bool
+}
+
+func (b *lateFailure) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
+	if k.Name == "" && !b.failed.Swap(true) {
+		time.Sleep(2500 * time.Millisecond)
+		return 0, errors.New("the connection has fallen silent")
+	}
+	return b.Backend.Mark(ctx, k, n)
+}
+
+func TestALateFirstFailureIsTriedAgain(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.take(w.client(&lateFailure{Backend: w.store}), "a")
+		w.is(w.client(&lateFailure{Backend: w.store}).Ping(w.ctx), nil)
 	})
 }

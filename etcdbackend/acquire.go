@@ -114,7 +114,9 @@ func (s *store) isBusy() bool { return len(s.claims) >= manyClaims }
 // restart keeps an empty lease alive, and then makes it a spare. To revoke it and grant another
 // would take two writes, which a busy client pays for. key is any that the client may read.
 func (s *store) restart(l lease, key string) {
+	s.leases.restarting.Store(l.id, l)
 	s.waiters.Go(s.tasks.Context(), request{ops: []*pb.RequestOp{opStat(key)}, keepAlive: l.id}, func(res result, err error) {
+		defer s.leases.restarting.Delete(l.id)
 		if cmp.Or(err, res.err) != nil || res.term != l.term {
 			s.leases.discard(l)
 			return

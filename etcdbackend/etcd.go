@@ -119,7 +119,7 @@ func (s *store) Close() error {
 	if s.router.current() != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
 		defer cancel()
-		s.leases.discardSpares(0)
+		s.leases.discardEmpty()
 		s.leases.sweep(ctx)
 	}
 	s.router.close()

@@ -44,6 +44,8 @@ func wholeSeconds(ttl time.Duration) int64 { return int64((ttl + time.Second - 1
 type leases struct {
 	router *router
 	term   atomic.Uint64 // the last Raft term heard of
+	// restarting has the empty leases whose keep-alive is under way, by ID.
+	restarting sync.Map
 
 	mu        sync.Mutex
 	spares    map[int64][]lease // by seconds
@@ -144,6 +146,14 @@ func (p *leases) discard(l lease) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.discarded = append(p.discarded, l)
+}
+
+// discardEmpty is for a client that will make no more claims.
+func (p *leases) discardEmpty() {
+	for _, l := range p.restarting.Range {
+		p.discard(l.(lease))
+	}
+	p.discardSpares(0)
 }
 
 func (p *leases) discardSpares(age time.Duration) {

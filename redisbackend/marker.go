@@ -109,11 +109,8 @@ func (m *markers) unreachable(err error) bool {
 // lossOf returns when the latest quarantine that any of replies tells of began.
 func lossOf(replies ...reply) (loss time.Time) {
 	for _, r := range replies {
-		if r.server == nil || r.server.longest == 0 {
-			continue
-		}
-		if began := r.received.Add(-r.server.sinceLoss); began.After(loss) {
-			loss = began
+		if r.server != nil && r.server.longest > 0 && r.server.lastLoss.After(loss) {
+			loss = r.server.lastLoss
 		}
 	}
 	return loss

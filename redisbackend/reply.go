@@ -40,8 +40,9 @@ type reply struct {
 // serverInfo is what a script has looked up about its server.
 type serverInfo struct {
 	// These come from the marker, so they are empty if the quarantine is off.
-	incarnation        string
-	longest, sinceLoss time.Duration
+	incarnation string
+	longest     time.Duration
+	lastLoss    time.Time // when the last quarantine began
 	// marker is the marker's value, if there was nothing to see to.
 	marker string
 	// runID identifies a Redlock node.
@@ -57,7 +58,8 @@ func decodeServer(value any) *serverInfo {
 	s.incarnation, _ = fields[0].(string)
 	s.marker, _ = fields[3].(string)
 	s.runID, _ = fields[4].(string)
-	s.longest, s.sinceLoss = time.Duration(longest)*time.Millisecond, time.Duration(sinceLoss)*time.Millisecond
+	s.longest = time.Duration(longest) * time.Millisecond
+	s.lastLoss = time.Now().Add(-time.Duration(sinceLoss) * time.Millisecond)
 	return s
 }
 

@@ -1,21 +1,23 @@
 package redisbackend
 
 import (
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/anylock/anylock/backend"
 )
 
 func TestMergedCallsKeepTheOrderOfEachName(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		reqs := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) *request {
-			name := rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "name")
-			op := rapid.SampledFrom([]op{opJoin, opRelease, opRenew}).Draw(t, "op")
-			return &request{op: op, claim: backend.Claim{Key: backend.Key{Name: name}, Limit: backend.Exclusive}}
-		}), 0, 3*maxCall).Draw(t, "requests")
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 200 {
+		reqs := make([]*request, random.IntN(3*maxCall))
+		names := 1 + random.IntN(len(reqs)+1)
+		for i := range reqs {
+			reqs[i] = &request{op: []op{opJoin, opRelease, opRenew}[random.IntN(3)]}
+			reqs[i].claim.Name, reqs[i].claim.Limit = strconv.Itoa(random.IntN(names)), backend.Exclusive
+		}
 
 		order, served := map[string][]int{}, 0
 		for _, c := range mergeCalls(reqs) {
@@ -33,5 +35,5 @@ func TestMergedCallsKeepTheOrderOfEachName(t *testing.T) {
 				t.Fatalf("%d requests are served, and those for %q in the order %v", served, name, at)
 			}
 		}
-	})
+	}
 }

@@ -55,17 +55,25 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 }
 
 // lookAgain is lookAhead for a waiter that has been woken. One for a mutex is likely to hold, so
-// it reads its node at the same time. It reports whether that showed the node intact, and it holds.
+// it reads its node at the same time. It reports whether it holds, and its node has outlasted its blockers.
 func (s *store) lookAgain(ctx context.Context, c *claim) (intact bool, err error) {
 	holds, _ := c.queue.Holds(c.node)
 	if holds || c.node.Limit != backend.Exclusive || c.queue.Len() > shortQueue {
 		return false, s.lookAhead(ctx, c)
 	}
-	read := make(chan bool, 1)
-	go func() { read <- s.isIntact(ctx, c) }()
+	// The read may be the older of the two. Its watch then tells of a change before any later answer does.
+	read := make(chan reading, 1)
+	go func() {
+		r, _ := s.session.watch(ctx, c.path())
+		read <- r
+	}()
 	err = s.refresh(ctx, c.queue)
-	holds, _ = c.queue.Holds(c.node)
-	return holds && <-read, err
+	if holds, _ = c.queue.Holds(c.node); !holds {
+		return false, err
+	}
+	r := <-read
+	data, decodeErr := decodeClaim(c.queue.path, c.node, r.data)
+	return decodeErr == nil && data.id == c.id && len(r.changed) == 0, err
 }
 
 // watchesSuffice reports whether c is near the front of a semaphore with too many permits to

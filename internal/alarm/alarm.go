@@ -18,6 +18,9 @@ func (a *Alarm) Set(due time.Time, f func()) {
 		a.timer = time.AfterFunc(due.Sub(now), f)
 	case a.due.After(now) && !a.due.After(due):
 		return
+	case !a.due.After(now) && a.timer.Stop(): // It is due, and the runtime has yet to call f.
+		due = now
+		a.timer.Reset(0)
 	default:
 		a.timer.Reset(due.Sub(now))
 	}

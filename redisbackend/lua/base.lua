@@ -40,6 +40,11 @@ local function read_clock()
   return micros, math.floor(micros / 1000)
 end
 
+-- Reports whether a token may follow floor, the name's last. A floor that has expired was below the window.
+local function accepts_token(server, floor, token)
+  return token > floor and math.abs(token - server.micros) <= WINDOW
+end
+
 -- Returns the text of what pcall has caught.
 local function explain(failure)
   return type(failure) == 'table' and failure.err or tostring(failure)

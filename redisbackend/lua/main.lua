@@ -25,7 +25,7 @@ end
 local server = known
 if not known then
   local checked, found = pcall(check_server, decode_settings(ARGV[1], ARGV[3], KEYS[#KEYS]))
-  failure = not checked and redis.error_reply(explain(found)) or serve_quickly(found, batch)
+  local failure = not checked and redis.error_reply(explain(found)) or serve_quickly(found, batch)
   if failure then
     return failure
   end

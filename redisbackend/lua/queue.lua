@@ -157,16 +157,11 @@ local function add_waiter(q, c, expires)
   put(q, c, expires)
 end
 
--- A floor that has expired was below the window.
-local function accepts_token(q, token)
-  return token > q.floor and math.abs(token - q.server.micros) <= WINDOW
-end
-
 -- On Redlock this is only a vote, which has no token until a client proposes one.
 local function admit(q, c, expires)
-  if not q.server.node then
+  if not REDLOCK then
     set_token(q, c, next_token(q))
-  elseif q.proposal and c.limit == '1' and accepts_token(q, q.proposal) then
+  elseif q.proposal and c.limit == '1' and accepts_token(q.server, q.floor, q.proposal) then
     set_token(q, c, q.proposal)
   end
   add_holder(q, c, expires)

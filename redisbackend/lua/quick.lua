@@ -40,9 +40,9 @@ local function choose_takes(server, batch)
   for i, r in ipairs(requests) do
     local lock, state, released = values[3 * i - 2], values[3 * i - 1], values[3 * i]
     -- On Redlock the stamp is the token that the client proposes.
-    local token = server.node and tonumber(r.stamp) or server.micros
+    local token = REDLOCK and tonumber(r.stamp) or server.micros
     local floor = not state and 0 or tonumber(string.match(state, UNCROWDED))
-    if not (lock or released) and floor and floor < token and math.abs(token - server.micros) <= WINDOW then
+    if not (lock or released) and floor and accepts_token(server, floor, token) then
       free[#free + 1] = r
     end
   end
@@ -51,10 +51,10 @@ end
 
 local function take(server, requests, batch)
   local clock = digits(server.micros)
-  local state_life = digits(FLOOR_LIFE + (server.node and WINDOW / 1000 or 0) + 1)
+  local state_life = digits(FLOOR_LIFE + (REDLOCK and WINDOW / 1000 or 0) + 1)
   local entries, ttl, trusted_until = {}, nil, nil
   for _, r in ipairs(requests) do
-    local token, place = server.node and r.stamp or clock, server.node and r.place or clock
+    local token, place = REDLOCK and r.stamp or clock, REDLOCK and r.place or clock
     local record = FORMAT .. r.id .. ' 1 ' .. token .. ' ' .. place .. ' ' .. r.stamp .. ' 0 ' .. r.rest
     -- NX finds a key of another type, which MGET takes for a missing one.
     if call('SET', r.lock, record, 'NX', 'PX', r.ttl) then
@@ -64,7 +64,7 @@ local function take(server, requests, batch)
       end
       entries[#entries + 1] = trusted_until
       entries[#entries + 1] = 'held ' .. r.lock
-      batch.replies[r.at], batch.served = server.node and tonumber(token) or server.micros, batch.served + 1
+      batch.replies[r.at], batch.served = REDLOCK and tonumber(token) or server.micros, batch.served + 1
     end
   end
   if server.ledger and #entries > 0 then
@@ -80,7 +80,7 @@ local function choose_drops(server, batch)
   end
 
   -- On Redlock, requests.lua must refuse the ID of a claim that has had other requests than its first.
-  local holder = server.node and '^anylock1 (%x+) 1 (%d+) %d+ %2 ' or '^anylock1 (%x+) '
+  local holder = REDLOCK and '^anylock1 (%x+) 1 (%d+) %d+ %2 ' or '^anylock1 (%x+) '
   local values, alone = call('MGET', unpack(keys)), {}
   for i, id in ipairs(ids) do
     local lock, state = values[2 * i - 1], values[2 * i]

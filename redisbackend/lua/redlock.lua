@@ -60,7 +60,7 @@ local function round(q, r)
 
   -- The stamp is the proposed token.
   local token = tonumber(r.stamp)
-  if not accepts_token(q, token) then
+  if not accepts_token(q.server, q.floor, token) then
     token = next_token(q)
   end
   set_token(q, c, token)

@@ -19,7 +19,7 @@ end
 function on_queue.release(q, r)
   local c, left = find(q, r.id), quarantine_left(q)
   -- On Redlock a claim's later requests can make it join too, and one may be on its way.
-  if left > 0 or not c or q.server.node then
+  if left > 0 or not c or REDLOCK then
     refuse_id(q, math.min(left, math.max(q.server.left, q.server.longest)))
   end
   if not c then

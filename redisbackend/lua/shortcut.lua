@@ -15,14 +15,16 @@ local function known_server(prefix, known)
   end
   local micros, now = read_clock()
   return {
-    micros = micros, now = now, ledger = prefix .. 'ledger', node = REDLOCK,
+    micros = micros, now = now, ledger = prefix .. 'ledger',
     since = tonumber(since), longest = tonumber(longest), left = 0,
   }
 end
 
 local batch = { kind = ARGV[2], size = (#ARGV - 4) / 2, keys = KEYS, args = ARGV, served = 0, replies = {} }
 local known = known_server(ARGV[3], ARGV[4])
-local failure = known and serve_quickly(known, batch)
-if failure or batch.served == batch.size then
-  return failure or batch.replies
+if known then
+  local failure = serve_quickly(known, batch)
+  if failure or batch.served == batch.size then
+    return failure or batch.replies
+  end
 end

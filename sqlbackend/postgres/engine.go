@@ -34,6 +34,7 @@ type engine struct {
 	path pathSource
 	home atomic.Pointer[string] // the schema that has the tables, once they are found
 
+	vacuums  bool
 	released atomic.Int64 // claims, since the last VACUUM
 
 	channel     string // where this backend's waiters are told
@@ -43,7 +44,7 @@ type engine struct {
 
 // newEngine returns one that has yet to be given a source.
 func newEngine(path pathSource) *engine {
-	e := &engine{channel: "anylock_" + strings.ToLower(rand.Text()), path: path}
+	e := &engine{channel: "anylock_" + strings.ToLower(rand.Text()), path: path, vacuums: true}
 	e.own = sqlstore.Open(connector{e})
 	e.alive, e.cut = context.WithCancel(context.Background())
 	return e

@@ -38,6 +38,7 @@ func New(pool *pgxpool.Pool) backend.Backend {
 	e.lender, e.source = sqlstore.NewLender(borrowed), poolSource(cfg)
 	c := e.config(storeName(cfg.ConnConfig))
 	c.Size = min(c.Size, int(cfg.MaxConns)+1)
+	e.vacuums = c.Size >= leastToVacuum
 	c.Close = func() error { return errors.Join(e.close(), borrowed.Close()) } // which leaves the pool open
 	return sqlstore.NewQuarantiner(c)
 }
@@ -55,6 +56,7 @@ func NewDB(db *sql.DB) backend.Backend {
 	if _, native := db.Driver().(*stdlib.Driver); native {
 		c.Size = max(c.Size, 3)
 	}
+	e.vacuums = c.Size >= leastToVacuum
 	return sqlstore.NewQuarantiner(c)
 }
 

@@ -12,7 +12,8 @@
 --   $4, $5     as its first two, for when no request is served here; or NULL
 --   the rest   an array for each field of the requests, with each queue once
 --
--- The result is an object with the ticket of each ID that was served, or anylock_apply_v2's.
+-- The result is an object with the ticket of each ID that was served, or anylock_apply_v2's. That is not
+-- called when it is about to write the marker, which must be locked before any stripe.
 -- quick.go fills in the two words in capitals that are not SQL: the schema, and a call that sets the path to it.
 
 -- The planner would keep a plan that it made while the tables were empty.
@@ -46,7 +47,10 @@ WITH free AS (
     ON CONFLICT DO NOTHING -- with a tombstone
     RETURNING id, ticket
 )
-SELECT CASE WHEN $4 IS NULL OR EXISTS (SELECT FROM free) THEN json_object_agg(id, ticket)
+SELECT CASE WHEN $4 IS NULL OR EXISTS (SELECT FROM free)
+                OR $1 > 0 AND NOT EXISTS (SELECT FROM HOME.anylock_claim WHERE id = 'quarantine ' || $1
+                                          AND since > date_part('epoch', statement_timestamp()) * 1e6 - 29000000)
+            THEN json_object_agg(id, ticket)
             ELSE (SELECT HOME.anylock_apply_v2($4, $5, $1, $2, $3) FROM SET_PATH) END,
        CASE WHEN count(*) > 0 AND current_setting('synchronous_commit') IN ('off', 'local') THEN set_config('synchronous_commit', 'on', true) END
 FROM taken;
@@ -73,7 +77,10 @@ WITH alone AS (
 ), dropped AS (
     DELETE FROM HOME.anylock_claim WHERE ctid = ANY (ARRAY(SELECT claim FROM alone)) RETURNING id
 )
-SELECT CASE WHEN $4 IS NULL OR count(*) > 0 THEN json_object_agg(id, 0)
+SELECT CASE WHEN $4 IS NULL OR count(*) > 0
+                OR $1 > 0 AND NOT EXISTS (SELECT FROM HOME.anylock_claim WHERE id = 'quarantine ' || $1
+                                          AND since > date_part('epoch', statement_timestamp()) * 1e6 - 29000000)
+            THEN json_object_agg(id, 0)
             ELSE (SELECT HOME.anylock_apply_v2($4, $5, $1, $2, $3) FROM SET_PATH) END,
        CASE WHEN count(*) > 0 THEN set_config('synchronous_commit', 'off', true) END
 FROM dropped;

@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS anylock_claim (
     fillfactor = 50,
     autovacuum_vacuum_scale_factor = 0,
     autovacuum_vacuum_threshold = 1000,
-    vacuum_truncate = false   -- truncating would lock the table
+    vacuum_truncate = false   -- autovacuum would lock the table to do so, whether or not it is in use
 );
 
 CREATE INDEX IF NOT EXISTS anylock_claim_queue ON anylock_claim (queue, turn, capacity);

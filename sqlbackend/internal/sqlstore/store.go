@@ -65,7 +65,7 @@ func (s *store) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket, e
 		op.Kind = Try
 	}
 
-	op.Quick = s.Quick && c.Limit == backend.Exclusive && !s.waiters.any(op.Queue)
+	op.Quick = s.mayBeQuick(c, op.Queue)
 	s.waiters.expect(op.Queue, c.ID)
 	sent := time.Now()
 	r, err := s.do(ctx, op)
@@ -119,10 +119,15 @@ func (s *store) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	}
 	waits, _ := s.waiters.state(c.ID)
 	op.Urgent = !waits
-	op.Quick = s.Quick && c.Limit == backend.Exclusive && !s.waiters.any(op.Queue)
+	op.Quick = s.mayBeQuick(c, op.Queue)
 	defer s.waiters.leave(op.Queue, c.ID)
 	r, err := s.do(ctx, op)
 	return r.Outcome == Done, err
+}
+
+// mayBeQuick reports whether c is exclusive, and as far as this backend knows has nobody behind it.
+func (s *store) mayBeQuick(c backend.Claim, queue Bytes) bool {
+	return s.Quick && c.Limit == backend.Exclusive && !s.waiters.any(queue)
 }
 
 func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
