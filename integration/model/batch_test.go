@@ -36,7 +36,7 @@ func (n *name) step(t *testing.T, hosts []backend.Backend, random *rand.Rand) er
 		}
 		wasLive, err := c.host.Release(t.Context(), c.Claim)
 		if want := n.queue.Release(c.ID, now); err != nil || wasLive != want {
-			return fmt.Errorf("a release of %q gave %v, %v; want %v", n.key.Name, wasLive, err, want)
+			return fmt.Errorf("a release of %q gave %v, %v; want %v", n.key.Name, wasLive, fmt.Sprint(err), want)
 		}
 		return nil
 	}
@@ -49,7 +49,7 @@ func (n *name) step(t *testing.T, hosts []backend.Backend, random *rand.Rand) er
 	want, wantErr := n.queue.Acquire(c.Claim, 1, now)
 	got, err := c.host.Acquire(t.Context(), c.Claim)
 	if !errors.Is(err, wantErr) || got.Held != want.Held || got.Held && c.Limit == backend.Exclusive && got.Token <= n.token {
-		return fmt.Errorf("got %+v, %v; want held=%v, %v, and a token above %d", got, err, want.Held, wantErr, n.token)
+		return fmt.Errorf("got %+v, %v; want held=%v, %v, and a token above %d", got, fmt.Sprint(err), want.Held, fmt.Sprint(wantErr), n.token)
 	}
 	if err == nil {
 		n.all, n.token = append(n.all, c), max(n.token, got.Token)
