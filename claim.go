@@ -16,7 +16,7 @@ import (
 //
 //	from       to         when
 //	waiting    holding    the store's grant is confirmed (wait.go)
-//	holding    ending     it is unlocked, lost or out of time, or the client closes
+//	holding    ending     it is unlocked, detached, lost or out of time, or the client closes
 //	ending     releasing  the holder has unlocked or has had its time to stop, or Close finds no function running
 //	waiting    releasing  the wait fails
 //	releasing  gone       the release has worked, or has been given up (release.go)
@@ -26,7 +26,7 @@ const (
 	waiting   phase = iota // the call of Lock is under way
 	holding                // the lease is live, and renewed from a timer (renew.go)
 	ending                 // the lease has ended; the holder may still be at work, so the name stays taken
-	releasing              // the claim is being taken out of the store
+	releasing              // the claim is being taken out of the store, or left there for another
 	gone                   // the client is done with it
 )
 
@@ -53,7 +53,7 @@ type claim struct {
 	grantedAt time.Time
 
 	minHoldWaived atomic.Bool
-	functions     atomic.Int32 // calls of Do, Lead and Once that are running under it
+	functions     atomic.Int32 // calls of Do and its like that are running under it
 
 	mu        sync.Mutex
 	phase     phase
@@ -68,15 +68,15 @@ type claim struct {
 	releaseErr error         // read after done
 }
 
-// becomeHolding returns the first lease, with the values of ctx. It fails if the client has closed.
+// becomeHolding returns the first lease, with the values of ctx. It fails if the client has stopped serving.
 func (cl *claim) becomeHolding(ctx context.Context, g grant) (*lease, error) {
 	cl.mu.Lock()
-	if cl.client.closed.Load() {
+	if !cl.client.isServing() {
 		cl.mu.Unlock()
 		return nil, ErrClosed
 	}
 	cl.phase = holding
-	cl.id, cl.token, cl.grantedAt = g.id, g.token, g.at
+	cl.queued, cl.id, cl.token, cl.grantedAt = g.queued, g.id, g.token, g.at
 	cl.extend(g.status, byHolder)
 	l := cl.newLease(ctx)
 	alreadyRemoved := cl.removedID == cl.id
@@ -191,7 +191,7 @@ func (cl *claim) interruptible(ctx context.Context, d time.Duration) (context.Co
 	ctx, cancel := context.WithTimeout(ctx, d)
 	cl.mu.Lock()
 	cl.interrupt = cancel
-	tooLate := cl.phase > holding || cl.client.closed.Load()
+	tooLate := cl.phase > holding || cl.client.closed.Load() || cl.phase == waiting && !cl.client.isServing()
 	cl.mu.Unlock()
 	if tooLate {
 		cancel()
@@ -206,6 +206,19 @@ func (cl *claim) interruptRequest() {
 	if interrupt != nil {
 		interrupt()
 	}
+}
+
+// interruptWait has a claim that waits see that the client has stopped serving.
+func (cl *claim) interruptWait() {
+	if cl.currentPhase() == waiting { // so it will never hold
+		cl.interruptRequest()
+	}
+}
+
+func (cl *claim) currentPhase() phase {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.phase
 }
 
 // beginRequest waits until the claim has no request in flight. Unless it fails,

@@ -29,15 +29,21 @@ type Client struct {
 	background context.Context
 	stop       context.CancelFunc
 	close      func() error
+	// serving ends when Shutdown or Close is called. From then on nothing is granted.
+	serving     context.Context
+	stopServing context.CancelFunc
+	// holdersAtWork is set when Shutdown has given up waiting for them.
+	holdersAtWork atomic.Bool
 
 	// Both counts rise only under mu and before closed is set.
 	unfinished sync.WaitGroup // claims that may still be in the store
-	functions  sync.WaitGroup // calls of Do, Lead and Once that hold a lease
+	functions  sync.WaitGroup // calls of Do and its like that hold a lease
 
 	mu            sync.Mutex
 	claims        map[*claim]struct{}
-	closed        atomic.Bool // set under mu, and read anywhere
-	quarantineEnd time.Time   // of the last one that was logged
+	handlesInUse  map[string]chan struct{} // by ID; each is closed when its use ends
+	closed        atomic.Bool              // set under mu, and read anywhere
+	quarantineEnd time.Time                // of the last one that was logged
 }
 
 var _ Locker = (*Client)(nil)
@@ -50,28 +56,31 @@ func newClient(s store, cfg config) *Client {
 		defaults: cfg.defaultOptions(s.info()),
 		gate:     gate{window: window{size: firstWindow}},
 		claims:   map[*claim]struct{}{},
+
+		handlesInUse: map[string]chan struct{}{},
 	}
 	c.log = cmp.Or(cfg.logger, slog.New(slog.DiscardHandler)).With("store", c.info.Store)
 	c.quarantineLog = cmp.Or(cfg.logger, slog.Default()).With("store", c.info.Store)
 	c.background, c.stop = context.WithCancel(context.Background())
-	c.close = sync.OnceValue(c.shutDown)
+	c.serving, c.stopServing = context.WithCancel(context.Background())
+	c.close = sync.OnceValue(c.closeOnce)
 	return c
 }
 
 // Lock implements [Locker].
 func (c *Client) Lock(ctx context.Context, name string, opts ...Option) (Lease, error) {
-	return asLease(c.lock(ctx, name, c.options(opts)))
+	return asLease(c.lock(ctx, name, c.leaseOptions(opts)))
 }
 
 // TryLock implements [Locker].
 func (c *Client) TryLock(ctx context.Context, name string, opts ...Option) (Lease, error) {
-	o := c.options(opts)
+	o := c.leaseOptions(opts)
 	o.require(!o.given.wait, "option: TryLock does not wait, so give WithMaxWait to Lock")
 	o.maxWait = 0
 	return asLease(c.lock(ctx, name, o))
 }
 
-// lock is the one way to a lease.
+// lock returns a new lease, or joins the one that ctx came from.
 func (c *Client) lock(ctx context.Context, name string, o options) (l *lease, err error) {
 	defer func() { err = c.wrapError("lock", name, err) }()
 	if err := errors.Join(checkName(name), o.err); err != nil {
@@ -86,7 +95,11 @@ func (c *Client) lock(ctx context.Context, name string, o options) (l *lease, er
 	if l, err := c.reenter(ctx, name, o); l != nil || err != nil {
 		return l, err
 	}
+	return c.newLease(ctx, name, o, (*claim).waitForGrant)
+}
 
+// newLease makes a claim, and returns its lease once obtain has returned its grant.
+func (c *Client) newLease(ctx context.Context, name string, o options, obtain func(*claim, context.Context) (grant, error)) (*lease, error) {
 	cl := &claim{client: c, name: name, opts: o, values: ctx, inFlight: make(chan struct{}, 1), done: make(chan struct{})}
 	if err := c.register(cl); err != nil {
 		return nil, err
@@ -96,12 +109,12 @@ func (c *Client) lock(ctx context.Context, name string, o options) (l *lease, er
 		cl.traces = append(cl.traces, start(ctx, TraceRequest{Name: name, Store: c.info.Store, Limit: o.limit}))
 	}
 
-	g, err := cl.waitForGrant(ctx)
+	g, err := obtain(cl, ctx)
 	if err != nil {
 		cl.traces.refused(err)
 		return nil, err
 	}
-	l, err = cl.becomeHolding(cl.traces.granted(ctx, g.token), g)
+	l, err := cl.becomeHolding(cl.traces.granted(ctx, g.token), g)
 	if err != nil {
 		cl.traces.ended(err)
 	}
@@ -119,5 +132,5 @@ func asLease(l *lease, err error) (Lease, error) {
 // Ping reports within 5 s whether the store answers and accepts the credentials. A
 // store in quarantine does.
 func (c *Client) Ping(ctx context.Context) error {
-	return c.wrapError("ping", "", c.call(ctx, c.store.ping))
+	return c.wrapError("ping", "", backend.DespiteQuarantine(c.call(ctx, c.store.ping)))
 }

@@ -21,28 +21,42 @@ const (
 //
 // A function that runs on keeps its name until it returns or its lease's ValidUntil
 // has passed. Close does not wait for that, and the backend closes afterwards.
+//
+// To let holders finish first, call [Client.Shutdown].
 func (c *Client) Close() error { return c.close() }
 
-func (c *Client) shutDown() (err error) {
+func (c *Client) closeOnce() (err error) {
+	defer func() { err = c.releaseAndClose(c.allClaims()) }() // even if a hook panics
+	c.endAll()
+	return nil
+}
+
+// endAll ends every lease and wait.
+func (c *Client) endAll() {
 	c.mu.Lock()
 	c.closed.Store(true)
-	claims := slices.Collect(maps.Keys(c.claims))
 	c.mu.Unlock()
+	c.stopServing()
 
-	// Each step is deferred, so that a hook which panics keeps no other from being taken.
-	defer func() { err = c.releaseAndClose(claims) }()
-	for _, cl := range claims {
-		defer cl.becomeEnding(ErrClosed)
-		cl.interruptRequest() // a waiter then sees that the client is closed
+	for _, cl := range c.allClaims() {
+		defer cl.becomeEnding(ErrClosed) // deferred, so that a hook which panics keeps no other lease from ending
+		cl.interruptWait()
 	}
-	return nil
+}
+
+func (c *Client) isServing() bool { return c.serving.Err() == nil }
+
+func (c *Client) allClaims() []*claim {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.claims))
 }
 
 func (c *Client) releaseAndClose(claims []*claim) error {
 	c.awaitFunctions()
 	var idle, running []*claim
 	for _, cl := range claims {
-		if cl.functions.Load() > 0 {
+		if cl.functions.Load() > 0 || c.holdersAtWork.Load() && cl.currentPhase() == ending {
 			running = append(running, cl)
 		} else {
 			idle = append(idle, cl)
@@ -98,7 +112,7 @@ func (c *Client) register(cl *claim) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case c.closed.Load():
+	case c.closed.Load() || !c.isServing():
 		return ErrClosed
 	case len(c.claims) >= maxClaims:
 		return fmt.Errorf("%w: one client holds or waits for at most %d locks", ErrInvalid, maxClaims)
@@ -115,20 +129,24 @@ func (c *Client) unregister(cl *claim) {
 	c.unfinished.Done()
 }
 
-// beginFunction counts a function that runs under cl until its call of endFunction.
+// beginFunction counts a function that runs under leases until its call of endFunction.
 // It reports false if the client is closed.
-func (c *Client) beginFunction(cl *claim) bool {
+func (c *Client) beginFunction(leases []*lease) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed.Load() {
 		return false
 	}
 	c.functions.Add(1)
-	cl.functions.Add(1)
+	for _, l := range leases {
+		l.claim.functions.Add(1)
+	}
 	return true
 }
 
-func (c *Client) endFunction(cl *claim) {
-	cl.functions.Add(-1)
+func (c *Client) endFunction(leases []*lease) {
+	for _, l := range leases {
+		l.claim.functions.Add(-1)
+	}
 	c.functions.Done()
 }

@@ -267,3 +267,47 @@ func TestHookThatPanicsLeavesNoClaimAndDoesNotHoldUpClose(t *testing.T) {
 		})
 	}
 }
+
+func TestFreeOnError(t *testing.T) {
+	inWorld(t, func(w *world) {
+		opts := []anylock.Option{anylock.WithMinHold(time.Minute), anylock.FreeOnError(), anylock.WithMaxWait(0)}
+		func() {
+			defer func() { w.expect(recover() == "bug", "the panic was swallowed") }()
+			_ = w.c.Do(w.ctx, "a", func(context.Context, anylock.Lease) error { panic("bug") }, opts...)
+		}()
+		w.is(w.c.Do(w.ctx, "a", nothing, opts...), nil)
+		w.busy(w.rival)
+		_, err := w.c.Lock(w.ctx, "b", opts...)
+		w.says(err, "give it to Do")
+	})
+}
+
+func TestDoAllEndsWithAnyLease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		err := w.c.DoAll(w.ctx, []string{"b", "a"}, func(ctx context.Context, all *anylock.Leases) error {
+			w.is(w.c.Do(ctx, "b", nothing), anylock.ErrDeadlock)
+			w.store.Lose("b")
+			w.is(context.Cause(ctx), anylock.ErrLost)
+			w.is(all.Err(), anylock.ErrLost)
+			w.busy(w.rival)
+			return nil
+		})
+		w.is(err, anylock.ErrLost)
+		w.expect(w.claims("a") == 0, "a claim is left")
+	})
+}
+
+func TestObserveEnds(t *testing.T) {
+	inWorld(t, func(w *world) {
+		all := func(ctx context.Context, name string) (errs []error) {
+			for _, err := range w.c.Observe(ctx, name) {
+				errs = append(errs, err)
+			}
+			return errs
+		}
+		w.expect(len(all(w.timeout(time.Minute), "a")) == 1, "a name that stays free was yielded more than once")
+		w.is(all(w.ctx, "")[0], anylock.ErrInvalid)
+		time.AfterFunc(time.Minute, func() { _ = w.c.Close() })
+		w.is(all(w.ctx, "a")[1], anylock.ErrClosed)
+	})
+}

@@ -18,6 +18,8 @@ var (
 	ErrLost = backend.ErrLost
 	// ErrReleased means that a lease ended because it was unlocked.
 	ErrReleased = errors.New("lease released")
+	// ErrDetached means that a lease ended because it was handed over. See [Client.Detach].
+	ErrDetached = errors.New("lease detached")
 	// ErrUnavailable means that the store did not answer, or failed. The client
 	// removes whatever the call may have left there.
 	ErrUnavailable = errors.New("store unavailable")

@@ -259,3 +259,88 @@ func ExampleMigrate() {
 	// true true
 	// <nil>
 }
+
+func ExampleClient_DoAll() {
+	ctx, locks := open()
+	defer locks.Close()
+
+	err := locks.DoAll(ctx, []string{"account:2", "account:1"}, func(_ context.Context, l *anylock.Leases) error {
+		fmt.Println("transfer, with the tokens", l.Lease("account:1").Token(), "and", l.Lease("account:2").Token())
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// transfer, with the tokens 1 and 2
+	// <nil>
+}
+
+func ExampleFreeOnError() {
+	ctx, locks := open()
+	defer locks.Close()
+
+	for _, outcome := range []error{errors.New("card declined"), nil, nil} {
+		err := locks.Do(ctx, "submit:42", func(context.Context, anylock.Lease) error { return outcome },
+			anylock.WithMinHold(time.Minute), anylock.FreeOnError(), anylock.WithMaxWait(0))
+		fmt.Println("duplicate:", errors.Is(err, anylock.ErrBusy))
+	}
+	// Output:
+	// duplicate: false
+	// duplicate: false
+	// duplicate: true
+}
+
+func ExampleClient_Detach() {
+	ctx, locks := open()
+	defer locks.Close()
+
+	l, _ := locks.Lock(ctx, "deploy", anylock.WithTTL(10*time.Minute))
+	handle, _ := locks.Detach(ctx, l)
+
+	// In any process:
+	resumed, _ := locks.Resume(ctx, handle)
+	fmt.Println("same token:", resumed.Token() == l.Token())
+	_, err := locks.Resume(ctx, handle)
+	fmt.Println("used:", errors.Is(err, anylock.ErrLost))
+	// Output:
+	// same token: true
+	// used: true
+}
+
+func ExampleClient_Observe() {
+	ctx, locks := open()
+	defer locks.Close()
+
+	leader, _ := locks.Lock(ctx, "scheduler", anylock.WithOwner("10.0.0.7:8080"))
+	for holders, err := range locks.Observe(ctx, "scheduler") {
+		switch {
+		case err != nil:
+			fmt.Println("the leader is unknown:", err)
+		case len(holders) == 0:
+			fmt.Println("there is no leader")
+			return
+		default:
+			fmt.Println("route to", holders[0].Owner)
+			_ = leader.Unlock(ctx)
+		}
+	}
+	// Output:
+	// route to 10.0.0.7:8080
+	// there is no leader
+}
+
+func ExampleClient_Shutdown() {
+	ctx, locks := open()
+
+	l, _ := locks.Lock(ctx, "report")
+	go func() {
+		fmt.Println("the report is finished")
+		_ = l.Unlock(ctx)
+	}()
+
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	fmt.Println("shut down:", locks.Shutdown(ctx))
+	// Output:
+	// the report is finished
+	// shut down: <nil>
+}

@@ -19,19 +19,27 @@ type Entry struct {
 	// Since is when the claim arrived and Expires when it lapses unless renewed.
 	// Each is zero if unknown.
 	Since, Expires time.Time
+	// Granted is when a holder came to hold. It is zero for a waiter.
+	Granted time.Time
 	// Foreign marks another lock library's entry. It has no ID, and is never removed.
 	Foreign bool
 }
 
 // Inspect returns the holders and waiters of name, in queue order.
-func (c *Client) Inspect(ctx context.Context, name string) (entries []Entry, err error) {
-	if err = checkName(name); err == nil {
-		err = c.call(ctx, func(ctx context.Context) (err error) {
-			entries, err = listAll(ctx, c.store, name, false)
-			return err
-		})
-	}
+func (c *Client) Inspect(ctx context.Context, name string) ([]Entry, error) {
+	entries, err := c.inspect(ctx, name)
 	return entries, c.wrapError("inspect", name, err)
+}
+
+func (c *Client) inspect(ctx context.Context, name string) (entries []Entry, err error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	err = c.call(ctx, func(ctx context.Context) (err error) {
+		entries, err = listAll(ctx, c.store, name, false)
+		return err
+	})
+	return entries, err
 }
 
 // listAll returns all that s.list yields.
@@ -76,7 +84,7 @@ type lister[T any] func(ctx context.Context, yield func(T) bool) error
 func listing[T any](ctx context.Context, c *Client, prefix string, list lister[T]) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		// A listing cannot be repeated once begun, so a stale connection is found first.
-		err := c.call(ctx, c.store.ping)
+		err := backend.DespiteQuarantine(c.call(ctx, c.store.ping))
 		if err == nil && len(prefix) <= backend.MaxName {
 			err = list.unlessStalled(ctx, yield)
 		}

@@ -15,10 +15,9 @@ type lease struct {
 	joined bool            // it came of re-entry
 
 	// The rest is guarded by claim.mu.
-	cause  error         // why it ended; set once
-	ctx    *leaseContext // nil until it is asked for
-	cancel context.CancelCauseFunc
-	bound  context.CancelCauseFunc // ends the context of Do or LockAll
+	cause   error                     // why it ended; set once
+	ctx     *leaseContext             // nil until it is asked for
+	cancels []context.CancelCauseFunc // of ctx, and of the contexts of Do and LockAll
 }
 
 // newLease adds a handle. The caller holds mu.
@@ -35,10 +34,11 @@ func (l *lease) Context() context.Context {
 	l.claim.mu.Lock()
 	defer l.claim.mu.Unlock()
 	if l.ctx == nil {
-		l.ctx = &leaseContext{leases: []*lease{l}}
-		l.ctx.Context, l.cancel = context.WithCancelCause(context.WithoutCancel(l.values))
+		ctx, cancel := context.WithCancelCause(context.WithoutCancel(l.values))
+		l.ctx = &leaseContext{Context: ctx, leases: []*lease{l}}
+		l.cancels = append(l.cancels, cancel)
 		if l.cause != nil {
-			l.cancel(l.cause)
+			cancel(l.cause)
 		}
 	}
 	return l.ctx
@@ -62,10 +62,10 @@ func (l *lease) end(cause error) error {
 		l.cause = cause
 	}
 	cause = l.cause
-	cancels := [...]context.CancelCauseFunc{l.cancel, l.bound}
+	cancels := l.cancels
 	l.claim.mu.Unlock()
-	for _, cancel := range cancels {
-		if cause != nil && cancel != nil {
+	if cause != nil {
+		for _, cancel := range cancels {
 			cancel(cause)
 		}
 	}
@@ -75,7 +75,7 @@ func (l *lease) end(cause error) error {
 // bind makes the lease's end call cancel, before the name can pass to another.
 func (l *lease) bind(cancel context.CancelCauseFunc) {
 	l.claim.mu.Lock()
-	l.bound = cancel
+	l.cancels = append(l.cancels, cancel)
 	l.claim.mu.Unlock()
 	_ = l.Err() // in case it has ended
 }
@@ -89,24 +89,28 @@ func (l *lease) waiveMinHold() {
 }
 
 func (l *lease) Renew(ctx context.Context) error {
+	return l.claim.client.wrapError("renew", l.Name(), l.renew(ctx, byHolder))
+}
+
+func (l *lease) renew(ctx context.Context, by renewer) error {
 	cl := l.claim
 	err := l.Err()
 	if err == nil {
 		err = cl.client.call(ctx, func(ctx context.Context) error {
-			err := cl.renew(ctx, byHolder)
+			err := cl.renew(ctx, by)
 			if l.Err() != nil {
 				return nil // trying again is of no use
 			}
 			return err
 		})
 	}
-	return cl.client.wrapError("renew", cl.name, cmp.Or(l.Err(), err))
+	return cmp.Or(l.Err(), err)
 }
 
 func (l *lease) Unlock(ctx context.Context) error {
 	cl := l.claim
 	cause := l.end(cmp.Or(cl.err(), ErrReleased))
-	unlocked := errors.Is(cause, ErrReleased)
+	unlocked := errors.Is(cause, ErrReleased) || errors.Is(cause, ErrDetached)
 
 	cl.mu.Lock()
 	cl.leases = slices.DeleteFunc(cl.leases, func(other *lease) bool { return other == l })

@@ -3,13 +3,14 @@ package anylock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	// maxNames bounds one call of LockAll, and maxTries how many of them it asks for at once.
+	// maxNames bounds one call of LockAll or LeadShards, and maxTries how many of them it asks for at once.
 	maxNames = 10_000
 	maxTries = 512
 )
@@ -26,17 +27,14 @@ type Leases struct {
 //
 // WithMaxWait bounds the whole wait. If a lease is lost while it waits for a
 // later name, LockAll returns ErrLost.
-func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (_ *Leases, err error) {
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	o := c.options(opts)
-	o.require(0 < len(names) && len(names) <= maxNames, "number of names %d: it must be between 1 and %d", len(names), maxNames)
-	if o.err != nil {
-		return nil, c.wrapError("lock", "", o.err)
-	}
-	for _, name := range names {
-		if err := checkName(name); err != nil {
-			return nil, c.wrapError("lock", name, err)
-		}
+func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (*Leases, error) {
+	return c.lockAll(ctx, names, c.leaseOptions(opts))
+}
+
+func (c *Client) lockAll(ctx context.Context, names []string, o options) (_ *Leases, err error) {
+	names, err = distinctNames(names)
+	if err := errors.Join(err, o.err); err != nil {
+		return nil, c.wrapError("lock", "", err)
 	}
 
 	all := &Leases{}
@@ -52,6 +50,20 @@ func (c *Client) LockAll(ctx context.Context, names []string, opts ...Option) (_
 	}
 	complete = true
 	return all, nil
+}
+
+// distinctNames checks the names of one call, and returns them sorted, each once.
+func distinctNames(names []string) ([]string, error) {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	if len(names) == 0 || len(names) > maxNames {
+		return nil, fmt.Errorf("%w number of names %d: it must be between 1 and %d", ErrInvalid, len(names), maxNames)
+	}
+	for _, name := range names {
+		if err := checkName(name); err != nil {
+			return nil, fmt.Errorf("%.80q: %w", name, err)
+		}
+	}
+	return names, nil
 }
 
 // take waits for one name and then tries many of the next, by turns.
@@ -118,8 +130,8 @@ func (c *Client) tryInOrder(ctx context.Context, names []string, o options) (kep
 
 // unlockUnused frees leases that no work was done under. Some may be nil.
 func unlockUnused(ctx context.Context, leases []*lease) {
-	leases = slices.DeleteFunc(leases, func(l *lease) bool { return l == nil })
-	inParallel(len(leases), maxTries, func(i int) error {
+	leases = slices.DeleteFunc(slices.Clone(leases), func(l *lease) bool { return l == nil })
+	inParallel(len(leases), len(leases), func(i int) error {
 		leases[i].waiveMinHold()
 		return leases[i].Unlock(ctx) // if this fails, it goes on behind the call
 	})
@@ -131,7 +143,6 @@ func (s *Leases) undo(ctx context.Context, err error) error {
 		if ended := l.Err(); ended != nil {
 			err = l.claim.client.wrapError("hold", l.Name(), ended)
 		}
-		l.waiveMinHold()
 	}
 	if errors.Is(err, ErrUnavailable) {
 		// Waiting for the store again would double the time to say that it is away.
@@ -139,7 +150,7 @@ func (s *Leases) undo(ctx context.Context, err error) error {
 		ctx, cancel = context.WithTimeout(ctx, minTimeout)
 		defer cancel()
 	}
-	_ = s.Unlock(ctx) // it goes on behind the call
+	unlockUnused(ctx, s.ctx.leases)
 	return err
 }
 

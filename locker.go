@@ -57,8 +57,8 @@ type Lease interface {
 	// Context ends with the lease, and its cause is Err.
 	Context() context.Context
 
-	// Err is nil while the lease is held, and then matches ErrLost, ErrReleased or
-	// ErrClosed. It reads the clock, so it is right just after a pause.
+	// Err is nil while the lease is held, and then matches ErrLost, ErrReleased,
+	// ErrDetached or ErrClosed. It reads the clock, so it is right just after a pause.
 	Err() error
 
 	// ValidUntil is when the lease will be lost unless it is renewed.

@@ -109,7 +109,7 @@ func (d *dualStore) checkEpochs(ctx context.Context) (epochMarks, error) {
 
 func (d *dualStore) ping(ctx context.Context) error {
 	_, err := d.readEpochMarks(ctx)
-	return backend.DespiteQuarantine(err)
+	return err
 }
 
 // mark also copies the higher mark to the other store, so that a tick which this

@@ -131,4 +131,16 @@ func (c *dualClaim) restoreUntil(end time.Time) {
 	c.to.restoreUntil(end)
 }
 
+func (c *dualClaim) makeLasting() {
+	c.from.makeLasting()
+	c.to.makeLasting()
+}
+
+func (c *dualClaim) disown() {
+	c.from.disown()
+	c.to.disown()
+}
+
+func (c *dualClaim) handle() (string, []uint32) { return c.from.claim.ID, c.store.fingerprints() }
+
 func (c *dualClaim) mayBeStored() bool { return c.from.mayBeStored() || c.to.mayBeStored() }

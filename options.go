@@ -29,6 +29,7 @@ type options struct {
 	limit                 int
 	manual, reentrant     bool
 	atLeastOnce           bool
+	freeOnError           bool
 
 	given given
 	err   error
@@ -36,7 +37,7 @@ type options struct {
 
 // given is what the call itself asked for. Only such options can conflict: a
 // default just gives way.
-type given struct{ shared, permits, wait, atLeastOnce bool }
+type given struct{ shared, permits, wait, atLeastOnce, freeOnError bool }
 
 // WithTTL sets how long the lock outlives a holder that has died or been cut
 // off: from 10 ms to a year, by default 15 s. The lease is renewed at a third of it.
@@ -72,6 +73,13 @@ func WithMinHold(d time.Duration) Option {
 		o.minHold = d
 		o.require(0 <= d && d <= maxTTL, "minimum hold %v: it must be between zero and a year", d)
 	}
+}
+
+// FreeOnError lifts the minimum hold when the function of Do returns an error or
+// panics, so that a submit which failed can be tried again at once. It is for any
+// call that takes a function.
+func FreeOnError() Option {
+	return func(o *options) { o.freeOnError, o.given.freeOnError = true, true }
 }
 
 // WithOwner sets the text, of up to 256 bytes, that Inspect shows for the claim.
@@ -159,6 +167,13 @@ func (o *options) require(ok bool, format string, args ...any) {
 func (c *Client) options(opts []Option) options {
 	o := c.defaults.with(opts, c.info)
 	o.require(!o.given.atLeastOnce, "option: AtLeastOnce is only for Once")
+	return o
+}
+
+// leaseOptions resolves the options of a call that takes no function.
+func (c *Client) leaseOptions(opts []Option) options {
+	o := c.options(opts)
+	o.require(!o.given.freeOnError, "option: FreeOnError needs a function that can fail, so give it to Do")
 	return o
 }
 

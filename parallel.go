@@ -15,6 +15,9 @@ const maxParallel = 128
 // inParallel calls f for every index below n, up to limit at a time, and returns their errors.
 // A panic, as of a user's hook, comes up in the caller once the other calls have returned.
 func inParallel(n, limit int, f func(i int) error) []error {
+	if n == 1 {
+		return []error{f(0)}
+	}
 	errs := make([]error, n)
 	slots := make(chan struct{}, limit)
 	var calls sync.WaitGroup

@@ -105,7 +105,7 @@ func (cl *claim) retryRelease() error {
 }
 
 // sendRelease makes one try. Within a minimum hold it does not remove the claim, but
-// has the store drop it when the hold is over.
+// has the store drop it when the hold is over. A claim that was detached stays as it is.
 func (cl *claim) sendRelease(ctx context.Context, timeout time.Duration) (wasLive bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -114,6 +114,10 @@ func (cl *claim) sendRelease(ctx context.Context, timeout time.Duration) (wasLiv
 	}
 	defer cl.endRequest()
 
+	if errors.Is(cl.err(), ErrDetached) {
+		cl.queued.disown()
+		return true, nil
+	}
 	left := cl.minHoldLeft()
 	if left > 0 {
 		if _, err := cl.queued.renew(ctx, left); !errors.Is(err, ErrLost) {

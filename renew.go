@@ -39,6 +39,8 @@ type renewer int
 const (
 	byTimer renewer = iota
 	byHolder
+	// byDetach is the holder's last renewal, after which the claim must outlast the client.
+	byDetach
 )
 
 // extend takes in a grant or a renewal, and plans the next. The caller holds mu.
@@ -50,7 +52,7 @@ func (cl *claim) extend(got status, by renewer) {
 	t.renewErr, t.retryPause = nil, backoff{}
 	end := got.sent.Add(t.length)
 
-	if o.manual && by == byHolder {
+	if o.manual && by != byTimer {
 		t.manualEnd = got.sent.Add(o.ttl)
 	}
 	if o.manual && end.Before(t.manualEnd) {
@@ -163,6 +165,10 @@ func (cl *claim) sendRenewal(ctx context.Context, by renewer) (status, error) {
 		// With less than the length, a late request could cut short what the holder's next Renew is promised.
 		ttl = wholeMilliseconds(max(time.Until(term.manualEnd), term.length))
 	}
+	if by == byDetach {
+		ttl = cl.opts.holdFrom(cl.grantedAt).limit(ttl)
+		cl.queued.makeLasting()
+	}
 	// The store's TTL covers a minimum hold, so that the hold outlives this process.
 	ttl = max(ttl, cl.minHoldLeft())
 	return cl.send(ctx, cl.timeouts.forHolder(term.length, time.Until(term.validUntil)), func(ctx context.Context) (status, error) {
@@ -212,6 +218,13 @@ func wholeMilliseconds(d time.Duration) time.Duration {
 
 func earlier(a, b time.Time) time.Time {
 	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
 		return b
 	}
 	return a

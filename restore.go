@@ -16,7 +16,7 @@ import (
 const maxKnownMarks = 100_000
 
 // restorer puts back what a store has forgotten and no renewal would reclaim: marks,
-// and minimum holds whose leases have ended. While it knows of any, it asks the store
+// minimum holds whose leases have ended, and detached claims. While it knows of any, it asks the store
 // three times per quarantine whether there has been a loss.
 //
 // A nil restorer, which a store without a quarantine has, does nothing.
@@ -43,6 +43,8 @@ type knownMark struct {
 type knownHold struct {
 	ticket    backend.Ticket
 	end, seen time.Time
+	// detached is set for a claim that any client may resume, and then release.
+	detached bool
 }
 
 func newRestorer(s *singleStore) *restorer {
@@ -141,6 +143,15 @@ func (r *restorer) learnHold(h knownHold) {
 	r.start()
 }
 
+func (r *restorer) dropHold(id string) {
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.holds, id)
+}
+
 // start needs r.mu.
 func (r *restorer) start() {
 	if !r.active && r.ctx.Err() == nil {
@@ -177,6 +188,12 @@ func (r *restorer) mayHaveLost(seen, loss time.Time) bool {
 
 // restore puts back all that the store's last loss may have taken.
 func (r *restorer) restore() error {
+	r.mu.Lock()
+	holds := slices.Collect(maps.Values(r.holds))
+	r.mu.Unlock()
+	// This comes first, so that a loss which hides a claim from it shows below.
+	holds, listErr := r.withoutListed(holds)
+
 	var loss time.Time
 	// If a part of the store fails, the rest may still have told of a loss.
 	askErr := r.try(func(ctx context.Context) (err error) {
@@ -194,15 +211,49 @@ func (r *restorer) restore() error {
 			})
 		}
 	}
-	holds := slices.Collect(maps.Values(r.holds))
 	r.mu.Unlock()
 	for _, h := range holds {
 		if r.mayHaveLost(h.seen, loss) {
 			requests = append(requests, func(ctx context.Context) error { return r.reclaim(ctx, h) })
+		} else if h.detached && askErr == nil {
+			r.dropHold(h.ticket.ID) // it has been released
 		}
 	}
 	errs := inParallel(len(requests), maxParallel, func(i int) error { return r.try(requests[i]) })
-	return errors.Join(askErr, cmp.Or(errs...))
+	return errors.Join(listErr, askErr, cmp.Or(errs...))
+}
+
+// withoutListed looks up the holds that are detached claims, and leaves out all but
+// those that are missing. It forgets one that has been resumed or revoked.
+func (r *restorer) withoutListed(holds []knownHold) ([]knownHold, error) {
+	leaveOut := make([]bool, len(holds))
+	errs := inParallel(len(holds), maxParallel, func(i int) error {
+		h := holds[i]
+		if !h.detached {
+			return nil
+		}
+		leaveOut[i], h.seen = true, time.Now()
+		return r.try(func(ctx context.Context) error {
+			entries, err := listAll(ctx, r.store, h.ticket.Name, false)
+			e, listed := findOrigin(entries, h.ticket.ID)
+			switch {
+			case !listed:
+				leaveOut[i] = err != nil
+			case e.ID == h.ticket.ID:
+				r.learnHold(h)
+			default:
+				r.dropHold(h.ticket.ID)
+			}
+			return err
+		})
+	})
+	var rest []knownHold
+	for i, h := range holds {
+		if !leaveOut[i] {
+			rest = append(rest, h)
+		}
+	}
+	return rest, cmp.Or(errs...)
 }
 
 func (r *restorer) try(request func(context.Context) error) error {

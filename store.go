@@ -16,6 +16,11 @@ import (
 // Its tokens have the epoch in them, where a backend's are bare numbers.
 type store interface {
 	newClaim(c backend.Claim) queuedClaim
+	canHandOver() error
+	// locate finds the claim of h, or its successor with the ID newID. It finds no part if both are gone.
+	locate(ctx context.Context, h handle, newID string) ([]part, error)
+	// fingerprints has one for each singleStore.
+	fingerprints() []uint32
 	// list and marks call yield for each item, until that reports false.
 	list(ctx context.Context, name string, prefix bool, yield func(Entry) bool) error
 	remove(ctx context.Context, name, id string) (wasLive bool, err error)
@@ -25,6 +30,7 @@ type store interface {
 	mark(ctx context.Context, name string, n int64) (int64, error)
 	marks(ctx context.Context, prefix string, yield func(backend.Mark) bool) error
 	unmark(ctx context.Context, name string) error
+	// ping returns a quarantine's error too.
 	ping(ctx context.Context) error
 	check(ctx context.Context, o options) ([]Warning, error)
 	info() backend.Info
@@ -108,7 +114,7 @@ func (s *singleStore) revoke(ctx context.Context, name, id string) (bool, error)
 
 func (s *singleStore) ping(ctx context.Context) error {
 	_, err := s.epochMark(ctx)
-	return backend.DespiteQuarantine(err)
+	return err
 }
 
 func (s *singleStore) list(ctx context.Context, name string, prefix bool, yield func(Entry) bool) error {
@@ -120,6 +126,9 @@ func (s *singleStore) list(ctx context.Context, name string, prefix bool, yield 
 		entry := Entry{
 			Name: e.Name, ID: e.ID, Owner: e.Owner, Held: e.Held, Limit: e.Limit,
 			Since: e.Since, Expires: e.Expires, Foreign: e.Foreign,
+		}
+		if e.Held {
+			entry.Granted = later(e.Granted, e.Since)
 		}
 		if e.Held && e.Token > 0 {
 			entry.Token = newToken(epoch, e.Token)

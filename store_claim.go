@@ -21,6 +21,12 @@ type queuedClaim interface {
 	// restoreUntil is for a claim that is renewed no more. Should the store forget it
 	// before end, it is put back.
 	restoreUntil(end time.Time)
+	// makeLasting has later renewals ask that the claim outlast its client.
+	makeLasting()
+	// disown leaves the claim in the store for another client, so it needs no release.
+	disown()
+	// handle returns the ID and the stores of a handle for the claim.
+	handle() (id string, stores []uint32)
 	// mayBeStored reports whether the store may have the claim, so that it needs a release.
 	mayBeStored() bool
 }
@@ -86,7 +92,7 @@ func (c *singleClaim) renew(ctx context.Context, ttl time.Duration) (status, err
 		return status{}, err
 	}
 	t := c.ticket
-	t.TTL = ttl
+	t.TTL, t.Lasting = ttl, c.claim.Lasting
 	sent := time.Now()
 	t, err := c.store.backend.Renew(ctx, t)
 	if err != nil {
@@ -112,6 +118,18 @@ func (c *singleClaim) release(ctx context.Context) (bool, error) {
 func (c *singleClaim) restoreUntil(end time.Time) {
 	c.store.restorer.learnHold(knownHold{ticket: c.ticket, end: end, seen: c.sent})
 }
+
+func (c *singleClaim) makeLasting() { c.claim.Lasting = true }
+
+func (c *singleClaim) disown() {
+	c.store.backend.(backend.Adopter).Disown(c.ticket)
+	c.stored = false
+	if !c.sent.IsZero() {
+		c.store.restorer.learnHold(knownHold{ticket: c.ticket, end: c.sent.Add(c.ticket.TTL), seen: c.sent, detached: true})
+	}
+}
+
+func (c *singleClaim) handle() (string, []uint32) { return c.claim.ID, c.store.fingerprints() }
 
 func (c *singleClaim) mayBeStored() bool { return c.stored }
 

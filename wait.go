@@ -23,8 +23,9 @@ var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailabl
 // grant is what a wait ends with.
 type grant struct {
 	status
-	id string
-	at time.Time // when the store first said that the claim holds
+	queued queuedClaim
+	id     string
+	at     time.Time // when the store first said that the claim holds
 }
 
 // waiter takes a claim from its request to its grant, on the caller's goroutine.
@@ -54,7 +55,7 @@ func (cl *claim) waitForGrant(caller context.Context) (grant, error) {
 	for {
 		got, err := w.attempt()
 		if err == nil {
-			return grant{status: got, id: w.id, at: w.grantedAt}, nil
+			return grant{status: got, queued: cl.queued, id: w.id, at: w.grantedAt}, nil
 		}
 		if w.stopped() == nil {
 			err = w.pauseOrGiveUp(err)
@@ -261,10 +262,10 @@ func (w *waiter) pause(d time.Duration) {
 	<-ctx.Done()
 }
 
-// stopped returns the error for a wait that Close or the caller's context has ended, or nil.
+// stopped returns the error for a wait that Close, Shutdown or the caller's context has ended, or nil.
 func (w *waiter) stopped() error {
 	switch {
-	case w.cl.client.closed.Load():
+	case !w.cl.client.isServing():
 		return ErrClosed
 	case hasEnded(w.caller):
 		return interrupted(w.caller, w.lastErr)

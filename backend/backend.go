@@ -21,8 +21,8 @@ import (
 // have been carried out, or may be yet. No error shows a password.
 //
 // Backend will gain no method: what is new is an interface of its own, which an
-// adapter may leave out. Those are [Replacer], [MarkLister] and [Quarantiner]. The
-// structs may gain fields, so fill them by name.
+// adapter may leave out. Those are [Replacer], [Adopter], [MarkLister] and [Quarantiner].
+// The structs may gain fields, so fill them by name.
 type Backend interface {
 	// Acquire puts a claim at the back of its name's queue. If c.Try is set and
 	// the claim would have to wait, it leaves nothing and returns ErrBusy.
@@ -120,7 +120,8 @@ type Claim struct {
 	// Try asks to hold at once or not at all.
 	Try bool
 	// Lasting asks that the claim, once it holds, last its whole TTL even if its client
-	// closes or dies. It matters only to a store that ties claims to a session.
+	// closes or dies. It matters only to a store that ties claims to a session. An [Adopter]
+	// may be asked first in a Renew, and the claim is lasting from then on.
 	Lasting bool
 	// Lost, if not nil, ends a holder's lease before its next renewal would. A
 	// backend that learns that the claim is gone may call it, holding no lock.
@@ -160,6 +161,9 @@ type Entry struct {
 	// Each is zero if unknown, which the conformance suite allows only of a
 	// foreign entry.
 	Since, Expires time.Time
+	// Granted is when a holder came to hold, by the clock of Since. If it is zero, the core
+	// shows Since in its place.
+	Granted time.Time
 	// Foreign marks another lock library's entry. It counts as exclusive, has no
 	// ID, and is never removed.
 	Foreign bool

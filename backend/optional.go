@@ -19,6 +19,27 @@ type Replacer interface {
 	Replace(ctx context.Context, k Key, oldID, newID string) error
 }
 
+// Adopter is a Replacer whose holders can pass from one client to another. Client.Detach
+// and Client.Resume need it. A backend that keeps nothing for a holder can embed
+// kit.StatelessAdopter.
+//
+// To detach a holder, the core renews it with Lasting set, and then calls Disown. To resume
+// it, the core gives it a new ID with Replace, and then calls Adopt and Renew.
+type Adopter interface {
+	Replacer
+
+	// Adopt readies the backend to renew and release the holder t, which any client may
+	// have acquired. The claim is lasting. t is made from its listing, so it has no Until.
+	// If the claim is gone, Adopt may return ErrLost or leave that to Renew.
+	//
+	// Several clients may adopt and renew one ID at once, and none may harm the claim by it.
+	Adopt(ctx context.Context, t Ticket) error
+
+	// Disown drops what the backend keeps for the holder t, and asks the store nothing. The claim
+	// stays until its TTL has run out, even past Close. An ID that is unknown is no error.
+	Disown(t Ticket)
+}
+
 // MarkLister is a Backend that can list its marks. Client.Marks needs it, and so
 // does carrying marks over to another store.
 type MarkLister interface {

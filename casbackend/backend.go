@@ -27,11 +27,12 @@ func New(store Store, config Config) backend.Backend {
 }
 
 var (
-	_ backend.Replacer   = (*adapter)(nil)
+	_ backend.Adopter    = (*adapter)(nil)
 	_ backend.MarkLister = (*adapter)(nil)
 )
 
 type adapter struct {
+	kit.StatelessAdopter
 	store   Store
 	config  Config
 	tasks   *kit.Tasks
@@ -143,6 +144,10 @@ func (a *adapter) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 	}
 	return a.do(ctx, k, func(r *record, now time.Time) result {
 		err := r.queue.Replace(oldID, newID, now)
+		if err == nil {
+			// The claim may come back to an ID, and what was learnt of its expiry then is no longer true.
+			r.renewals[newID] = r.renewals[oldID] + 1
+		}
 		return result{err: err, changed: err == nil}
 	}).err
 }

@@ -91,7 +91,8 @@ func (r *record) encode(now time.Time) []byte {
 	text := fmt.Appendf(nil, "%s %s %d\n", format, rand.Text(), r.lastToken)
 	for _, c := range r.queue.Claims() {
 		text = append(text, "claim "+c.ID...)
-		for _, n := range [...]int64{left(c.Expires), int64(c.Limit), c.Token, r.renewals[c.ID], c.Since.UnixMilli()} {
+		granted := max(c.Granted.UnixMilli(), 0)
+		for _, n := range [...]int64{left(c.Expires), int64(c.Limit), c.Token, r.renewals[c.ID], c.Since.UnixMilli(), granted} {
 			text = strconv.AppendInt(append(text, ' '), n, 10)
 		}
 		text = strconv.AppendQuoteToASCII(append(text, ' '), c.Owner)
@@ -141,19 +142,23 @@ type queueLines struct {
 }
 
 func (r *record) decodeLine(key backend.Key, line string, into *queueLines) error {
-	var left, limit, token, renewals, since int64
+	var left, limit, token, renewals, since, granted int64
 	expiry := func() time.Time { return r.written.Add(time.Duration(min(left, maxLeft)) * time.Millisecond) }
-	switch fields := strings.SplitN(line, " ", 8); {
-	case fields[0] == "claim" && len(fields) == 8:
-		owner, err := strconv.Unquote(fields[7])
-		if err := errors.Join(err, parseNumbers(fields[2:7], &left, &limit, &token, &renewals, &since)); err != nil {
+	switch fields := strings.SplitN(line, " ", 9); {
+	case fields[0] == "claim" && len(fields) == 9:
+		owner, err := strconv.Unquote(fields[8])
+		if err := errors.Join(err, parseNumbers(fields[2:8], &left, &limit, &token, &renewals, &since, &granted)); err != nil {
 			return err
 		}
 		r.renewals[fields[1]] = renewals
-		into.claims = append(into.claims, queue.Claim{
+		c := queue.Claim{
 			Claim: backend.Claim{Key: key, ID: fields[1], Owner: owner, Limit: int(limit)},
 			Token: token, Since: time.UnixMilli(since), Expires: expiry(),
-		})
+		}
+		if granted > 0 {
+			c.Granted = time.UnixMilli(granted)
+		}
+		into.claims = append(into.claims, c)
 		return nil
 	case fields[0] == "refused" && len(fields) == 3:
 		err := parseNumbers(fields[2:], &left)

@@ -12,8 +12,8 @@ import (
 var key = backend.Key{Namespace: "test", Name: "name"}
 
 const storedForm = `anylock/1 NONCE 2050
-claim 0123456789abcdef0123456789abcdef 14000 1 2049 3 1700000000000 "web-1 \xff\n"
-claim ffffffffffffffffffffffffffffffff 15000 0 2050 0 1700000000500 ""
+claim 0123456789abcdef0123456789abcdef 14000 1 2049 3 1700000000000 1700000000200 "web-1 \xff\n"
+claim ffffffffffffffffffffffffffffffff 15000 0 2050 0 1700000000500 0 ""
 refused aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 5000
 `
 
@@ -25,7 +25,7 @@ func TestStoredForm(t *testing.T) {
 	}
 	want := backend.Entry{
 		Name: "name", ID: "0123456789abcdef0123456789abcdef", Owner: "web-1 \xff\n", Token: 2049, Held: true, Limit: 1,
-		Since: time.UnixMilli(1700000000000), Expires: now.Add(13 * time.Second),
+		Since: time.UnixMilli(1700000000000), Granted: time.UnixMilli(1700000000200), Expires: now.Add(13 * time.Second),
 	}
 	if got := r.queue.Entries()[0]; got != want {
 		t.Errorf("the holder is %+v, want %+v", got, want)

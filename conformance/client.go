@@ -35,6 +35,7 @@ func (s *suite) meet(sc *scene) {
 	})
 	s.info = b.Info()
 	_, s.replaces = b.(backend.Replacer)
+	_, s.adopts = b.(backend.Adopter)
 	_, s.listsMarks = b.(backend.MarkLister)
 	sc.newClient(b, s.long(), nil).ready()
 	s.networked = dialled.Load()

@@ -79,7 +79,7 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 	var running sync.WaitGroup
 	slots := make(chan struct{}, 12)
 	for _, c := range cases() {
-		if !c.alone && c.needs != needsForget {
+		if !c.alone && !c.needs.has(needsForget) {
 			slots <- struct{}{}
 			running.Go(func() {
 				defer func() { <-slots }()
@@ -94,7 +94,7 @@ func Run(t *testing.T, start func(t *testing.T) Store) {
 		}
 	}
 	if s.info.Quarantine > 0 {
-		s.shareLoss(slices.DeleteFunc(cases(), func(c testCase) bool { return c.needs != needsForget }), run)
+		s.shareLoss(slices.DeleteFunc(cases(), func(c testCase) bool { return !c.needs.has(needsForget) }), run)
 	}
 	if setting := strings.TrimSpace(os.Getenv(soakFor)); setting != "" {
 		d, err := time.ParseDuration(setting)
@@ -120,23 +120,28 @@ type caveats = []backend.Caveat
 
 var minHoldEnds = caveats{backend.MinHoldEndsWithClient}
 
-// need is something optional that a case cannot do without.
+// need is a set of optional things that a case cannot do without.
 type need int
 
 const (
-	needsReplacer need = iota + 1
+	needsReplacer need = 1 << iota
+	needsAdopter
 	needsMarkLister
 	needsForget
 )
 
+func (n need) has(one need) bool { return n&one != 0 }
+
 // lacks says why a case cannot run, if it cannot.
 func (s *suite) lacks(c testCase) string {
 	switch {
-	case c.needs == needsReplacer && !s.replaces:
+	case c.needs.has(needsReplacer) && !s.replaces:
 		return "the backend is not a backend.Replacer"
-	case c.needs == needsMarkLister && !s.listsMarks:
+	case c.needs.has(needsAdopter) && !s.adopts:
+		return "the backend is not a backend.Adopter"
+	case c.needs.has(needsMarkLister) && !s.listsMarks:
 		return "the backend is not a backend.MarkLister"
-	case c.needs == needsForget && s.Forget == nil:
+	case c.needs.has(needsForget) && s.Forget == nil:
 		return "the Store has no Forget"
 	}
 	return ""
@@ -155,6 +160,8 @@ func cases() []testCase {
 		group("OwnerOnly", ownerOnly),
 		group("Fair", fair),
 		group("Recipes", slices.Concat(recipes, moving)),
+		group("HandOver", handOver),
+		group("Fleet", fleet),
 		group("OnCall", slices.Concat(onCall, revoking)),
 		group("Exclusion", exclusion),
 		group("AnyName", anyName),
@@ -178,7 +185,7 @@ type suite struct {
 	info      backend.Info
 	networked bool
 	// The optional interfaces that the backend has.
-	replaces, listsMarks bool
+	replaces, adopts, listsMarks bool
 	// adapter is what stands on the host's side of a link that is not a network.
 	// The suite's own test puts mistakes there.
 	adapter func(backend.Backend) backend.Backend

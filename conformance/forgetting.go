@@ -52,6 +52,20 @@ var forgetting = forgets([]testCase{
 		s.expect(next.Token() > leases[0].Token(), "token %d came after %d", next.Token(), leases[0].Token())
 	}},
 
+	{name: "DetachedClaimIsPutBack", needs: needsAdopter, run: func(s *scene) {
+		c, worker := s.client(s.long()), s.client(s.long())
+		l := c.take(name)
+		waiting, finished := c.detach(l), c.detach(c.take("finished"))
+		worker.unlock(worker.resume(finished))
+		s.sleep(quarantine) // in which c finds that out
+		s.forget()
+
+		s.expect(worker.resume(waiting).Token() == l.Token(), "the token has changed")
+		worker.awaitAllShards()
+		c.busy(name)
+		worker.stale(finished)
+	}},
+
 	{name: "HolderOutOfReachIsToldFirst", run: func(s *scene) {
 		holder, rival := s.faulty(s.long()), s.client(s.long())
 		first := holder.take(name)
@@ -155,7 +169,7 @@ var forgetting = forgets([]testCase{
 // forgets gives cases a short quarantine.
 func forgets(cases []testCase) []testCase {
 	for i, c := range cases {
-		cases[i].needs = needsForget
+		cases[i].needs |= needsForget
 		cases[i].run = func(s *scene) {
 			s.quarantine = quarantine
 			c.run(s)

@@ -205,6 +205,24 @@ func (l *callLink) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	return carry(ctx, l, func(ctx context.Context) (bool, error) { return l.Backend.Release(ctx, c) })
 }
 
+// Replace, Adopt and Disown are called only by cases that need them of the backend.
+
+func (l *callLink) Replace(ctx context.Context, k backend.Key, oldID, newID string) error {
+	_, err := carry(ctx, l, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, l.Backend.(backend.Replacer).Replace(ctx, k, oldID, newID)
+	})
+	return err
+}
+
+func (l *callLink) Adopt(ctx context.Context, t backend.Ticket) error {
+	_, err := carry(ctx, l, func(ctx context.Context) (struct{}, error) {
+		return struct{}{}, l.Backend.(backend.Adopter).Adopt(ctx, t)
+	})
+	return err
+}
+
+func (l *callLink) Disown(t backend.Ticket) { l.Backend.(backend.Adopter).Disown(t) }
+
 func (l *callLink) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	return carry(ctx, l, func(ctx context.Context) (int64, error) { return l.Backend.Mark(ctx, k, n) })
 }

@@ -29,9 +29,30 @@ var onCall = []testCase{
 		for i, e := range operator.inspect(name) {
 			s.expect(e.Since.After(start) && time.Until(e.Since) < time.Second, "entry %d arrived at %v", i, e.Since)
 			s.expect(time.Until(e.Expires) > 0 && time.Until(e.Expires) < 2*s.long(), "entry %d expires at %v", i, e.Expires)
-			want[i].ID, want[i].Since, want[i].Expires = e.ID, e.Since, e.Expires
+			s.expect(e.Granted.IsZero() != e.Held, "entry %d was granted at %v", i, e.Granted)
+			want[i].ID, want[i].Since, want[i].Expires, want[i].Granted = e.ID, e.Since, e.Expires, e.Granted
 			s.expect(e == want[i], "entry %d is %+v, want %+v", i, e, want[i])
 		}
+	}},
+
+	{name: "AgeCountsFromTheGrant", run: func(s *scene) {
+		holder, next := s.client(s.long()), s.client(s.long())
+		l := holder.take(name)
+		p := next.queue(name, anylock.WithOwner("1 2 next"))
+		queued := time.Now()
+		s.sleep(short)
+		released := time.Now()
+		holder.unlock(l)
+		l = p.granted(generous)
+		for range 2 {
+			e := holder.inspect(name)[0]
+			s.expect(e.Owner == "1 2 next" && e.Token == l.Token(), "the holder shows as %+v", e)
+			s.expect(e.Since.Before(queued.Add(short/4)), "it was in the queue by %v, and shows %v", queued, e.Since)
+			s.expect(e.Granted.After(released.Add(-short/2)) && time.Until(e.Granted) < short/4, "it was granted after %v, and shows %v", released, e.Granted)
+			s.must(l.Renew(s.ctx))
+		}
+		next.unlock(l)
+		holder.sees(name, 0)
 	}},
 
 	{name: "ListByPrefix", run: func(s *scene) {

@@ -31,11 +31,12 @@ type claim struct {
 	id, prefix string
 	slot       string // what follows prefix in its key
 	limit      int
-	value      []byte
 	lost       func() // may be nil
+	wait       kit.WaitTime
 
-	// turn is held throughout a Renew, and guards the three fields after it.
+	// turn is held throughout a Renew, and guards the four fields after it.
 	turn     sync.Mutex
+	value    []byte
 	modified int64 // the key's mod revision
 	moving   bool  // a move to another lease may yet arrive
 	gone     bool  // its key has gone or has another ID, so its lease is to run out
@@ -55,7 +56,7 @@ func (c *claim) position() kit.Position {
 
 // ownedIn reports whether a read of c's key found the key that c created, under c's ID.
 func (c *claim) ownedIn(reply *pb.ResponseOp) bool {
-	return isAt(reply, c.created) && bytes.Equal(reply.GetResponseRange().GetKvs()[0].Value, c.value)
+	return isAt(reply, c.created) && bytes.HasPrefix(reply.GetResponseRange().GetKvs()[0].Value, valueStart(c.id))
 }
 
 func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, error) {
@@ -86,6 +87,9 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	t, err := s.ticket(c, bc)
 	if err == nil && !t.Held && bc.Try {
 		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
+	}
+	if !t.Held {
+		c.wait.Begin()
 	}
 	return t, err
 }

@@ -44,7 +44,7 @@ func New(client *clientv3.Client) backend.Backend {
 func shallowCopy[T any](original *T) *T { return new(*original) }
 
 var (
-	_ backend.Replacer   = (*store)(nil)
+	_ backend.Adopter    = (*store)(nil)
 	_ backend.MarkLister = (*store)(nil)
 )
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -55,6 +56,16 @@ func encodeClaim(c backend.Claim, since time.Time) []byte {
 	return fmt.Appendf(nil, "%s%s %d %d %s", header, c.ID, c.Limit, since.UnixMilli(), c.Owner)
 }
 
+// valueStart is what the value of the claim id starts with.
+func valueStart(id string) []byte { return []byte(header + id + " ") }
+
+// withWait returns a claim's value with how long it waited. A plus sign before the time of
+// arrival marks that. A reader that knows nothing of it takes the wait for part of the owner.
+func withWait(value []byte, waited time.Duration) []byte {
+	f := bytes.SplitN(value[len(header):], []byte(" "), 4)
+	return fmt.Appendf(nil, "%s%s %s +%s %d %s", header, f[0], f[1], f[2], waited.Milliseconds(), f[3])
+}
+
 // withID returns a claim's value with another ID.
 func withID(value []byte, id string) []byte {
 	_, rest, _ := bytes.Cut(value[len(header):], []byte(" "))
@@ -76,7 +87,17 @@ func decodeClaim(kv *mvccpb.KeyValue) (backend.Entry, error) {
 	if limitErr != nil || sinceErr != nil || limit < 0 {
 		return backend.Entry{}, unknownFormat(kv)
 	}
-	return backend.Entry{ID: string(fields[0]), Limit: limit, Since: time.UnixMilli(since), Owner: string(fields[3])}, nil
+	e := backend.Entry{ID: string(fields[0]), Limit: limit, Since: time.UnixMilli(since), Owner: string(fields[3])}
+	if fields[2][0] != '+' {
+		return e, nil
+	}
+	number, owner, _ := strings.Cut(e.Owner, " ")
+	waited, err := time.ParseDuration(number + "ms")
+	if err != nil {
+		return backend.Entry{}, unknownFormat(kv)
+	}
+	e.Granted, e.Owner = e.Since.Add(waited), owner
+	return e, nil
 }
 
 // encodeMark pads the number, so that the server orders marks by comparing bytes.

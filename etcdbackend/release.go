@@ -26,7 +26,7 @@ func (s *store) Release(ctx context.Context, bc backend.Claim) (wasLive bool, er
 	var replaced bool
 	switch {
 	case c.created != 0:
-		wasLive, replaced, err = s.remove(ctx, c.key(), c.created, c.value)
+		wasLive, replaced, err = s.remove(ctx, c.key(), c.created, c.id)
 	case c.lease.id != 0:
 		wasLive, err = s.undo(ctx, c)
 	default: // It was never sent, and now never will be.
@@ -63,8 +63,9 @@ func (s *store) forget(id string) {
 }
 
 // remove deletes a key, unless that has since been created anew or given another ID.
-func (s *store) remove(ctx context.Context, key string, created int64, value []byte) (removed, replaced bool, err error) {
-	op := opIf(opDelete(key), createdAt(key, created), valueIs(key, pb.Compare_EQUAL, value))
+func (s *store) remove(ctx context.Context, key string, created int64, id string) (removed, replaced bool, err error) {
+	op := opIf(opDelete(key), createdAt(key, created),
+		valueIs(key, pb.Compare_GREATER, valueStart(id)), valueIs(key, pb.Compare_LESS, append(valueStart(id), 0xff)))
 	op.GetRequestTxn().Failure = []*pb.RequestOp{opStat(key)}
 	res, err := s.do(ctx, s.releases, request{ops: []*pb.RequestOp{op}, group: key})
 	if err != nil {
@@ -93,6 +94,6 @@ func (s *store) removeByID(ctx context.Context, prefix, id string) (bool, error)
 	if kv == nil {
 		return false, err
 	}
-	removed, _, err := s.remove(ctx, string(kv.Key), kv.CreateRevision, kv.Value)
+	removed, _, err := s.remove(ctx, string(kv.Key), kv.CreateRevision, id)
 	return removed, err
 }

@@ -37,7 +37,28 @@ func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, er
 		c.gone = errors.Is(err, backend.ErrLost)
 		return backend.Ticket{}, err
 	}
-	return s.ticket(c, t.Claim)
+	t, err = s.ticket(c, t.Claim)
+	if err == nil && t.Held {
+		err = s.endWait(ctx, c)
+	}
+	return t, err
+}
+
+// endWait writes into the value of a claim that has just come to hold how long it waited.
+func (s *store) endWait(ctx context.Context, c *claim) error {
+	waited := c.wait.Unwritten()
+	c.wait.End()
+	if waited == 0 {
+		return nil
+	}
+	c.value = withWait(c.value, waited)
+	s.mu.Lock()
+	id := c.lease.id
+	s.mu.Unlock()
+	// If this comes late, its condition fails. A move finds the new mod revision for itself.
+	put := opIf(opPut(c.key(), c.value, id), modifiedAt(c.key(), c.modified))
+	_, err := s.do(ctx, s.holders, request{ops: []*pb.RequestOp{put}, group: c.key()})
+	return err
 }
 
 // extend restarts the claim's lease. For a waiter it also reads what is ahead.

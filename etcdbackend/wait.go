@@ -55,6 +55,10 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 		return 0
 	}
 	t, _ = s.ticket(c, t.Claim)
+	if !t.Held || c.wait.Unwritten() > 0 { // which is for Renew to write
+		return 0
+	}
+	c.wait.End()
 	return t.Token
 }
 

@@ -56,7 +56,7 @@ type timedQueue struct {
 }
 
 var (
-	_ backend.Replacer   = (*Backend)(nil)
+	_ backend.Adopter    = (*Backend)(nil)
 	_ backend.MarkLister = (*Backend)(nil)
 )
 
@@ -239,6 +239,21 @@ func (b *Backend) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 	err := q.Replace(oldID, newID, time.Now())
 	b.save(k, q)
 	return err
+}
+
+// Adopt implements [backend.Adopter].
+func (b *Backend) Adopt(_ context.Context, t backend.Ticket) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.load(t.Key).SetLost(t.ID, t.Lost)
+	return nil
+}
+
+// Disown implements [backend.Adopter].
+func (b *Backend) Disown(t backend.Ticket) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.load(t.Key).SetLost(t.ID, nil)
 }
 
 // List implements [backend.Backend].

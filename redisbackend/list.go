@@ -119,6 +119,10 @@ func decodeEntries(name string, r reply) (entries []backend.Entry, err error) {
 			field := strings.SplitN(row[2], " ", 9)
 			e.ID, e.Limit, e.Token = field[1], int(number(field[2])), number(field[3])
 			e.Since, e.Owner = time.UnixMicro(number(field[4])), field[8]
+			if e.Held {
+				// A token is the time of its grant, unless a clock has stepped back.
+				e.Granted = time.UnixMicro(min(e.Token, time.Now().UnixMicro()))
+			}
 		}
 		entries = append(entries, e)
 	}

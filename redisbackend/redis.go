@@ -102,6 +102,7 @@ type shardedRouter interface {
 
 // store is the backend for one server, for Sentinel and for Cluster.
 type store struct {
+	kit.StatelessAdopter
 	router     router
 	hints      *hints
 	quarantine *quarantine
@@ -110,7 +111,7 @@ type store struct {
 }
 
 var _ interface {
-	backend.Replacer
+	backend.Adopter
 	backend.MarkLister
 	backend.Quarantiner
 } = (*store)(nil)

@@ -78,7 +78,7 @@ type redlock struct {
 }
 
 var _ interface {
-	backend.Replacer
+	backend.Adopter
 	backend.MarkLister
 	backend.Quarantiner
 } = (*redlock)(nil)
@@ -216,6 +216,11 @@ func (r *redlock) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 		return b.err(ctx, statusGone)
 	}
 }
+
+// Adopt has nothing to ready. A holder of a semaphore whose permit is unknown is counted instead.
+func (r *redlock) Adopt(context.Context, backend.Ticket) error { return nil }
+
+func (r *redlock) Disown(t backend.Ticket) { r.forget(t.Claim) }
 
 func (r *redlock) SetQuarantine(length time.Duration) {
 	r.quarantine.length = length

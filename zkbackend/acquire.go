@@ -29,10 +29,12 @@ type claim struct {
 	id        string
 	queue     *nameQueue
 	pathBytes int
-	lasting   bool   // its node is persistent
-	lost      func() // may be nil
+	lost      func()      // may be nil
+	lasting   atomic.Bool // its node is persistent
+	wait      kit.WaitTime
 
-	turn    sync.Mutex   // held throughout a Renew
+	turn    sync.Mutex // held throughout a Renew, and guards data
+	data    claimData
 	version atomic.Int32 // the last of its node that is known to have its ID
 
 	// The rest is guarded by store.mu.
@@ -81,6 +83,9 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	if err == nil && !t.Held && bc.Try {
 		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
 	}
+	if !t.Held {
+		c.wait.Begin()
+	}
 	return t, err
 }
 
@@ -104,7 +109,11 @@ func (s *store) join(ctx context.Context, c *claim, count int32, try bool) (err 
 func (s *store) register(bc backend.Claim) (*claim, error) {
 	dir := s.queuePath(bc.Key)
 	const lengthField = 4
-	c := &claim{id: bc.ID, lasting: bc.Lasting, lost: bc.Lost, pathBytes: lengthField + len(dir) + 1 + len(nodePrefix(bc)) + sequenceDigits}
+	c := &claim{
+		id: bc.ID, lost: bc.Lost, data: claimData{id: bc.ID, ttl: bc.TTL, owner: bc.Owner},
+		pathBytes: lengthField + len(dir) + 1 + len(nodePrefix(bc)) + sequenceDigits,
+	}
+	c.lasting.Store(bc.Lasting)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -194,13 +203,13 @@ func (s *store) create(ctx context.Context, c *claim, bc backend.Claim) (count i
 
 // creation returns the write that makes the claim's node.
 func (s *store) creation(ctx context.Context, c *claim, bc backend.Claim, p *parent) (*write, error) {
-	create := &zk.CreateRequest{Path: c.queue.path + "/" + nodePrefix(bc), Data: encodeClaim(bc), Acl: s.acl(), Flags: zk.FlagEphemeralSequential}
+	create := &zk.CreateRequest{Path: c.queue.path + "/" + nodePrefix(bc), Data: c.data.encode(c.id), Acl: s.acl(), Flags: zk.FlagEphemeralSequential}
 	w := newWrite(c.queue.path, create)
 	if p.ours() {
 		// Only a write to the parent returns a Stat, which has the zxid and the count.
 		w.ops = append(w.ops, &zk.SetDataRequest{Path: c.queue.path, Data: p.data, Version: anyVersion})
 	}
-	if !c.lasting {
+	if !bc.Lasting {
 		return w, nil
 	}
 	create.Flags = zk.FlagSequence

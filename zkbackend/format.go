@@ -2,6 +2,7 @@ package zkbackend
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"path"
@@ -108,21 +109,25 @@ func parseNodes(children []string) (nodes []node) {
 	return nodes
 }
 
-func encodeClaim(c backend.Claim) []byte {
-	return fmt.Appendf(nil, "%s %d %s", header, c.TTL.Milliseconds(), c.Owner)
-}
-
 // claimData is what a node's name and data say of its claim.
 type claimData struct {
 	id    string
 	ttl   time.Duration
 	owner string
+	// token and since, in Unix milliseconds, are zero unless the node has taken the place of
+	// another. They are then the zxid and the time at which that one was created.
+	token, since int64
+	waited       time.Duration // zero unless the wait was long
 }
 
-// encodeReplaced marks the data with a plus sign before the TTL. A reader that knows
-// nothing of replacing gets the right TTL, and takes the ID for part of the owner.
-func encodeReplaced(c claimData) []byte {
-	return fmt.Appendf(nil, "%s +%d %s %s", header, c.ttl.Milliseconds(), c.id, c.owner)
+// encode returns the data of the node that was made with nodeID. If there is more to say than
+// the TTL and the owner, a plus sign comes before the TTL. A reader that knows nothing of
+// that gets the right TTL, and takes the rest for part of the owner.
+func (c claimData) encode(nodeID string) []byte {
+	if c.id == nodeID && c.token == 0 && c.waited == 0 {
+		return fmt.Appendf(nil, "%s %d %s", header, c.ttl.Milliseconds(), c.owner)
+	}
+	return fmt.Appendf(nil, "%s +%d %s %d %d %d %s", header, c.ttl.Milliseconds(), c.id, c.token, c.since, c.waited.Milliseconds(), c.owner)
 }
 
 func decodeClaim(dir string, n node, data []byte) (claimData, error) {
@@ -135,8 +140,17 @@ func decodeClaim(dir string, n node, data []byte) (claimData, error) {
 	if !strings.HasPrefix(number, "+") {
 		return claimData{id: n.ID, ttl: ttl, owner: rest}, nil
 	}
-	id, owner, _ := strings.Cut(rest, " ")
-	return claimData{id: id, ttl: ttl, owner: owner}, nil
+	fields := strings.SplitN(rest, " ", 5)
+	if len(fields) != 5 {
+		return claimData{}, unknownFormat(dir + "/" + n.Key)
+	}
+	token, tokenErr := strconv.ParseInt(fields[1], 10, 64)
+	since, sinceErr := strconv.ParseInt(fields[2], 10, 64)
+	waited, waitedErr := time.ParseDuration(fields[3] + "ms")
+	if cmp.Or(tokenErr, sinceErr, waitedErr) != nil {
+		return claimData{}, unknownFormat(dir + "/" + n.Key)
+	}
+	return claimData{id: fields[0], ttl: ttl, token: token, since: since, waited: waited, owner: fields[4]}, nil
 }
 
 func encodeIndexEntry(dir string) []byte { return []byte(header + " " + path.Base(dir)) }

@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -91,7 +92,9 @@ func (s *store) describe(ctx context.Context, dir string) ([]backend.Entry, erro
 				continue
 			}
 			e.ID, e.Owner = data.id, data.owner
-			e.Token, e.Expires = stat.Czxid, time.UnixMilli(stat.Mtime).Add(data.ttl)
+			e.Token, e.Expires = cmp.Or(data.token, stat.Czxid), time.UnixMilli(stat.Mtime).Add(data.ttl)
+			e.Since = time.UnixMilli(cmp.Or(data.since, stat.Ctime))
+			e.Granted = e.Since.Add(data.waited)
 		}
 		entries = append(entries, e)
 	}

@@ -1,6 +1,7 @@
 package zkbackend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -56,8 +57,8 @@ func (s *store) remove(ctx context.Context, c *claim) (removed bool, err error) 
 	case creation != nil:
 		removed, err = s.undo(ctx, c, creation)
 	}
-	if c.lasting && err == nil && !replaced {
-		s.unindex(ctx, c.queue.path, c.id)
+	if c.lasting.Load() && err == nil && !replaced {
+		s.unindex(ctx, c.queue.path, cmp.Or(n.ID, c.id))
 	}
 
 	s.mu.Lock()

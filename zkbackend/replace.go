@@ -33,7 +33,8 @@ func (s *store) Replace(ctx context.Context, k backend.Key, oldID, newID string)
 		}
 
 		path := dir + "/" + found.node.Key
-		data := encodeReplaced(claimData{id: newID, ttl: left + time.Millisecond, owner: found.owner})
+		found.id, found.ttl = newID, left+time.Millisecond
+		data := found.encode(found.node.ID)
 		w := newWrite(path, &zk.SetDataRequest{Path: path, Data: data, Version: found.stat.Version})
 		err = s.send(ctx, s.releases, w)
 		switch {

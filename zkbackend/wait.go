@@ -23,10 +23,13 @@ func (s *store) Wait(ctx context.Context, t backend.Ticket) (token int64) {
 			return 0
 		}
 		if len(blockers) == 0 {
-			if !intact && !s.isIntact(ctx, c) {
+			if c.wait.Unwritten() > 0 || !intact && !s.isIntact(ctx, c) { // a long wait is for Renew to write
 				return 0
 			}
 			t, _ = s.ticket(c, t.Claim)
+			if t.Held {
+				c.wait.End()
+			}
 			return t.Token
 		}
 		s.wakeups.Wait(ctx, t.ID)

@@ -5,7 +5,7 @@
 // mutex queue with it, and the zxid that created it is its token. All claims of a
 // backend share one session, yet each has a TTL of its own: a renewal writes to
 // the node, and whoever wants the name deletes a node that is unchanged for a whole TTL.
-// A claim with a minimum hold is a persistent node, so that it outlasts the session.
+// A claim that has a minimum hold or is detached is a persistent node, so that it outlasts the session.
 package zkbackend
 
 import (
@@ -36,7 +36,7 @@ func New(conn *zk.Conn, sessionTimeout time.Duration, acl ...zk.ACL) backend.Bac
 }
 
 var (
-	_ backend.Replacer   = (*store)(nil)
+	_ backend.Adopter    = (*store)(nil)
 	_ backend.MarkLister = (*store)(nil)
 )
 
@@ -103,7 +103,7 @@ func (s *store) Close() error {
 	// A borrowed session lives on, so its nodes would never expire.
 	s.mu.Lock()
 	for _, c := range s.claims {
-		if !c.lasting || !c.held || c.over {
+		if !c.lasting.Load() || !c.held || c.over {
 			s.orphans[c] = true
 		}
 		s.retire(c)
@@ -120,7 +120,7 @@ func (s *store) Close() error {
 
 	s.mu.Lock()
 	for c := range s.orphans {
-		if c.replaced && !c.lasting {
+		if c.replaced && !c.lasting.Load() {
 			s.session.keepSession()
 		}
 	}

@@ -45,6 +45,7 @@ type Queue struct {
 	holderLimits map[int]int // how many holders have each limit
 
 	refusals refusals
+	now      time.Time // of the latest request
 }
 
 // Claim is a claim in its queue.
@@ -53,6 +54,8 @@ type Claim struct {
 	// Token is drawn on arrival, and shown once the claim holds.
 	Token          int64
 	Since, Expires time.Time
+	// Granted is zero until the claim holds.
+	Granted time.Time
 }
 
 type entry struct {
@@ -103,6 +106,13 @@ func (q *Queue) Shorten(id string, end time.Time) {
 	}
 }
 
+// SetLost sets the Lost of the claim id, if there is one.
+func (q *Queue) SetLost(id string, lost func()) {
+	if e := q.byID[id]; e != nil {
+		e.Lost = lost
+	}
+}
+
 // Release is [backend.Backend.Release].
 func (q *Queue) Release(id string, now time.Time) (wasLive bool) {
 	q.Expire(now)
@@ -130,6 +140,7 @@ func (q *Queue) Replace(oldID, newID string, now time.Time) error {
 
 // Expire drops the claims and refusals whose time is up.
 func (q *Queue) Expire(now time.Time) {
+	q.now = now
 	for q.Len() > 0 && !now.Before(q.NextExpiry()) {
 		q.remove(q.byExpiry[0])
 	}
@@ -181,6 +192,9 @@ func (q *Queue) admit() {
 			return
 		}
 		e.held = true
+		if e.Granted.IsZero() { // or else it has been restored
+			e.Granted = q.now
+		}
 		q.holders++
 		q.holderLimits[e.Limit]++
 		q.wake(e.ID)
@@ -256,7 +270,8 @@ func (q *Queue) Entries() []backend.Entry {
 	entries := make([]backend.Entry, q.Len())
 	for i, c := range q.Claims() {
 		entries[i] = backend.Entry{
-			Name: c.Name, ID: c.ID, Owner: c.Owner, Token: c.Token, Limit: c.Limit, Since: c.Since, Expires: c.Expires,
+			Name: c.Name, ID: c.ID, Owner: c.Owner, Token: c.Token, Limit: c.Limit,
+			Since: c.Since, Expires: c.Expires, Granted: c.Granted,
 		}
 	}
 	MarkHolders(entries)
@@ -264,7 +279,7 @@ func (q *Queue) Entries() []backend.Entry {
 }
 
 // MarkHolders takes the live entries of one name, in queue order. It sets Held on
-// those that the rule admits, and clears the Token of each that is left waiting.
+// those that the rule admits, and clears the Token and Granted of each that is left waiting.
 func MarkHolders(entries []backend.Entry) {
 	limits := make([]int, len(entries))
 	for i := range entries {
@@ -276,7 +291,7 @@ func MarkHolders(entries []backend.Entry) {
 			entries[i].Held = true
 		}
 		if !entries[i].Held {
-			entries[i].Token = 0
+			entries[i].Token, entries[i].Granted = 0, time.Time{}
 		}
 	}
 }

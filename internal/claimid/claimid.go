@@ -56,7 +56,13 @@ func Copy(id string) string { return copied + Origin(id) + New()[:8] }
 // IsCopy reports whether id came from Copy.
 func IsCopy(id string) bool { return strings.HasPrefix(id, copied) && Valid(id) }
 
-// Origin is what an ID has in common with those that Revoked and Copy make of it.
+// Successor returns a new ID for the claim id, under which another process resumes it.
+func Successor(id string) string {
+	fresh := New()
+	return fresh[:8] + Origin(id) + fresh[24:]
+}
+
+// Origin is what an ID has in common with those that Revoked, Copy and Successor make of it.
 func Origin(id string) string { return id[8:24] }
 
 // Twin turns a claim's ID in one store of a move into its ID in the other. They

@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS anylock_claim (
     capacity BIGINT         NOT NULL, -- 1 exclusive, n permits, 2^63-1 shared
     ticket   BIGINT         NOT NULL, -- the order of arrival, and the token
     owner    VARBINARY(256) NOT NULL,
-    since    BIGINT         NOT NULL,
+    since    BIGINT         NOT NULL, -- when it arrived or, once it holds, was admitted
     expires  BIGINT         NOT NULL,
     INDEX by_queue (queue, turn, capacity)
 ) ENGINE = InnoDB //
@@ -248,7 +248,7 @@ BEGIN
                 DELETE FROM anylock_claim WHERE id = v_id;
                 SET v_holders = NULL;
             ELSE
-                UPDATE anylock_claim SET turn = 0 WHERE id = v_id;
+                UPDATE anylock_claim SET turn = 0, since = v_clock WHERE id = v_id;
                 SET v_admitted = v_ticket, v_holders = v_holders + 1, v_fresh = LEAST(v_fresh, v_expires);
             END IF;
         END IF;

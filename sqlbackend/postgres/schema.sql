@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS anylock_claim (
     capacity bigint NOT NULL, -- 1 exclusive, n permits, 2^63-1 shared
     ticket   bigint NOT NULL, -- the order of arrival, and the token
     owner    bytea  NOT NULL,
-    since    bigint NOT NULL,
+    since    bigint NOT NULL, -- when it arrived or, once it holds, was admitted
     expires  bigint NOT NULL,
     channel  text             -- where a waiter's admission is announced
 ) WITH (
@@ -238,7 +238,7 @@ BEGIN
         END IF;
         EXIT WHEN holders = room;
 
-        UPDATE anylock_claim SET turn = 0 WHERE id = front.id;
+        UPDATE anylock_claim SET turn = 0, since = clock WHERE id = front.id;
         holders := holders + 1;
         fresh := least(fresh, front.expires);
         admitted := front.ticket;

@@ -141,7 +141,7 @@ func (q *queue) admit() {
 		case expired:
 			q.exec("sweep", q.name, q.now)
 		case holders < capacity:
-			q.exec("admit", id)
+			q.exec("admit", id, q.now)
 			q.admitted = ticket
 		default:
 			q.blocked[string(q.name)] = true

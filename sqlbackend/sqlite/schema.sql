@@ -17,7 +17,7 @@ CREATE TABLE IF NOT EXISTS anylock_claim (
     capacity INTEGER NOT NULL, -- 1 exclusive, n permits, 2^63-1 shared
     ticket   INTEGER NOT NULL, -- the order of arrival, and the token
     owner    BLOB    NOT NULL,
-    since    INTEGER NOT NULL,
+    since    INTEGER NOT NULL, -- when it arrived or, once it holds, was admitted
     expires  INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 

@@ -97,7 +97,7 @@ SELECT alone.holders + coalesce((SELECT holders FROM anylock_tally WHERE queue =
 FROM (SELECT count(*) AS holders, min(expires) AS expires FROM anylock_claim WHERE queue = ?1 AND turn = 0 AND capacity <= 1) AS alone
 
 -- name: admit
-UPDATE anylock_claim SET turn = 0 WHERE id = ?1
+UPDATE anylock_claim SET turn = 0, since = ?2 WHERE id = ?1
 
 -- name: sweep
 DELETE FROM anylock_claim WHERE queue = ?1 AND expires <= ?2

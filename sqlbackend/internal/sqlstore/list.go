@@ -87,7 +87,12 @@ func (s *store) listPage(ctx context.Context, from, to Bytes) (entries []backend
 			return backend.Entry{}, err
 		}
 		_, e.Name, _ = strings.Cut(string(last), ":")
-		e.Owner, e.Since, e.Expires = string(owner), time.UnixMicro(since), time.UnixMicro(expires)
+		e.Owner, e.Expires = string(owner), time.UnixMicro(expires)
+		// A ticket is the time of arrival, unless the clock has stepped back. since changes on admission.
+		e.Since, e.Granted = time.UnixMicro(min(e.Token, since)), time.UnixMicro(since)
+		if !e.Held {
+			e.Granted = time.Now() // in case markHolders finds that it holds
+		}
 		if capacity != Unbounded {
 			e.Limit = int(capacity)
 		}

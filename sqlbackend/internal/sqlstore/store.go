@@ -18,6 +18,7 @@ import (
 
 type store struct {
 	Config
+	kit.StatelessAdopter
 	pool  *kit.Pool[*Conn]
 	lanes lanes
 
@@ -35,7 +36,7 @@ type store struct {
 }
 
 var (
-	_ backend.Replacer   = (*store)(nil)
+	_ backend.Adopter    = (*store)(nil)
 	_ backend.MarkLister = (*store)(nil)
 )
 

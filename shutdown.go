@@ -1,0 +1,53 @@
+package anylock
+
+import (
+	"context"
+	"time"
+)
+
+// shutdownPoll is the longest that Shutdown takes to notice that a holder is done.
+const shutdownPoll = 50 * time.Millisecond
+
+// Shutdown closes the client once its holders are done. New locks and waits under
+// way get ErrClosed at once. Leases are renewed until they are unlocked or detached.
+// Lead and LeadShards step down: the context of their functions ends, and each keeps
+// its name until it returns.
+//
+// If ctx ends first, Shutdown ends the leases that are left with ErrClosed, and returns
+// ctx's error. Each keeps its name until it is unlocked or its ValidUntil has passed.
+func (c *Client) Shutdown(ctx context.Context) error {
+	c.stopServing()
+	claims := c.allClaims()
+	for _, cl := range claims {
+		cl.interruptWait()
+	}
+
+	for _, cl := range claims {
+		var pause backoff
+		for cl.hasHolder() {
+			if !pause.sleep(ctx, shutdownPoll) {
+				c.holdersAtWork.Store(true)
+				defer func() { go c.Close() }() //nolint:errcheck // A later call of Close returns its error.
+				c.endAll()
+				return c.wrapError("shut down", "", ctx.Err())
+			}
+		}
+	}
+	return c.Close()
+}
+
+// hasHolder reports whether anyone may still be at work under the claim.
+func (cl *claim) hasHolder() bool {
+	now := cl.currentPhase()
+	return now == holding || now == ending || cl.functions.Load() > 0
+}
+
+// untilShutdown returns a context that ends with ErrClosed when the client stops serving.
+func (c *Client) untilShutdown(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(c.serving, func() { cancel(ErrClosed) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
