@@ -37,7 +37,7 @@ var handOver = []testCase{
 			s.expect(next.Token() > token, "token %d came after %d", next.Token(), token)
 			rival.unlock(next)
 		})
-		s.awaitNoTraces(s.takeover() + s.info.Grace + generous)
+		s.awaitNoTraces(s.info.Quarantine + s.info.Grace + generous)
 	}},
 
 	{name: "OneOfManyResumes", needs: needsAdopter, run: func(s *scene) {

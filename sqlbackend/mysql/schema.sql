@@ -341,7 +341,8 @@ END //
 -- here, and MariaDB, which has none in a procedure, calls this with a timeout of 0.
 CREATE PROCEDURE IF NOT EXISTS anylock_step_v2(
     v_kind VARBINARY(16), v_stripe INT, v_queue VARBINARY(700), v_id BINARY(32), v_new_id BINARY(32), v_owner VARBINARY(256),
-    v_capacity BIGINT, v_ttl BIGINT, v_token BIGINT, v_mark BIGINT, v_previous BIGINT, v_clock BIGINT, v_began BIGINT, v_ends BIGINT,
+    v_capacity BIGINT, v_ttl BIGINT, v_token BIGINT, v_mark BIGINT, v_previous BIGINT,
+    v_clock BIGINT, v_began BIGINT, v_ends BIGINT, v_longest BIGINT,
     OUT v_outcome VARBINARY(16), OUT v_value BIGINT, OUT v_admitted BIGINT)
 SQL SECURITY INVOKER
 BEGIN
@@ -429,7 +430,7 @@ BEGIN
             UPDATE anylock_claim SET id = v_new_id WHERE id = v_id;
             -- The old ID is refused for as long as its holder could reclaim.
             INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-            VALUES (v_id, v_queue, -1, 0, 0, '', v_clock, GREATEST(v_clock + 8000000, v_ends, v_expires));
+            VALUES (v_id, v_queue, -1, 0, 0, '', v_clock, GREATEST(v_clock + 8000000, v_ends, LEAST(v_expires, v_clock + v_longest)));
         ELSE
             SET v_outcome = IF(v_quarantined, 'quarantined', 'gone');
         END IF;
@@ -560,7 +561,7 @@ BEGIN
                 END;
                 /*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
                 CALL anylock_step_v2(v_kind, v_stripe, v_queue, v_id, v_new_id, v_owner, v_capacity, v_ttl, v_token, v_mark,
-                                     v_previous, v_clock, v_began, v_ends, v_outcome, v_value, v_admitted);
+                                     v_previous, v_clock, v_began, v_ends, v_longest, v_outcome, v_value, v_admitted);
             END;
             SET v_results = CONCAT_WS(',', v_results,
                 CONCAT('{"outcome":"', v_outcome, '","value":', v_value, ',"admitted":', v_admitted, '}'));

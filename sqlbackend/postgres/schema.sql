@@ -297,7 +297,7 @@ $$;
 -- Under that lock, only a stranger can have one of the queue's rows. To wait for it
 -- would hold up every name in the batch and in its stripes.
 CREATE OR REPLACE FUNCTION anylock_step_v2(
-    op record, previous bigint, drawn bigint, clock bigint, began bigint, ends bigint, caller text,
+    op record, previous bigint, drawn bigint, clock bigint, began bigint, ends bigint, longest bigint, caller text,
     OUT result text, OUT durable boolean)
 LANGUAGE plpgsql
 SET lock_timeout = '2ms'
@@ -398,7 +398,7 @@ BEGIN
             UPDATE anylock_claim SET id = op.new_id WHERE id = op.id;
             -- The old ID is refused for as long as its holder could reclaim.
             INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-            VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends, lapses));
+            VALUES (op.id, q, -1, 0, 0, '', clock, greatest(clock + 8000000, ends, least(lapses, clock + longest)));
         ELSE
             outcome := CASE WHEN quarantined THEN 'quarantined' ELSE 'gone' END;
         END IF;
@@ -463,6 +463,7 @@ DECLARE
     marker   record;
     began    bigint := 0;
     ends     bigint := 0;
+    longest  bigint := 0;
     op       record;
     step     record;
     clock    bigint;
@@ -479,6 +480,7 @@ BEGIN
         marker := anylock_marker_v2(quarantine, seen, seen_longest);
         began := marker.began;
         ends := marker.ends;
+        longest := marker.longest;
         durable := marker.slow_path;
     END IF;
 
@@ -512,13 +514,13 @@ BEGIN
         IF op.skip_locked THEN
             -- This is a subtransaction, which is too dear for the usual case.
             BEGIN
-                step := anylock_step_v2(op, previous, drawn, clock, began, ends, caller);
+                step := anylock_step_v2(op, previous, drawn, clock, began, ends, longest, caller);
             EXCEPTION WHEN lock_not_available THEN
                 results := results || '{"outcome":"locked","value":0,"admitted":0}'::text;
                 CONTINUE;
             END;
         ELSE
-            step := anylock_step_v2(op, previous, drawn, clock, began, ends, caller);
+            step := anylock_step_v2(op, previous, drawn, clock, began, ends, longest, caller);
         END IF;
         results := results || step.result;
         durable := durable OR step.durable;
