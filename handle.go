@@ -20,6 +20,12 @@ import (
 // resume the claim.
 type Handle string
 
+// Name returns the name of the handle's lock, or ErrInvalid if the handle is mangled. It does not ask the store.
+func (text Handle) Name() (string, error) {
+	h, err := text.decode()
+	return h.name, err
+}
+
 // handle is what a Handle says.
 type handle struct {
 	name, id string

@@ -135,9 +135,10 @@ var handOver = []testCase{
 			name, resumer := fmt.Sprint(i), s.faulty(s.long()).warm()
 			h := holder.detach(holder.take(name))
 			resumer.link.Delay(delay)
-			l, err := resumer.Resume(s.timeout(time.Duration(1+2*i)*delay), h)
+			l, err := resumer.Resume(s.timeout(time.Duration(1+2*i)*delay), h, anylock.WithTTL(2*short))
 			resumer.link.Delay(0)
 			if err != nil {
+				s.sleep(3 * short) // the claim has its own TTL back
 				holder.busy(name)
 				l = resumer.resume(h)
 			}

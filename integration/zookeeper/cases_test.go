@@ -39,6 +39,8 @@ func TestZooKeeperCases(t *testing.T) {
 		"Format":                    s.format,
 		"NewerFormat":               s.newerFormat,
 		"Lock":                      s.lock,
+		"DetachKeepsZkLockOut":      s.detachKeepsZkLockOut,
+		"DetachRaisesTheVersion":    s.detachRaisesTheVersion,
 		"ForeignNodes":              s.foreignNodes,
 		"ForeignData":               s.foreignData,
 		"ReservedName":              s.reservedName,

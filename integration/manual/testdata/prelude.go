@@ -4,6 +4,8 @@ package manual
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"log"
 	"log/slog"
 	"net/http"
 	"strings"
