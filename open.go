@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/connstring"
 )
 
 // ClientOption changes a client. It overrides what the URL says.
@@ -45,11 +46,9 @@ func WithDefaults(opts ...Option) ClientOption {
 // says why locks wait during a quarantine, and it goes to [slog.Default].
 func WithLogger(l *slog.Logger) ClientOption { return func(c *config) { c.logger = l } }
 
-// arrow finds the "->" between two URLs, and not one in a password.
-var arrow = regexp.MustCompile(`->\s*[A-Za-z][A-Za-z0-9+.-]*://`)
-
 // Open returns a client of the store at url, whose adapter must be imported. Two
-// URLs joined by "->" give the client that [Migrate] returns.
+// URLs joined by "->" give the client that [Migrate] returns. In place of a URL it takes
+// the connection strings of libpq, JDBC, go-sql-driver and others: see docs/urls.md.
 //
 // Open does not wait for the store, so a service can start while it is down:
 // [Client.Ping] says whether it answers. ctx is not kept.
@@ -57,19 +56,18 @@ func Open(ctx context.Context, url string, opts ...ClientOption) (*Client, error
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	arrows := arrow.FindAllStringIndex(url, -1)
-	switch {
-	case len(arrows) > 1 || strings.HasSuffix(strings.TrimSpace(url), "->"):
-		return nil, fmt.Errorf("anylock: %w URL: a move joins exactly two stores, as in OLD -> NEW", ErrInvalid)
-	case len(arrows) == 0:
-		return open(url, opts)
+	stores, err := connstring.Stores(url)
+	if err != nil {
+		return nil, fmt.Errorf("anylock: %w URL: %w", ErrInvalid, err)
 	}
-	at := arrows[0][0]
-	from, err := open(url[:at], opts)
+	if len(stores) == 1 {
+		return open(stores[0], opts)
+	}
+	from, err := open(stores[0], opts)
 	if err != nil {
 		return nil, err
 	}
-	to, err := open(url[at+len("->"):], opts)
+	to, err := open(stores[1], opts)
 	if err != nil {
 		return nil, errors.Join(err, from.Close())
 	}

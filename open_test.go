@@ -57,7 +57,7 @@ func TestBadURLsNameTheirFault(t *testing.T) {
 		"mongo://h":                              "known ones are memory",
 		"REDIS://h":                              `import _ "github.com/anylock/anylock/redisbackend"`,
 		"memory://a?tll=5s":                      `"tll"; memory:// takes ttl, namespace, epoch, password_file`,
-		"memory://a?ttl=5":                       `ttl="5"`,
+		"memory://a?ttl=soon":                    `ttl="soon"`,
 		"memory://a?ttl=1ms":                     "TTL 1ms",
 		"memory://a?epoch=128":                   "epoch 128",
 		"memory://a?namespace=a:b":               `namespace "a:b"`,
@@ -87,6 +87,8 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 			"  MEMORY://typed/?namespace=shop/eu/\r\n",
 			"memory://typed?TTL=5S& Namespace = shop%2Feu &",
 			"memory://typed?namespace=shop/eu->memory://other?epoch=1",
+			"export ANYLOCK_URL=\"memory://typed?namespace=shop/eu&ttl=30\"\r\n",
+			`"memory://typed?namespace=shop/eu" -> 'memory://other?epoch=1'`,
 		} {
 			w.busy(open(url))
 		}

@@ -1,12 +1,16 @@
 package backend
 
 import (
+	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/anylock/anylock/internal/connstring"
 )
 
 // What a URL means when it leaves out namespace and ttl.
@@ -27,9 +31,14 @@ var (
 )
 
 // ParseURL takes one store's URL apart and reads the parameters that every URL
-// has. Its errors match ErrInvalid, and quote nothing that could be a password.
+// has. It also takes the connection strings of other programs that docs/urls.md lists.
+// Its errors match ErrInvalid, and quote nothing that could be a password.
 func ParseURL(raw string) (*URL, error) {
-	parts := urlShape.FindStringSubmatch(strings.TrimSpace(raw))
+	raw, err := connstring.ToURL(raw, isRegistered)
+	if err != nil {
+		return nil, invalidURL("%w", err)
+	}
+	parts := urlShape.FindStringSubmatch(raw)
 	if parts == nil {
 		return nil, invalidURL("it must start with a scheme and ://, as in redis://localhost:6379")
 	}
@@ -56,7 +65,6 @@ func ParseURL(raw string) (*URL, error) {
 	if err := u.parseAuthority(authority); err != nil {
 		return nil, err
 	}
-	var err error
 	if u.Path, err = url.PathUnescape(strings.TrimRight(strings.TrimSpace(path), "/")); err != nil {
 		return nil, invalidURL("path %q: write %% as %%25", path)
 	}
@@ -100,12 +108,17 @@ func (u *URL) parseAuthority(authority string) error {
 
 func (u *URL) parseParams(query string) error {
 	u.Params = map[string]string{}
+	previous := ""
 	for pair := range strings.SplitSeq(query, "&") {
 		if strings.TrimSpace(pair) == "" {
 			continue
 		}
 		key, written, _ := strings.Cut(pair, "=")
 		key = strings.ToLower(strings.TrimSpace(key))
+		if connstring.IsPassword(previous) {
+			u.afterPassword = append(u.afterPassword, key)
+		}
+		previous = key
 		// The core trims a namespace, wherever that comes from.
 		written = strings.TrimSpace(written)
 		if written != "/" && key != "namespace" && !strings.HasSuffix(key, "password") {
@@ -114,14 +127,22 @@ func (u *URL) parseParams(query string) error {
 		// PathUnescape leaves a + alone, which is what a password or a file name needs.
 		value, err := url.PathUnescape(written)
 		if err != nil {
-			return invalidURL("parameter %q: escape its value, writing %% as %%25", key)
+			return invalidURL("%s: escape its value, writing %% as %%25", u.describe(key))
 		}
 		if earlier, ok := u.Params[key]; ok && earlier != value {
-			return invalidURL("parameter %q is given twice, with different values", key)
+			return invalidURL("%s is given twice, with different values", u.describe(key))
 		}
 		u.Params[key] = value
 	}
 	return nil
+}
+
+// describe names a parameter for a message.
+func (u *URL) describe(key string) string {
+	if slices.Contains(u.afterPassword, key) {
+		return "the parameter after the password"
+	}
+	return fmt.Sprintf("parameter %q", key)
 }
 
 // takeCommon moves the parameters that every URL has from Params to their fields.
@@ -131,8 +152,8 @@ func (u *URL) takeCommon() (err error) {
 		case "namespace":
 			u.Namespace = value
 		case "ttl":
-			if u.TTL, err = time.ParseDuration(strings.ToLower(value)); err != nil || u.TTL <= 0 {
-				return invalidURL("ttl=%q is not a positive duration with a unit, such as 15s", value)
+			if u.TTL, err = connstring.Duration(value); err != nil || u.TTL <= 0 {
+				return invalidURL("ttl=%q is not a positive duration, such as 15s", value)
 			}
 		case "epoch":
 			if u.Epoch, err = strconv.Atoi(value); err != nil {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/anylock/anylock/internal/connstring"
 )
 
 // The length of a quarantine: what a URL means when it leaves that out, and its bounds.
@@ -87,6 +89,7 @@ func DespiteQuarantine(err error) error {
 }
 
 // parseQuarantine reads a URL's parameter. It returns a negative length for off.
+// A bare 1 or 0 is a switch, and any other number is seconds.
 func parseQuarantine(value string) (time.Duration, error) {
 	switch strings.ToLower(value) {
 	case "on", "true", "yes", "1":
@@ -94,9 +97,9 @@ func parseQuarantine(value string) (time.Duration, error) {
 	case "off", "false", "no", "0", "0s":
 		return -1, nil
 	}
-	length, err := time.ParseDuration(strings.ToLower(value))
+	length, err := connstring.Duration(value)
 	if err != nil || length < MinQuarantine || length > MaxQuarantine {
-		return 0, invalidURL("quarantine=%q is neither off nor a duration with a unit, from 100ms to 24h", value)
+		return 0, invalidURL("quarantine=%q is neither off nor a duration from 100ms to 24h", value)
 	}
 	return length, nil
 }

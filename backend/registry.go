@@ -25,7 +25,8 @@ var packages = map[string]string{
 	"redis":  "redisbackend", "rediss": "redisbackend", "valkey": "redisbackend", "valkeys": "redisbackend",
 	"redis+sentinel": "redisbackend", "rediss+sentinel": "redisbackend",
 	"redis+cluster": "redisbackend", "rediss+cluster": "redisbackend",
-	"redlock": "redisbackend", "redlocks": "redisbackend",
+	"redis+unix": "redisbackend",
+	"redlock":    "redisbackend", "redlocks": "redisbackend",
 	"etcd": "etcdbackend", "etcds": "etcdbackend",
 	"zk": "zkbackend", "zks": "zkbackend", "zookeeper": "zkbackend",
 	"postgres": "sqlbackend/postgres", "postgresql": "sqlbackend/postgres",
@@ -43,6 +44,12 @@ func Register(open Opener, schemes ...string) {
 		}
 		registry.openers[scheme] = open
 	}
+}
+
+func isRegistered(scheme string) bool {
+	registry.RLock()
+	defer registry.RUnlock()
+	return registry.openers[scheme] != nil
 }
 
 // Open makes a backend with the adapter that is registered for u's scheme.

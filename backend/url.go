@@ -42,6 +42,10 @@ type URL struct {
 	// Dial, if not nil, must make every connection to the store, including those
 	// to nodes that the driver discovers. TLS goes on top of what it returns.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
+
+	// afterPassword has each key that directly follows a password among the parameters.
+	// It may be the rest of a password that was not escaped, so no message shows it.
+	afterPassword []string
 }
 
 // String returns the scheme, hosts and path, which is fit for [Info.Store].
@@ -77,6 +81,11 @@ func (u URL) Addrs(defaultPort string) []string {
 // Allow returns ErrInvalid, naming the known parameters, if u has any other.
 // An adapter that calls [URL.TLS] lists "ca", "cert" and "key".
 func (u URL) Allow(known ...string) error {
+	for _, key := range u.afterPassword {
+		if _, given := u.Params[key]; given && !slices.Contains(known, key) {
+			return invalidURL("the parameter after the password is unknown; if it is a part of the password, escape or quote that")
+		}
+	}
 	for _, key := range slices.Sorted(maps.Keys(u.Params)) {
 		if !slices.Contains(known, key) {
 			all := slices.Concat([]string{"ttl", "namespace", "epoch", "password_file", "quarantine"}, known)

@@ -47,13 +47,14 @@ func TestTrailingSlashEndsNoValue(t *testing.T) {
 func TestQuarantineAsTyped(t *testing.T) {
 	for written, want := range map[string]time.Duration{
 		"30s": 30 * time.Second, " 1M ": time.Minute, "on": DefaultQuarantine, "1": DefaultQuarantine, "Off": -1, "false": -1, "0": -1,
+		"30": 30 * time.Second, "2.5": 2500 * time.Millisecond, "1d": 24 * time.Hour,
 	} {
 		u, err := ParseURL("x://h?Quarantine=" + written)
 		if err != nil || u.Quarantine != want || len(u.Params) > 0 {
 			t.Errorf("%q gives %+v, %v; want %v", written, u, err, want)
 		}
 	}
-	for _, written := range []string{"", "30", "-5s", "99ms", "25h", "never"} {
+	for _, written := range []string{"", "2d", "0.05", "-5s", "99ms", "25h", "never"} {
 		if _, err := ParseURL("x://h?quarantine=" + written); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%q gives the error %v", written, err)
 		}

@@ -16,10 +16,12 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/connstring"
 )
 
 func init() {
 	backend.Register(openServer, "redis", "rediss", "valkey", "valkeys")
+	backend.Register(openSocket, "redis+unix")
 	backend.Register(openSentinel, "redis+sentinel", "rediss+sentinel")
 	backend.Register(openCluster, "redis+cluster", "rediss+cluster")
 	backend.Register(openRedlock, "redlock", "redlocks")
@@ -47,8 +49,12 @@ func (t target) at(addr string) *redis.Options {
 }
 
 // parseTarget reads u, which may also have the parameters own.
-func parseTarget(u *backend.URL, own ...string) (*target, error) {
-	if err := u.Allow(slices.Concat(own, []string{"ca", "cert", "key", "skip_verify", "db"}, driverParams)...); err != nil {
+func parseTarget(written *backend.URL, own ...string) (*target, error) {
+	u, err := translate(written)
+	if err != nil {
+		return nil, invalidURL("%w", err)
+	}
+	if err := u.Allow(slices.Concat(own, []string{"ca", "cert", "key", "ssl", "skip_verify", "db"}, driverParams)...); err != nil {
 		return nil, err
 	}
 	query := url.Values{}
@@ -75,19 +81,40 @@ func parseTarget(u *backend.URL, own ...string) (*target, error) {
 		return nil, invalidURL("the database %q is not a number, as in redis://host:6379/0", cmp.Or(path, param))
 	}
 
-	scheme, _, _ := strings.Cut(u.Scheme, "+")
-	secrets, err := kit.NewSecrets(u, slices.Contains([]string{"rediss", "valkeys", "redlocks"}, scheme))
+	secrets, skipVerify, err := parseSecrets(u)
 	if err != nil {
 		return nil, err
-	}
-	skipVerify, err := switchParam(u, "skip_verify")
-	if skipVerify && secrets.TLS() == nil {
-		return nil, invalidURL("skip_verify is for TLS, which %s:// does not use; write its scheme for TLS, such as rediss://", u.Scheme)
 	}
 	user := u.User
 	opts.DB, opts.Dialer = db, dialer(u.Dial, opts.DialTimeout, secrets, skipVerify)
 	opts.CredentialsProvider = func() (string, string) { return user, secrets.Password() }
-	return &target{opts}, err
+	return &target{opts}, nil
+}
+
+// parseSecrets reads the password, and whether and how to use TLS.
+func parseSecrets(u *backend.URL) (secrets *kit.Secrets, skipVerify bool, err error) {
+	ssl, hasSSL, err := connstring.TakeSwitch(u.Params, "ssl")
+	if err != nil {
+		return nil, false, invalidURL("%w", err)
+	}
+	skipVerify, _, err = connstring.TakeSwitch(u.Params, "skip_verify")
+	if err != nil {
+		return nil, false, invalidURL("%w", err)
+	}
+	scheme, _, _ := strings.Cut(u.Scheme, "+")
+	secrets, err = kit.NewSecrets(u, ssl || slices.Contains([]string{"rediss", "valkeys", "redlocks"}, scheme))
+	if err != nil {
+		return nil, false, err
+	}
+	switch secure := secrets.TLS() != nil; {
+	case secure && hasSSL && !ssl:
+		return nil, false, invalidURL("it turns TLS both on and off; keep one")
+	case secure && u.Scheme == "redis+unix":
+		return nil, false, invalidURL("Redis has no TLS on a Unix socket")
+	case !secure && skipVerify:
+		return nil, false, invalidURL("skip_verify is for TLS, which %s:// does not use; write its scheme for TLS, such as rediss://", u.Scheme)
+	}
+	return secrets, skipVerify, nil
 }
 
 type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
@@ -126,6 +153,24 @@ func openServer(u *backend.URL) (backend.Backend, error) {
 	}
 	addr := u.Addrs("6379")[0]
 	return newStore(fmt.Sprintf("redis://%s/%d", addr, t.opts.DB), newNode(addr, t.at(addr), config), config), nil
+}
+
+func openSocket(u *backend.URL) (backend.Backend, error) {
+	if len(u.Hosts) > 0 || u.Path == "" {
+		return nil, invalidURL("a socket takes an absolute path and no host, as in unix:///run/redis/redis.sock?db=0")
+	}
+	settings := *u
+	settings.Path = "" // it is the socket, not the database
+	t, err := parseTarget(&settings, "replicas")
+	if err != nil {
+		return nil, err
+	}
+	config, err := parseConfig(u)
+	if err != nil {
+		return nil, err
+	}
+	t.opts.Network = "unix"
+	return newStore(fmt.Sprintf("redis://%s/%d", u.Path, t.opts.DB), newNode(u.Path, t.at(u.Path), config), config), nil
 }
 
 func openSentinel(u *backend.URL) (backend.Backend, error) {
@@ -169,9 +214,9 @@ func openRedlock(u *backend.URL) (backend.Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	maxTTL, err := time.ParseDuration(cmp.Or(strings.ToLower(u.Params["max_ttl"]), defaultMaxTTL.String()))
+	maxTTL, err := connstring.Duration(cmp.Or(u.Params["max_ttl"], defaultMaxTTL.String()))
 	if err != nil || maxTTL <= 0 {
-		return nil, invalidURL("max_ttl=%q is not a positive duration with a unit, such as 60s", u.Params["max_ttl"])
+		return nil, invalidURL("max_ttl=%q is not a positive duration, such as 60s", u.Params["max_ttl"])
 	}
 	var nodes []*redis.Options
 	for _, addr := range u.Addrs("6379") {
@@ -190,20 +235,6 @@ func parseConfig(u *backend.URL) (nodeConfig, error) {
 		return nodeConfig{}, invalidURL("replicas=%q is not a number of replicas", u.Params["replicas"])
 	}
 	return newConfig(WithReplicas(replicas))
-}
-
-func switchParam(u *backend.URL, name string) (bool, error) {
-	value, ok := u.Params[name]
-	if !ok {
-		return false, nil
-	}
-	switch strings.ToLower(value) {
-	case "on", "true", "yes", "1":
-		return true, nil
-	case "off", "false", "no", "0":
-		return false, nil
-	}
-	return false, invalidURL("%s=%q is neither on nor off", name, value)
 }
 
 func invalidURL(format string, args ...any) error {

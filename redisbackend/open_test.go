@@ -49,7 +49,7 @@ func TestOpenNamesTheStore(t *testing.T) {
 }
 
 func TestOpenReadsMaxTTL(t *testing.T) {
-	for params, want := range map[string]time.Duration{"": time.Minute, "?max_ttl=2M/": 2 * time.Minute} {
+	for params, want := range map[string]time.Duration{"": time.Minute, "?max_ttl=90": 90 * time.Second, "?max_ttl=2M/": 2 * time.Minute} {
 		b, err := open(t, "redlock://a,b,c"+params)
 		if err != nil || b.Info().MaxTTL != want {
 			t.Fatalf("%q: got %v, %v; want the longest TTL %v", params, b, err, want)
@@ -74,7 +74,7 @@ func TestOpenRefuses(t *testing.T) {
 		"redis+cluster://:secret@h/?read_only=1": "unknown parameter",
 		"redlock://:secret@a,b":                  "at least 3",
 		"redlock://:secret@a,b,A:6379":           "listed twice",
-		"redlock://:secret@a,b,c/?max_ttl=60":    "with a unit",
+		"redlock://:secret@a,b,c/?max_ttl=0":     "positive",
 		"redlock://:secret@a,b,c/?replicas=1":    "unknown parameter",
 	} {
 		_, err := open(t, raw)

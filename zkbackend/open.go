@@ -8,6 +8,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/connstring"
 )
 
 // maxSessionTimeout keeps the driver's 32-bit count of milliseconds from overflowing.
@@ -58,9 +59,9 @@ func sessionTimeout(u *backend.URL) (time.Duration, error) {
 	if !given {
 		return 2 * min(max(u.TTL, time.Second), maxSessionTimeout/2), nil
 	}
-	timeout, err := time.ParseDuration(strings.ToLower(written))
+	timeout, err := connstring.Duration(written)
 	if err != nil || timeout < 100*time.Millisecond || timeout > maxSessionTimeout {
-		return 0, fmt.Errorf("%w URL: session_timeout=%q is not a duration with a unit, between 100ms and 24h", backend.ErrInvalid, written)
+		return 0, fmt.Errorf("%w URL: session_timeout=%q is not a duration between 100ms and 24h", backend.ErrInvalid, written)
 	}
 	return timeout.Truncate(time.Millisecond), nil
 }

@@ -30,7 +30,7 @@ func TestBadURLs(t *testing.T) {
 		"zk://127.0.0.1/a/../b":               "path",
 		"zk://user@127.0.0.1":                 "password",
 		"zk://a%3Ab:secret@127.0.0.1":         "colon",
-		"zk://127.0.0.1?session_timeout=30":   "unit",
+		"zk://127.0.0.1?session_timeout=soon": "duration",
 		"zk://127.0.0.1?session_timeout=-1s":  "between",
 		"zk://127.0.0.1?session_timeout=999h": "between",
 		"zk://127.0.0.1?acl=user":             "user name",
@@ -47,6 +47,7 @@ func TestBadURLs(t *testing.T) {
 func TestSessionTimeout(t *testing.T) {
 	for query, want := range map[string]time.Duration{
 		"ttl=15s":                      30 * time.Second,
+		"session_timeout=30":           30 * time.Second,
 		"ttl=10ms":                     2 * time.Second,
 		"ttl=2000000h":                 24 * time.Hour,
 		"ttl=1m&Session_Timeout= 10S/": 10 * time.Second,

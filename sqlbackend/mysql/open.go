@@ -25,7 +25,11 @@ var driverParams = strings.Fields(`
 // a SET statement as they are.
 var sessionParams = []string{"sql_mode", "time_zone", "transaction_isolation", "tx_isolation"}
 
-func open(u *backend.URL) (backend.Backend, error) {
+func open(written *backend.URL) (backend.Backend, error) {
+	u, err := translate(written)
+	if err != nil {
+		return nil, invalidURL(err)
+	}
 	cfg, err := parse(u)
 	if err != nil {
 		return nil, err

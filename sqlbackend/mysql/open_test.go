@@ -43,7 +43,6 @@ func TestBadURLs(t *testing.T) {
 		"mysql://me:s3cret@db/shop?timeout=soon":  "soon",
 		"mysql://me:s3cret@db/shop?tls=always":    "always",
 		"mysql://me:s3cret@db/shop?sql_mode=a'b":  "sql_mode",
-		"mysql://me:s3cret@tcp(db:3306)/shop":     "host:port",
 	} {
 		_, err := storeOf(url)
 		if !errors.Is(err, backend.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {

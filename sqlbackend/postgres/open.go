@@ -37,14 +37,25 @@ var (
 		pool_max_conn_lifetime_jitter pool_max_conn_idle_time pool_health_check_period pool_ping_timeout`)
 )
 
-func open(u *backend.URL) (backend.Backend, error) {
-	cfg, err := parse(u)
+func open(written *backend.URL) (backend.Backend, error) {
+	params, schemaPath, err := translate(written.Params)
+	if err != nil {
+		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
+	}
+	u := *written
+	u.Params = params
+	cfg, err := parse(&u)
 	if err != nil {
 		return nil, err
 	}
-	e := newEngine(configuredPath(cfg))
-	e.source = urlSource(*u, cfg)
-	return sqlstore.NewQuarantiner(e.config(storeName(cfg))), nil
+	// The schema only places the tables. It is not sent as a setting, which PgBouncer would refuse.
+	placed := cfg.Copy()
+	if schemaPath != "" {
+		placed.RuntimeParams["search_path"] = schemaPath
+	}
+	e := newEngine(configuredPath(placed))
+	e.source = urlSource(u, cfg)
+	return sqlstore.NewQuarantiner(e.config(storeName(placed))), nil
 }
 
 func parse(u *backend.URL) (*pgx.ConnConfig, error) {
@@ -91,6 +102,9 @@ func parse(u *backend.URL) (*pgx.ConnConfig, error) {
 		"?" + strings.ReplaceAll(query.Encode(), "+", "%20"))
 	if parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		parseErr.ConnString = u.String()
+	}
+	if err != nil && params["sslcert"] != "" && params["sslkey"] == "" {
+		err = fmt.Errorf("%w; if sslcert is the server's authority, as it is to Prisma, write ca", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w URL: %w", backend.ErrInvalid, err)
