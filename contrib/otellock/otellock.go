@@ -48,6 +48,7 @@ func Instrument(opts ...Option) anylock.ClientOption {
 	if err := in.createMetrics(c.meters.Meter(scope)); err != nil {
 		otel.Handle(err)
 	}
+	in.startCounters()
 	return anylock.WithTrace(func(ctx context.Context, r anylock.TraceRequest) anylock.Trace {
 		q := in.begin(ctx, r)
 		return anylock.Trace{Refused: q.refused, Granted: q.granted, RenewFailed: q.renewFailed, Ended: q.ended, Lost: q.lost}
@@ -61,6 +62,13 @@ type instruments struct {
 	waitTime, holdTime      metric.Float64Histogram
 	waiting, held           metric.Int64UpDownCounter
 	renewalFailures, losses metric.Int64Counter
+}
+
+// startCounters makes the series of failures exist at zero. One that began with
+// the first failure would show no increase for an alert to see.
+func (in *instruments) startCounters(labels ...metric.AddOption) {
+	in.renewalFailures.Add(context.Background(), 0, labels...)
+	in.losses.Add(context.Background(), 0, labels...)
 }
 
 func (in *instruments) createMetrics(m metric.Meter) error {

@@ -43,6 +43,7 @@ func (in *instruments) begin(ctx context.Context, r anylock.TraceRequest) *reque
 		labels = append(labels, nameKey.String(text(in.label(r.Name))))
 	}
 	q.labels = metric.WithAttributeSet(attribute.NewSet(labels...))
+	in.startCounters(q.labels)
 
 	q.start(ctx, "anylock.wait")
 	q.waiting.Add(q.ctx, 1, q.labels)

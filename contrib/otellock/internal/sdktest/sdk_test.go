@@ -57,6 +57,9 @@ func (r *rig) metrics() map[string]float64 {
 	synctest.Wait()
 	var collected metricdata.ResourceMetrics
 	want(r.t, r.reader.Collect(r.t.Context(), &collected), nil)
+	if len(collected.ScopeMetrics) == 0 {
+		r.t.Fatal("there are no metrics")
+	}
 	sums := map[string]float64{}
 	add := func(series string, labels attribute.Set, n float64) {
 		for _, key := range []attribute.Key{"anylock.outcome", "anylock.name"} {
@@ -81,11 +84,17 @@ func (r *rig) metrics() map[string]float64 {
 	return sums
 }
 
+// hasMetrics also expects the counters of failures, at zero.
 func (r *rig) hasMetrics(want map[string]float64) {
 	r.t.Helper()
+	want["anylock.losses"], want["anylock.renewal.failures"] = 0, 0
 	if got := r.metrics(); !maps.Equal(got, want) {
 		r.t.Errorf("got the metrics %v, want %v", got, want)
 	}
+}
+
+func TestCountersExistBeforeAnyRequest(t *testing.T) {
+	run(t, func(_ *testing.T, r *rig) { r.hasMetrics(map[string]float64{}) })
 }
 
 func TestMetricsOfContention(t *testing.T) {
@@ -113,7 +122,10 @@ func TestNameLabel(t *testing.T) {
 	run(t, func(t *testing.T, r *rig) {
 		_, err := r.Lock(t.Context(), "orders:42")
 		want(t, err, nil)
-		r.hasMetrics(map[string]float64{"anylock.held orders": 1, "anylock.waiting orders": 0, "anylock.wait.duration granted orders": 0})
+		r.hasMetrics(map[string]float64{
+			"anylock.held orders": 1, "anylock.waiting orders": 0, "anylock.wait.duration granted orders": 0,
+			"anylock.losses orders": 0, "anylock.renewal.failures orders": 0,
+		})
 	}, otellock.WithNameLabel(func(name string) string { return name[:6] }))
 }
 
