@@ -4,6 +4,7 @@ package manual
 import (
 	"context"
 	"database/sql"
+	"io/fs"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -12,7 +13,10 @@ import (
 
 	"github.com/go-co-op/gocron/v2"
 	"github.com/go-zookeeper/zk"
+	"github.com/golang-migrate/migrate/v4/database"
+	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/pressly/goose/v3"
 	"github.com/redis/go-redis/v9"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -20,6 +24,8 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/conformance"
 	"github.com/anylock/anylock/contrib/gocronlock"
+	"github.com/anylock/anylock/contrib/gooselock"
+	"github.com/anylock/anylock/contrib/migratelock"
 	"github.com/anylock/anylock/contrib/otellock"
 	"github.com/anylock/anylock/etcdbackend"
 	"github.com/anylock/anylock/fence"
@@ -51,6 +57,7 @@ var (
 	tx           *sql.Tx
 	mux          *http.ServeMux
 	scheduler    gocron.Scheduler
+	files        fs.FS
 
 	order      int
 	charge     func(context.Context, int, anylock.Token) error
