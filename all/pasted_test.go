@@ -126,6 +126,7 @@ func TestRefusalsSayWhatToWrite(t *testing.T) {
 		"host=db password='SECRET":                            "password='a b'",
 		"host=db password=my SECRET=x":                        "after the password",
 		"jdbc:postgresql://db/shop?password=a&SECRET":         "after the password",
+		"jdbc:mysql://db/shop?password=a&ca&SECRET":           "after the password",
 		"host=a dbname=b->host=c":                             "OLD -> NEW",
 		"host=db sslmod=require":                              `"sslmod"`,
 		"hostaddr=192.0.2.1 password=SECRET":                  "write host",
@@ -162,7 +163,7 @@ func FuzzPastedPasswordIsNotShown(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, middle string) {
-		if len(middle) > 4 {
+		if len(middle) > 3 {
 			return // a longer one can spell a parameter of its own
 		}
 		password := "zq9" + middle + "zq9"

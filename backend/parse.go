@@ -108,7 +108,7 @@ func (u *URL) parseAuthority(authority string) error {
 
 func (u *URL) parseParams(query string) error {
 	u.Params = map[string]string{}
-	previous := ""
+	previous := "" // the last key that had a value
 	for pair := range strings.SplitSeq(query, "&") {
 		if strings.TrimSpace(pair) == "" {
 			continue
@@ -118,7 +118,9 @@ func (u *URL) parseParams(query string) error {
 		if connstring.IsPassword(previous) {
 			u.afterPassword = append(u.afterPassword, key)
 		}
-		previous = key
+		if written != "" || connstring.IsPassword(key) {
+			previous = key
+		}
 		// The core trims a namespace, wherever that comes from.
 		written = strings.TrimSpace(written)
 		if written != "/" && key != "namespace" && !strings.HasSuffix(key, "password") {

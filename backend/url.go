@@ -43,8 +43,8 @@ type URL struct {
 	// to nodes that the driver discovers. TLS goes on top of what it returns.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
-	// afterPassword has each key that directly follows a password among the parameters.
-	// It may be the rest of a password that was not escaped, so no message shows it.
+	// afterPassword has the keys that follow a password among the parameters, up to the first with a value.
+	// Each may be the rest of a password that was not escaped, so no message shows it.
 	afterPassword []string
 }
 

@@ -24,6 +24,9 @@ func isKeywords(text string) bool {
 }
 
 func fromKeywords(text string) (string, error) {
+	if strings.ContainsRune(text, 0) {
+		return "", errors.New("it has a NUL byte in it")
+	}
 	params, ok := splitKeywords(text)
 	if !ok {
 		return "", errors.New(`write keywords as host=db dbname=shop, and quote a value that has a space, as in password='a b'`)

@@ -66,7 +66,7 @@ func TestPlusIsASpaceWhereItsWriterSaysSo(t *testing.T) {
 }
 
 func FuzzKeywordsMeanWhatTheyDoToPgx(f *testing.F) {
-	for _, seed := range []string{"a", "''", `'a b\'c'`, `a\ b`, `a'b`, " a", "%41+&#@/", "'a'user=b", "a\vuser = b", `'\\'`, "a;b", "\xff"} {
+	for _, seed := range []string{"a", "''", `'a b\'c'`, `a\ b`, `a'b`, " a", "%41+&#@/", "'a'user=b", "a\vuser = b", `'\\'`, "a;b", "\xff", "\x00"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, written string) {
