@@ -91,7 +91,7 @@ func TestProcessesMigrateOnce(t *testing.T) {
 			for toolName := range tools {
 				t.Run(toolName, func(t *testing.T) {
 					db, file := newDatabase(t)
-					gate := locktest.Lock(t, locks, name)
+					gate := locktest.Lock(t, locks, name, anylock.Shared()) // only an exclusive claim waits for it
 					var running sync.WaitGroup
 					t.Cleanup(running.Wait)
 					for range processes {

@@ -22,7 +22,7 @@ func fromJDBC(text string) (string, error) {
 	case driver == "postgresql" && !hasHost && !strings.ContainsAny(address, ":@"):
 		address = "//localhost/" + strings.TrimPrefix(address, "/")
 	case !hasHost || !slices.Contains([]string{"postgresql", "mysql", "mariadb"}, driver):
-		return "", errors.New("of JDBC's URLs, write jdbc:postgresql://, jdbc:mysql://, jdbc:mariadb:// or jdbc:sqlite:")
+		return "", errors.New("of JDBC's URLs, write jdbc:postgresql://, jdbc:mysql://, jdbc:mariadb:// or jdbc:sqlite:/PATH")
 	}
 
 	unescape := url.QueryUnescape
