@@ -43,6 +43,7 @@ func (in *instruments) begin(ctx context.Context, r anylock.TraceRequest) *reque
 		labels = append(labels, nameKey.String(text(in.label(r.Name))))
 	}
 	q.labels = metric.WithAttributeSet(attribute.NewSet(labels...))
+	in.startCounters(q.labels)
 
 	q.start(ctx, "anylock.wait")
 	q.waiting.Add(q.ctx, 1, q.labels)
@@ -100,6 +101,8 @@ func outcome(err error) (name string, failed bool) {
 		return "granted", false
 	case errors.Is(err, anylock.ErrReleased):
 		return "released", false
+	case errors.Is(err, anylock.ErrDetached):
+		return "detached", false
 	case errors.Is(err, anylock.ErrLost):
 		return "lost", true
 	case errors.Is(err, anylock.ErrClosed):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"io/fs"
 	"log"
 	"log/slog"
 	"net/http"
@@ -14,7 +15,10 @@ import (
 
 	"github.com/go-co-op/gocron/v2"
 	"github.com/go-zookeeper/zk"
+	"github.com/golang-migrate/migrate/v4/database"
+	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/pressly/goose/v3"
 	"github.com/redis/go-redis/v9"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -22,6 +26,8 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/conformance"
 	"github.com/anylock/anylock/contrib/gocronlock"
+	"github.com/anylock/anylock/contrib/gooselock"
+	"github.com/anylock/anylock/contrib/migratelock"
 	"github.com/anylock/anylock/contrib/otellock"
 	"github.com/anylock/anylock/etcdbackend"
 	"github.com/anylock/anylock/fence"
@@ -53,6 +59,7 @@ var (
 	tx           *sql.Tx
 	mux          *http.ServeMux
 	scheduler    gocron.Scheduler
+	files        fs.FS
 
 	order      int
 	charge     func(context.Context, int, anylock.Token) error

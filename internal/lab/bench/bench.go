@@ -15,6 +15,7 @@ import (
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all" // any URL will do
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/connstring"
 	"github.com/anylock/anylock/internal/lab/result"
 	"github.com/anylock/anylock/internal/testenv/faultnet"
 )
@@ -46,7 +47,7 @@ type Bench struct {
 // namespace and epoch are set aside, and at epoch 0 a client stores no epoch mark.
 // delay is added each way to their TCP connections.
 func Open(url string, delay time.Duration) (*Bench, error) {
-	if _, after, found := strings.Cut(url, "->"); found && strings.Contains(after, "://") {
+	if stores, _ := connstring.Stores(url); len(stores) > 1 {
 		return nil, fmt.Errorf("%w URL: give the two stores of a move as two URLs", anylock.ErrInvalid)
 	}
 	u, err := backend.ParseURL(url)
