@@ -19,7 +19,7 @@ func TestListAndRelease(t *testing.T) {
 	waiter := u.Start("run", "-s", "--owner", "bob", "job", "--", "sh", "-c", "echo next; exec sleep 300")
 	u.Sees(&waiter.Stderr, "waiting")
 
-	want := `^NAME.*\njob +held +exclusive +alice +` + token + ` +\S+s +\S+s +\w{32}\njob +waiting +shared +bob +- .*\n$`
+	want := `^NAME.*\njob +held +exclusive +alice +` + token + ` +\S+s +\S+s +1 +\w{32}\njob +waiting +shared +bob +- .*\n$`
 	if table := u.Run(0, "list", "j").Stdout.String(); !regexp.MustCompile(want).MatchString(table) {
 		t.Errorf("list printed\n%s", table)
 	}

@@ -56,25 +56,31 @@ func TestExitCodes(t *testing.T) {
 func TestUsageErrorsNameTheFault(t *testing.T) {
 	u := cmdtest.NewUser(t, "")
 	for args, says := range map[string]string{
-		"run a true":                              "NAME -- COMMAND",
-		"run a ls -l":                             "NAME -- COMMAND",
-		"rnu":                                     `"anylock"; did you mean run?`,
-		"run --url redis:/h a -- true":            "and ://",
-		"run a --":                                "NAME -- COMMAND",
-		"run --ttl 5 a -- true":                   "a number and a unit",
-		"run --ttl 0s a -- true":                  "TTL 0s",
-		"run --permits 0 a -- true":               "permits 0",
-		"run -s --permits 2 a -- true":            "not both",
-		"run -n -w 1 a -- true":                   "not both",
-		"run -E 256 a -- true":                    "between 0 and 255",
-		"run --at-least-once a -- true":           "needs --once-per",
-		"run --once-per 1M a -- true":             "minutes or months",
-		"run --tick 2999-01-01 a -- true":         "over an hour ahead",
-		"run --local --url x://h a -- true":       "not both",
-		"run --url redis://:a@SECRET@h a -- true": "escape",
-		"check redis://user:SECRET@h":             "unknown command",
-		"release a":                               "--token or --id",
-		"schema oracle":                           "known ones",
+		"run":                                         "give a name and a command",
+		"run a --typo true":                           "unknown flag: --typo",
+		"run a -c echo b":                             "in quotes",
+		"run -x --permits 2 a true":                   "not both",
+		"run -q --verbose a true":                     "not both",
+		"run --grace -1 a true":                       "between 0 and",
+		"run --grace 2 --ttl 5 a true":                "needs --ttl 6s",
+		"run --grace 2 --url memory://?ttl=5s a true": "needs --ttl 6s",
+		"run --grace 2 --max-hold 3 a true":           "twice as long",
+		"rnu":                                         `"anylock"; did you mean run?`,
+		"run --url redis:/h a -- true":                "and ://",
+		"run a --":                                    "NAME [--] COMMAND",
+		"run --ttl 5x a -- true":                      "a number and a unit",
+		"run --ttl 0s a -- true":                      "TTL 0s",
+		"run --permits 0 a -- true":                   "permits 0",
+		"run -s --permits 2 a -- true":                "not both",
+		"run -E 256 a -- true":                        "between 0 and 255",
+		"run --at-least-once a -- true":               "needs --once-per",
+		"run --once-per 1M a -- true":                 "minutes or months",
+		"run --tick 2999-01-01 a -- true":             "over an hour ahead",
+		"run --local --url x://h a -- true":           "not both",
+		"run --url redis://:a@SECRET@h a -- true":     "escape",
+		"check redis://user:SECRET@h":                 "unknown command",
+		"release a":                                   "--token or --id",
+		"schema oracle":                               "known ones",
 	} {
 		stderr := &u.Run(64, strings.Fields(args)...).Stderr
 		u.Sees(stderr, says)
@@ -82,6 +88,7 @@ func TestUsageErrorsNameTheFault(t *testing.T) {
 			t.Errorf("%s shows the password: %q", args, stderr)
 		}
 	}
+	u.Sees(&u.Run(127, "run", "a", "redis://user:SECRET@h", "true").Stderr, "user:***@h")
 	u.URL = ""
 	u.Sees(&u.Run(64, "run", "a", "--", "true").Stderr, "ANYLOCK_URL")
 }

@@ -7,6 +7,7 @@ import (
 
 	_ "github.com/anylock/anylock/all"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/cmdtest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
@@ -20,4 +21,13 @@ func TestZooKeeper(t *testing.T) {
 
 func TestPostgres(t *testing.T) {
 	testStore(t, testenv.Start(t, servers.Postgres, servers.Options{}).URL)
+}
+
+// The server grants no session as long as the TTL that this grace needs.
+func TestGraceThatZooKeeperCutsIsWarnedOf(t *testing.T) {
+	u := cmdtest.NewUser(t, testenv.Start(t, servers.ZooKeeper, servers.Options{}).URL)
+	u.Sees(&u.Run(0, "run", "--grace", "8h", "a", "true").Stderr, "warning: ")
+	if said := u.Run(0, "run", "--grace", "1", "a", "true").Stderr.String(); said != "" {
+		t.Errorf("it said %q", said)
+	}
 }

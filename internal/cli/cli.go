@@ -45,7 +45,7 @@ func (interrupted) Error() string { return "interrupted" }
 
 // Main runs the command line and returns the exit code.
 func Main() int {
-	supervise.Main()
+	supervise.Main(sayEnded)
 	logging.Disable() // go-redis would repeat on stderr what our errors say
 
 	err := newRoot().ExecuteContext(context.Background())
@@ -75,6 +75,14 @@ func Main() int {
 	return code
 }
 
+func version() string {
+	build, ok := debug.ReadBuildInfo()
+	if !ok {
+		return ""
+	}
+	return build.Main.Version
+}
+
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "anylock",
@@ -83,11 +91,9 @@ func newRoot() *cobra.Command {
   export ANYLOCK_URL=redis://localhost:6379
   anylock run -n report -- ./report.sh
   anylock list`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		root.Version = build.Main.Version
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())

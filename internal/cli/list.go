@@ -1,103 +1,102 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
+	"iter"
 	"strings"
 	"text/tabwriter"
-	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"github.com/anylock/anylock"
-	"github.com/anylock/anylock/internal/claimid"
 )
 
+// list is one anylock list.
+type list struct {
+	prefix                  string
+	asJSON, marks, watching bool
+	out                     io.Writer
+}
+
+// listing is what the store had at one reading.
+type listing interface {
+	// writeTable writes a heading and rows, with tabs between the columns.
+	writeTable(table io.Writer)
+	jsonRows() any
+	// state is the same for two listings that differ only by time and renewals.
+	state() string
+}
+
 func newList(s *store) *cobra.Command {
-	var asJSON bool
+	var l list
 	cmd := &cobra.Command{
 		Use:   "list [PREFIX]",
-		Short: "Show holders and waiters, in order",
+		Short: "Show holders and waiters, in order, or when jobs last ran",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			l.prefix, l.out = strings.Join(args, ""), cmd.OutOrStdout()
 			return s.withExisting(cmd.Context(), func(client *anylock.Client) error {
-				var entries []anylock.Entry
-				for e, err := range client.List(cmd.Context(), strings.Join(args, "")) {
-					if err != nil {
-						return err
-					}
-					entries = append(entries, e)
+				if l.watching {
+					return l.watch(cmd.Context(), client)
 				}
-				slices.SortStableFunc(entries, func(a, b anylock.Entry) int { return strings.Compare(a.Name, b.Name) })
-				if asJSON {
-					return printJSON(cmd.OutOrStdout(), entries)
+				current, err := l.read(cmd.Context(), client)
+				if err != nil {
+					return err
 				}
-				return printTable(cmd.OutOrStdout(), entries)
+				return l.print(current)
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	cmd.Flags().BoolVar(&l.asJSON, "json", false, "print a JSON array")
+	cmd.Flags().BoolVar(&l.marks, "marks", false, "show the latest tick of each scheduled job, in place of the claims")
+	cmd.Flags().BoolVar(&l.watching, "watch", false, "print again whenever something has changed, until interrupted")
 	return cmd
 }
 
-func printTable(out io.Writer, entries []anylock.Entry) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSTATE\tMODE\tOWNER\tTOKEN\tAGE\tLEFT\tID")
-	now := time.Now()
-	for _, e := range entries {
-		state, owner, token, id := "waiting", "-", "-", "-"
-		switch {
-		case claimid.IsRevoked(e.ID):
-			state = "revoked"
-		case e.Held:
-			state = "held"
-		}
-		if e.Owner != "" {
-			owner = word(e.Owner)
-		}
-		if e.Token != 0 {
-			token = e.Token.String()
-		}
-		if e.ID != "" {
-			id = word(e.ID)
-		}
-		fmt.Fprintln(table, strings.Join([]string{word(e.Name), state, modeOf(e), owner, token, span(e.Since, now), span(now, e.Expires), id}, "\t"))
+func (l *list) read(ctx context.Context, client *anylock.Client) (listing, error) {
+	if l.marks {
+		return readMarks(ctx, client, l.prefix)
 	}
-	return table.Flush()
+	return readClaims(ctx, client, l.prefix)
 }
 
-type jsonEntry struct {
-	Name string `json:"name"`
-	// NameBytes is the exact name, when a JSON string cannot hold it.
-	NameBytes []byte        `json:"name_base64,omitempty"`
-	ID        string        `json:"id"`
-	Owner     string        `json:"owner"`
-	Token     anylock.Token `json:"token"`
-	Held      bool          `json:"held"`
-	Revoked   bool          `json:"revoked"`
-	Limit     int           `json:"limit"`
-	Foreign   bool          `json:"foreign"`
-	Since     time.Time     `json:"since,omitzero"`
-	Expires   time.Time     `json:"expires,omitzero"`
-}
-
-func printJSON(out io.Writer, entries []anylock.Entry) error {
-	rows := make([]jsonEntry, len(entries))
-	for i, e := range entries {
-		rows[i] = jsonEntry{
-			Name: e.Name, ID: e.ID, Owner: e.Owner, Token: e.Token, Held: e.Held, Limit: e.Limit,
-			Revoked: claimid.IsRevoked(e.ID), Foreign: e.Foreign, Since: e.Since.UTC(), Expires: e.Expires.UTC(),
-		}
-		if !utf8.ValidString(e.Name) {
-			rows[i].NameBytes = []byte(e.Name)
-		}
+func (l *list) print(current listing) error {
+	if !l.asJSON {
+		table := tabwriter.NewWriter(l.out, 0, 0, 2, ' ', 0)
+		current.writeTable(table)
+		return table.Flush()
 	}
-	text, err := json.Marshal(rows)
+	text, err := json.Marshal(current.jsonRows())
 	if err == nil {
-		_, err = fmt.Fprintln(out, escapeControls(string(text)))
+		_, err = fmt.Fprintln(l.out, escapeControls(string(text)))
 	}
 	return err
+}
+
+func collect[T any](items iter.Seq2[T, error]) ([]T, error) {
+	var all []T
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, nil
+}
+
+type jsonName struct {
+	Name string `json:"name"`
+	// NameBytes is the exact name, when a JSON string cannot hold it.
+	NameBytes []byte `json:"name_base64,omitempty"`
+}
+
+func newJSONName(name string) jsonName {
+	if utf8.ValidString(name) {
+		return jsonName{Name: name}
+	}
+	return jsonName{Name: name, NameBytes: []byte(name)}
 }

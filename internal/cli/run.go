@@ -23,10 +23,14 @@ import (
 )
 
 func run(ctx context.Context, s *store, f *runFlags, name string, args []string) error {
+	surviveBrokenPipes()
 	if err := f.check(); err != nil {
 		return err
 	}
 	url, _ := s.resolve()
+	if err := f.fitGrace(url); err != nil {
+		return err
+	}
 	if strings.HasPrefix(strings.ToLower(url), "memory:") {
 		say("warning: memory:// excludes no other process; for one host, give --local")
 	}
@@ -35,11 +39,14 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 	// As defaults, the options also tell the adapter which TTL to size a session for.
 	err := s.with(ctx, func(client *anylock.Client) error {
 		// A command that cannot run must not wait for its turn, or keep others from theirs.
-		path, err := exec.LookPath(args[0])
+		path, err := supervise.LookPath(args[0])
 		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return cannotRun(err)
 		}
-		j.client, j.command = client, supervise.Command{Path: path, Args: args, Signals: j.signals}
+		j.client, j.command = client, supervise.Command{Path: path, Args: args, Signals: j.signals, SpareLeftovers: f.spareLeftovers}
+		if f.Changed("grace") {
+			j.command.Grace = &f.grace.Duration
+		}
 		// A scheduled command is tried under the lock, just before its tick is taken.
 		if f.Changed("min-hold") && !f.scheduled() {
 			if err := j.tryCommand(); err != nil {
@@ -48,6 +55,7 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 		}
 		return j.do(ctx, tick)
 	}, anylock.WithDefaults(f.options()...), anylock.WithTrace(j.trace))
+	sayEnded(j.ended) // only now, since a write to stderr can block
 
 	// What came during the release had no command to go to.
 	signal.Stop(j.signals)
@@ -60,11 +68,17 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 	return err
 }
 
+// surviveBrokenPipes makes a write that nobody reads fail, where it would end this process
+// with its claim in the store. The signal is caught, since a command would inherit ignoring it.
+func surviveBrokenPipes() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+
 func cannotRun(err error) error {
+	code := exitCannotRun
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exit{code: exitNotFound, err: err}
+		code = exitNotFound
 	}
-	return exit{code: exitCannotRun, err: err}
+	// A URL that lacks its --url can end up as the command.
+	return exit{code: code, err: errors.New(hidePasswords(err.Error()))}
 }
 
 // job is one anylock run.
@@ -76,6 +90,7 @@ type job struct {
 	command supervise.Command
 	signals chan os.Signal
 	granted time.Time
+	ended   supervise.Ended
 	// interrupt is the Ctrl-C to pass on to the caller, once the name is released.
 	interrupt supervise.Interrupt
 	// renewFailure has the store, and the error of the last renewal that failed.
@@ -115,12 +130,17 @@ func (j *job) note(sig os.Signal) {
 func (j *job) do(ctx context.Context, tick time.Time) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	start := time.Now()
 	endWait := j.attend(ctx, cancel)
 	work := func(ctx context.Context, l anylock.Lease) error {
 		endWait()
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if j.flags.verbose {
+			say("got %s after %v, with token %v; running %s", word(j.name), time.Since(start).Round(time.Millisecond), l.Token(), word(j.command.Args[0]))
+		}
+		warnOfShortLease(ctx, l, j.flags.grace.Duration)
 		return j.execute(l)
 	}
 
@@ -155,8 +175,8 @@ func (j *job) do(ctx context.Context, tick time.Time) error {
 }
 
 // attend looks after the wait until the function that it returns is called: a
-// signal ends it, and the user is told what it is for. Later signals are kept
-// for the command.
+// signal ends it, as does finding that it could never end, and the user is told what
+// it is for. Later signals are kept for the command.
 func (j *job) attend(ctx context.Context, cancel context.CancelCauseFunc) (end func()) {
 	for _, sig := range supervise.Forwarded {
 		if !signal.Ignored(sig) { // as under nohup
@@ -177,6 +197,13 @@ func (j *job) attend(ctx context.Context, cancel context.CancelCauseFunc) (end f
 	if !j.flags.quiet && !j.flags.noWait {
 		helpers.Go(func() { j.announce(ctx) })
 	}
+	if mayBeNested(j.name) {
+		helpers.Go(func() {
+			if err := awaitDeadlock(ctx, j.client, j.name); err != nil {
+				cancel(err)
+			}
+		})
+	}
 	return func() {
 		stop()
 		helpers.Wait()
@@ -195,6 +222,8 @@ func (j *job) announce(ctx context.Context) {
 		case errors.Is(err, anylock.ErrUnavailable) && ctx.Err() == nil && !toldOfStore:
 			say("waiting for the store: %s", strings.TrimPrefix(err.Error(), "anylock: "))
 			toldOfStore = true
+		case waitsForEnclosingRun(entries):
+			return
 		case len(entries) > 1 && holders(entries) != "": // with fewer, this one is not waiting behind another
 			say("waiting for %s%s", word(j.name), holders(entries))
 			return
@@ -227,14 +256,14 @@ func holders(entries []anylock.Entry) string {
 const longestNotice = 12 * time.Second
 
 func (j *job) execute(l anylock.Lease) error {
-	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String())
+	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String(), heldEnv(l))
 	maxHold := j.flags.maxHold.Duration
 	if maxHold > 0 {
 		// The lease shows its end only at its last renewal, which can be too late to tidy up.
-		j.command.StopAt = j.granted.Add(maxHold - min(j.ttl/10, maxHold/10, longestNotice))
+		j.command.StopAt = j.granted.Add(maxHold - min(j.ttl/10, maxHold/10, longestNotice) - j.flags.grace.Duration)
 	}
 	result, err := supervise.Run(l, j.command)
-	j.interrupt = result.Interrupt
+	j.interrupt, j.ended = result.Interrupt, result.Ended
 	switch _, notStarted := errors.AsType[*fs.PathError](err); {
 	case notStarted:
 		return cannotRun(err)

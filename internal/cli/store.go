@@ -85,6 +85,23 @@ func urlTTL(url string) time.Duration {
 	return u.TTL
 }
 
+// storeInfos describes the stores that a URL names. It leaves faults for Open to report.
+func storeInfos(url string) []backend.Info {
+	if sides := move.FindStringSubmatch(url); sides != nil {
+		return append(storeInfos(sides[1]), storeInfos(sides[2])...)
+	}
+	u, err := backend.ParseURL(url)
+	if err != nil {
+		return nil
+	}
+	b, err := backend.Open(u) // it does not wait for the store
+	if err != nil {
+		return nil
+	}
+	defer b.Close()
+	return []backend.Info{b.Info()}
+}
+
 func (s *store) resolve() (string, error) {
 	switch url, fromEnv := strings.TrimSpace(s.url), strings.TrimSpace(os.Getenv("ANYLOCK_URL")); {
 	case s.local && url != "":

@@ -26,6 +26,10 @@ var suggestion = regexp.MustCompile(` Did you mean this\? (\w+).*`)
 func usageMessage(err error) string {
 	line := strings.Join(strings.Fields(err.Error()), " ")
 	line = suggestion.ReplaceAllString(line, "; did you mean $1?")
+	return hidePasswords(line)
+}
+
+func hidePasswords(line string) string {
 	return passwordParam.ReplaceAllString(userinfo.ReplaceAllString(line, "${1}***@"), "${1}***")
 }
 

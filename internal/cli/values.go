@@ -8,14 +8,13 @@ import (
 	"time"
 )
 
-// duration is a flag that holds a duration as people type it.
-type duration struct {
-	time.Duration
-	// seconds lets a bare number mean seconds, as it does for flock's -w.
-	seconds bool
-}
+// duration is a flag that holds a duration as people type it. A bare number is seconds.
+type duration struct{ time.Duration }
 
-var bareNumber = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)$`)
+var bareNumber = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$`)
+
+// splitNumber matches digits with only space between, which joined would be another number.
+var splitNumber = regexp.MustCompile(`[\d.]\s+[\d.]`)
 
 func (*duration) Type() string { return "DURATION" }
 
@@ -27,21 +26,29 @@ func (d *duration) String() string {
 }
 
 func (d *duration) Set(text string) (err error) {
+	text = strings.Trim(text, " \t\r\n\"'")
+	if splitNumber.MatchString(text) {
+		return errDuration
+	}
 	text = strings.Join(strings.Fields(text), "")
-	if d.seconds && bareNumber.MatchString(text) {
-		text += "s"
-	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(strings.ToLower(text), "d"), 10, 16); err == nil && !bareNumber.MatchString(text) {
-		text = strconv.FormatUint(24*days, 10) + "h"
-	}
 	if strings.HasSuffix(text, "M") {
 		return errors.New("a capital M could mean minutes or months: write m for minutes")
 	}
-	if d.Duration, err = time.ParseDuration(strings.ToLower(text)); err != nil {
-		return errors.New("write a number and a unit (ms, s, m, h or d), such as 30s or 24h")
+	text = strings.ToLower(text)
+
+	if bareNumber.MatchString(text) {
+		seconds, _ := strconv.ParseFloat(text, 64) // one that is too great fails below
+		text = strconv.FormatFloat(seconds, 'f', 9, 64) + "s"
+	} else if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil {
+		text = strconv.FormatUint(24*days, 10) + "h"
+	}
+	if d.Duration, err = time.ParseDuration(text); err != nil {
+		return errDuration
 	}
 	return nil
 }
+
+var errDuration = errors.New("write seconds, or a number and a unit (ms, s, m, h or d), such as 30, 0.5 or 24h; the most is 292 years")
 
 // instant is a flag that holds a time.
 type instant struct{ time.Time }

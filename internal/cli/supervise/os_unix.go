@@ -22,3 +22,6 @@ func commandAttr(foreground bool) *syscall.SysProcAttr {
 
 // load finds no fault, since here a program is not loaded without being run.
 func load(Command) error { return nil }
+
+// members finds none, since there is no /proc to list them.
+func members(int) []member { return nil }

@@ -20,6 +20,10 @@ import (
 // Forwarded are the signals that a caller should catch and put on Command.Signals.
 var Forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM}
 
+// termEcho is how soon after a TERM another counts as the same. timeout(1) sends one to
+// its child, and then one to the group that the child is in.
+const termEcho = 500 * time.Millisecond
+
 // Run runs c under l. An error means that c could not be started, or that the
 // watchdog failed; either way none of c's group is left.
 func Run(l anylock.Lease, c Command) (Result, error) {
@@ -37,43 +41,50 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 	}()
 
 	orders, reports := json.NewEncoder(line), receive[report](line)
-	limits := deadlines{lease: l, stopAt: c.StopAt}
+	limits := deadlines{lease: l, stopAt: c.StopAt, grace: c.Grace}
 	overdueTimer := time.NewTimer(time.Hour)
 	defer overdueTimer.Stop()
 	var group int
 	var signals <-chan os.Signal // nil until there is a group to pass them to
-	var warned, interrupted, overdue bool
-	feed := func() {
+	var interrupted bool
+	var lastTerm time.Time
+	var overdue Ended // what this process killed, in the watchdog's place
+	feed := func(passTerm bool) {
 		// If the watchdog is gone, its reports say so.
-		_ = orders.Encode(order{Term: onClock(limits.term), Kill: onClock(limits.kill), Warned: warned})
+		_ = orders.Encode(order{
+			Term: onClock(limits.term), Kill: onClock(limits.kill),
+			Grace: c.Grace, SpareLeftovers: c.SpareLeftovers, PassTerm: passTerm,
+		})
 	}
 	for {
 		if limits.update() {
-			feed()
+			feed(false)
 			// Should the watchdog be the one that is stopped, this process stands in.
 			overdueTimer.Reset(time.Until(limits.kill))
 		}
 		select {
 		case <-limits.next():
 		case <-overdueTimer.C:
+			if group != 0 && unix.Kill(-group, unix.SIGKILL) == nil {
+				overdue = Ended{Group: group, Killed: true}
+				overdue.add(members(group))
+			}
 			_ = watchdog.Process.Signal(unix.SIGCONT)
-			if group != 0 {
-				overdue = true
-				_ = unix.Kill(-group, unix.SIGKILL)
-			}
 		case sig := <-signals:
-			if sig == unix.SIGTERM {
-				warned = true
-				feed()
+			switch {
+			case sig != unix.SIGTERM:
+				interrupted = interrupted || sig == unix.SIGINT
+				_ = unix.Kill(-group, sig.(syscall.Signal))
+			case time.Since(lastTerm) > termEcho:
+				lastTerm = time.Now()
+				feed(true)
 			}
-			interrupted = interrupted || sig == unix.SIGINT
-			_ = unix.Kill(-group, sig.(syscall.Signal))
 		case r, ok := <-reports:
 			switch {
 			case !ok:
-				killOrphans(group)
+				ended := killOrphans(group)
 				tty.takeBack(group)
-				return Result{}, errors.New("the watchdog died, so the command was killed")
+				return Result{Ended: ended}, errors.New("the watchdog died, so the command was killed")
 			case r.Errno != 0:
 				if foreground { // a child takes the terminal before it tries to exec
 					tty.give(syscall.Getpgrp())
@@ -87,7 +98,10 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 					r.Result.Interrupt = missed
 				}
 				tty.takeBack(group)
-				r.Result.Expired = r.Result.Expired || overdue && r.Result.Code == 128+int(unix.SIGKILL)
+				if overdue.Killed {
+					r.Result.Expired = r.Result.Expired || r.Result.Code == 128+int(unix.SIGKILL)
+					r.Result.Ended.merge(overdue)
+				}
 				return *r.Result, nil
 			case r.Stopped != 0:
 				tty.stopped(group, r.Stopped)
@@ -128,11 +142,14 @@ func startWatchdog(c Command, foreground bool) (*os.File, *exec.Cmd, error) {
 }
 
 // killOrphans does the work of a watchdog that died.
-func killOrphans(group int) {
-	if group == 0 {
-		return
+func killOrphans(group int) Ended {
+	if group == 0 || unix.Kill(-group, unix.SIGKILL) != nil {
+		return Ended{}
 	}
+	ended := Ended{Group: group, Killed: true}
+	ended.add(members(group))
 	for end := time.Now().Add(unkillable); unix.Kill(-group, unix.SIGKILL) == nil && time.Now().Before(end); time.Sleep(time.Millisecond) {
 		_, _ = unix.Wait4(-group, nil, unix.WNOHANG, nil)
 	}
+	return ended
 }

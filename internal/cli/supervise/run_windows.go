@@ -17,7 +17,10 @@ import (
 var Forwarded = []os.Signal{os.Interrupt}
 
 // Main does nothing: Windows has no watchdog.
-func Main() {}
+func Main(func(Ended)) {}
+
+// LookPath finds a program. It may return exec.ErrDot with the path.
+func LookPath(program string) (string, error) { return exec.LookPath(program) }
 
 // Try finds no fault: on Windows, only starting c does.
 func (Command) Try() error { return nil }

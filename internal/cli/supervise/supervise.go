@@ -20,11 +20,16 @@ type Command struct {
 	Env  []string
 	// StopAt, if set, is when it is ended though the lease is still good.
 	StopAt time.Time
+	// Grace is the time between TERM and KILL, also after a TERM that is passed on. It
+	// should be at most a third of the lease. Without it, the time follows from the lease.
+	Grace *time.Duration
+	// SpareLeftovers lets the rest of the group go on, if the command exits by itself.
+	SpareLeftovers bool
 	// Signals are passed on to the command's group.
 	Signals <-chan os.Signal
 }
 
-// Result is how a command ended. Its whole group is dead by then.
+// Result is how a command ended. Its whole group is dead by then, unless it was spared.
 type Result struct {
 	// Code is its exit code, or 128 plus the signal that killed it.
 	Code int
@@ -32,6 +37,26 @@ type Result struct {
 	Interrupt Interrupt
 	// Expired means that it was ended, or never started, because the lease ran out or StopAt came.
 	Expired bool
+	Ended   Ended
+}
+
+// Ended is the part of a command's group that did not end by itself, or of a signal that
+// was passed on.
+type Ended struct {
+	// Group is zero if there was no such part.
+	Group int
+	// Processes is empty where they cannot be listed.
+	Processes []Process
+	// Leftovers means that the command itself had exited.
+	Leftovers bool
+	// Killed means that TERM was not enough.
+	Killed bool
+}
+
+// Process is one that was ended.
+type Process struct {
+	PID  int
+	Name string
 }
 
 // Interrupt is a Ctrl-C that the calling shell has yet to learn the outcome of. The
@@ -50,23 +75,31 @@ const (
 type deadlines struct {
 	lease      anylock.Lease
 	stopAt     time.Time
+	grace      *time.Duration
+	lost       bool
 	until      time.Time
 	left       time.Duration // how long the lease was good for at its last renewal
 	term, kill time.Time
 }
 
+// longestDefaultGrace bounds the time between TERM and KILL where nobody chose it.
+const longestDefaultGrace = 10 * time.Second
+
 // update reports whether the deadlines have changed.
 //
-// TERM comes with a tenth of the lease left, which is after the renewal that
-// follows an outage of a third. KILL comes just before the lease's end.
+// KILL comes just before the lease's end. Without a grace, TERM comes with a tenth of
+// the lease left, which is after the renewal that follows an outage of a third.
 func (d *deadlines) update() bool {
-	if d.lease.Err() != nil {
-		// The name may be another's already, so there is little time to give.
-		if now := time.Now(); d.term.After(now) || d.term.IsZero() {
-			d.term, d.kill = now, now.Add(d.left/40)
-			return true
-		}
+	if d.lost {
 		return false
+	}
+	if d.lease.Err() != nil {
+		// The name may be another's already, so there is little time to give, whatever the grace.
+		d.lost = true
+		now := time.Now()
+		d.term = earliest(d.term, now)
+		d.kill = earliest(d.kill, now.Add(min(d.left/40, longestDefaultGrace)))
+		return true
 	}
 	until := d.lease.ValidUntil()
 	if until.Equal(d.until) {
@@ -74,10 +107,23 @@ func (d *deadlines) update() bool {
 	}
 	d.until, d.left = until, time.Until(until)
 	d.term, d.kill = until.Add(-d.left/10), until.Add(-d.left/50)
-	if !d.stopAt.IsZero() && d.stopAt.Before(d.term) {
-		d.term = d.stopAt
+	if d.grace != nil {
+		d.term = d.kill.Add(-min(*d.grace, RoomForGrace(d.left)))
 	}
+	d.term = earliest(d.stopAt, d.term)
 	return true
+}
+
+// RoomForGrace returns the longest grace of a lease that has so much left after a renewal.
+// With more, TERM would come before the next renewal had its chance.
+func RoomForGrace(left time.Duration) time.Duration { return left / 20 * 11 }
+
+// earliest takes a zero limit for none.
+func earliest(limit, t time.Time) time.Time {
+	if !limit.IsZero() && limit.Before(t) {
+		return limit
+	}
+	return t
 }
 
 // next fires when update should be called again.

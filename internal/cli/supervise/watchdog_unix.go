@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -23,15 +24,22 @@ const (
 	// unkillable is how long to wait for a group after KILL. What is left by then is
 	// a zombie, or stuck in the kernel, and runs no more of its code.
 	unkillable = 5 * time.Second
+	// A command can exit before the daemon that it started has left the group. So what it
+	// leaves gets no TERM for shortestSettle, nor while any of it is busy, up to longestSettle.
+	shortestSettle = 200 * time.Millisecond
+	longestSettle  = 2 * time.Second
 )
 
 // order gives the watchdog new deadlines. They are absolute, since the sender
 // can be stopped between working them out and sending them.
 type order struct {
 	Term, Kill time.Duration
-	// Warned means that a TERM has been passed on, so if the sender is then killed
-	// the group has had its grace. An outer anylock run ends an inner one that way.
-	Warned bool
+	// Grace and SpareLeftovers are the Command's.
+	Grace          *time.Duration
+	SpareLeftovers bool
+	// PassTerm asks for a TERM now. The watchdog sends them all, so that it adds none of
+	// its own to one that was passed on.
+	PassTerm bool
 }
 
 // report is one piece of news from the watchdog.
@@ -69,7 +77,8 @@ func receive[T order | report](line io.Reader) <-chan T {
 }
 
 // Main does the watchdog's work and exits, if this process is one. Call it first.
-func Main() {
+// It calls tell if the process that called Run is no longer there to get the result.
+func Main(tell func(Ended)) {
 	if len(os.Args) < 5 || os.Args[0] != watchdogName {
 		return
 	}
@@ -84,18 +93,25 @@ func Main() {
 	}
 	w := watchdog{orders: receive[order](line), reports: json.NewEncoder(line)}
 	w.run(os.Args[2] == "true", os.Args[3], os.Args[4:])
+	if w.orders == nil {
+		signal.Ignore(unix.SIGTTOU) // or a terminal could stop this process for good
+		tell(w.result.Ended)
+	}
 	os.Exit(0)
 }
 
 type watchdog struct {
-	orders  <-chan order
+	orders  <-chan order // nil once the line has closed
 	reports *json.Encoder
 
 	order
-	group  int
-	result Result
-	exited bool // the command itself has
-	ending bool // the group has been sent TERM
+	group    int
+	result   Result
+	exited   bool          // the command itself has
+	finished bool          // it did so by itself, and not of a signal
+	exitedAt time.Duration // on the clock
+	warned   bool          // a TERM has been passed on
+	ending   bool          // the group has had its TERM, and KILL is on its way
 }
 
 func (w *watchdog) send(r report) { _ = w.reports.Encode(r) } // orders shows a closed line
@@ -129,51 +145,110 @@ func (w *watchdog) run(foreground bool, path string, args []string) {
 		wait := min(w.Term-clock(), 100*time.Millisecond)
 		if w.ending {
 			wait = 2 * time.Millisecond
+		} else if w.exited {
+			wait = min(wait, 10*time.Millisecond)
 		}
 		select {
 		case <-children:
 		case <-time.After(wait):
 		case o, ok := <-w.orders:
-			switch {
-			case !ok:
-				w.orders = nil
-				if w.Warned {
-					w.Kill = min(w.Kill, clock())
-				}
-				w.end()
-			case w.ending:
-				w.Kill, w.Warned = min(w.Kill, o.Kill), o.Warned
-			default:
-				w.order = o
+			if ok {
+				w.obey(o)
+			} else {
+				w.abandoned()
 			}
 		}
 	}
 	w.send(report{Result: &w.result})
 }
 
-// step does what is due, and reports whether any of the group is left.
+func (w *watchdog) obey(o order) {
+	if w.ending {
+		w.Kill = min(w.Kill, o.Kill)
+	} else {
+		w.order = o
+	}
+	if o.PassTerm {
+		w.warned = true
+		_ = unix.Kill(-w.group, unix.SIGTERM)
+		if w.Grace != nil {
+			w.end()
+		}
+	}
+}
+
+// abandoned ends the group of a sender that was killed. If that followed a TERM, the group
+// has had its grace: an outer anylock run ends an inner one that way.
+func (w *watchdog) abandoned() {
+	w.orders = nil
+	if w.warned {
+		w.Kill = min(w.Kill, clock())
+	}
+	w.end()
+}
+
+// step does what is due, and reports whether any of the group is left to wait for.
 func (w *watchdog) step() bool {
 	w.reap()
 	if w.exited && unix.Kill(-w.group, 0) == unix.ESRCH {
 		return false
 	}
-	now := clock()
-	if !w.ending && (w.exited || now >= w.Term) {
+	if w.finished && w.SpareLeftovers {
+		return false
+	}
+	if !w.ending && (clock() >= w.Term || w.exited && w.settled()) {
 		w.result.Expired = !w.exited
 		w.end()
 	}
+	now := clock()
 	if now >= w.Kill {
-		_ = unix.Kill(-w.group, unix.SIGKILL)
+		w.kill()
 	}
 	return now < w.Kill+unkillable
 }
 
-// end sends TERM, and brings KILL forward to follow it.
+// settled reports whether what the command left has had its time to leave the group.
+func (w *watchdog) settled() bool {
+	since := clock() - w.exitedAt
+	switch {
+	case !w.finished || since >= longestSettle:
+		return true
+	case since < shortestSettle:
+		return false
+	}
+	return !slices.ContainsFunc(w.living(), func(m member) bool { return m.busy })
+}
+
+// living lists the group, unless that would put KILL at risk.
+func (w *watchdog) living() []member {
+	all := membersWithin(w.group, min((w.Kill-clock())/4, time.Second))
+	return slices.DeleteFunc(all, func(m member) bool { return m.dead })
+}
+
+// end sends TERM, unless one has been passed on, and brings KILL forward to follow it.
 func (w *watchdog) end() {
-	if !w.ending {
-		w.ending = true
-		w.Kill = min(w.Kill, clock()+min(w.Kill-w.Term, 10*time.Second))
-		_ = unix.Kill(-w.group, unix.SIGTERM)
+	if w.ending {
+		return
+	}
+	w.ending = true
+	w.result.Ended.Leftovers = w.exited
+	w.result.Ended.add(w.living())
+	if !w.warned && unix.Kill(-w.group, unix.SIGTERM) == nil {
+		w.result.Ended.Group = w.group
+	}
+	grace := min(max(w.Kill-w.Term, 0), longestDefaultGrace)
+	if w.Grace != nil {
+		grace = *w.Grace
+	}
+	w.Kill = min(w.Kill, clock()+grace)
+}
+
+// kill lists the group only after the signal, which must not wait. The dead are there until they are reaped.
+func (w *watchdog) kill() {
+	ended := &w.result.Ended
+	if unix.Kill(-w.group, unix.SIGKILL) == nil && !ended.Killed {
+		ended.Group, ended.Killed = w.group, true
+		ended.add(members(w.group))
 	}
 }
 
@@ -195,6 +270,7 @@ func (w *watchdog) reap() {
 			}
 		default:
 			w.exited, w.result.Code = true, status.ExitStatus()
+			w.finished, w.exitedAt = !w.warned && !w.ending, clock()
 		}
 	}
 }
