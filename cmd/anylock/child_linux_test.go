@@ -99,11 +99,12 @@ func TestGraceIsGivenAndEndsBeforeTheNamePassesOn(t *testing.T) {
 		flags string
 		sig   os.Signal
 		code  int
+		says  string
 	}{
-		"max hold":        {"--max-hold 6", nil, 75},
-		"TERM passed on":  {"", syscall.SIGTERM, 137},
-		"anylock killed":  {"", syscall.SIGKILL, -1},
-		"anylock stopped": {"", syscall.SIGSTOP, 75},
+		"max hold":        {"--max-hold 6", nil, 75, "--max-hold of 6s"},
+		"TERM passed on":  {"", syscall.SIGTERM, 137, "KILL: "},
+		"anylock killed":  {"", syscall.SIGKILL, -1, "KILL: "},
+		"anylock stopped": {"", syscall.SIGSTOP, 75, "KILL: "},
 	} {
 		t.Run(cause, func(t *testing.T) {
 			t.Parallel()
@@ -118,7 +119,7 @@ func TestGraceIsGivenAndEndsBeforeTheNamePassesOn(t *testing.T) {
 				holder.Signal(syscall.SIGCONT)
 			}
 			u.Sees(&holder.Exits(c.code).Stdout, "tidied")
-			u.Sees(&holder.Stderr, "KILL: ")
+			u.Sees(&holder.Stderr, c.says)
 		})
 	}
 }

@@ -258,9 +258,13 @@ const longestNotice = 12 * time.Second
 func (j *job) execute(l anylock.Lease) error {
 	j.command.Env = append(os.Environ(), "ANYLOCK_NAME="+l.Name(), "ANYLOCK_TOKEN="+l.Token().String(), heldEnv(l))
 	maxHold := j.flags.maxHold.Duration
+	var nearEnd time.Time // a lease that lasts past this was ended by --max-hold, not by an outage
 	if maxHold > 0 {
 		// The lease shows its end only at its last renewal, which can be too late to tidy up.
-		j.command.StopAt = j.granted.Add(maxHold - min(j.ttl/10, maxHold/10, longestNotice) - j.flags.grace.Duration)
+		notice := min(j.ttl/10, maxHold/10, longestNotice)
+		end := j.granted.Add(maxHold)
+		j.command.StopAt = end.Add(-notice - j.flags.grace.Duration)
+		nearEnd = end.Add(-max(notice, time.Until(l.ValidUntil())/10))
 	}
 	result, err := supervise.Run(l, j.command)
 	j.interrupt, j.ended = result.Interrupt, result.Ended
@@ -271,7 +275,7 @@ func (j *job) execute(l anylock.Lease) error {
 		return exit{code: exitLost, err: err}
 	case result.Expired && l.Err() != nil:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: %s: %w", word(j.name), l.Err())}
-	case result.Expired && maxHold > 0 && l.ValidUntil().After(j.command.StopAt):
+	case result.Expired && maxHold > 0 && l.ValidUntil().After(nearEnd):
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: its --max-hold of %v was nearly up", maxHold)}
 	case result.Expired:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, with no renewal from %s", word(j.name), *j.renewFailure.Load())}
