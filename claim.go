@@ -53,6 +53,7 @@ type claim struct {
 	grantedAt time.Time
 
 	minHoldWaived atomic.Bool
+	detaching     atomic.Int32 // calls of Detach that are under way
 	functions     atomic.Int32 // calls of Do and its like that are running under it
 
 	mu        sync.Mutex

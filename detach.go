@@ -38,7 +38,9 @@ func (l *lease) detach(ctx context.Context) (Handle, error) {
 	}
 	cl.mu.Lock()
 	shared := len(cl.leases) > 1
+	cl.detaching.Add(1) // so none joins from here on
 	cl.mu.Unlock()
+	defer cl.detaching.Add(-1)
 	if shared {
 		return "", errReentered
 	}
@@ -78,7 +80,7 @@ func (c *Client) renewHandle(ctx context.Context, h handle) error {
 	if err != nil {
 		return err
 	}
-	ttl := h.hold.limit(h.ttl)
+	ttl := min(h.hold.limit(h.ttl), c.longestTTL())
 	return cmp.Or(inParallel(len(parts), len(parts), func(i int) error {
 		adopted, err := parts[i].adopt(ctx, parts[i].entry.ID, backend.Claim{TTL: ttl})
 		defer adopted.disown()
@@ -101,7 +103,7 @@ func (c *Client) checkHandle(text Handle) (handle, error) {
 // useHandle waits until no other call of this client is using h. A backend keeps one
 // record for an ID, and a Resume that has failed may still have to give the claim back.
 func (c *Client) useHandle(ctx context.Context, h handle) (done func(), _ error) {
-	timeout := time.After(callTimeout)
+	timeout := time.After(lateRequest + callTimeout)
 	for {
 		c.mu.Lock()
 		use, inUse := c.handlesInUse[h.id]

@@ -1,7 +1,9 @@
 package anylock
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,19 +20,9 @@ type part struct {
 	newID string
 }
 
-// findPart looks for the claim of h in the entries of one store.
-func findPart(entries []Entry, h handle, newID string) (Entry, bool) {
-	return findHolder(entries, func(id string) bool {
-		switch {
-		case id == h.id || id == newID:
-			return true
-		case h.inMove():
-			// A copy will not do, since the claim itself was here, and has been resumed or has ended.
-			return id == claimid.Twin(h.id)
-		default:
-			return claimid.IsCopy(id) && claimid.Origin(id) == claimid.Origin(h.id)
-		}
-	})
+// findID looks for a holder under any of ids.
+func findID(entries []Entry, ids ...string) (Entry, bool) {
+	return findHolder(entries, func(id string) bool { return slices.Contains(ids, id) })
 }
 
 // findOrigin looks for the claim id under any ID that it may have been given since.
@@ -54,12 +46,24 @@ func (s *singleStore) canHandOver() error {
 	return nil
 }
 
+// A handle must work only once, also in a move. So each has one store in which every
+// Resume of it must win: the store that it was made in or, if that was both, the new one.
+
+var errNeedsNewStore = fmt.Errorf("%w handle: it was made during a move, so it needs the URL OLD -> NEW, or that of the new store", ErrInvalid)
+
 func (s *singleStore) locate(ctx context.Context, h handle, newID string) ([]part, error) {
 	if err := s.checkEpoch(ctx, h.ttl); err != nil {
 		return nil, err
 	}
 	entries, err := listAll(ctx, s, h.name, false)
-	if e, found := findPart(entries, h, newID); found {
+	id := h.id
+	if h.inMove() {
+		if _, isOldStore := findID(entries, id); isOldStore {
+			return nil, errNeedsNewStore
+		}
+		id, newID = claimid.Twin(id), claimid.Twin(newID)
+	}
+	if e, found := findID(entries, id, newID); found {
 		return []part{{s, e, newID}}, nil
 	}
 	return nil, err
@@ -70,46 +74,55 @@ func (d *dualStore) canHandOver() error {
 	return err
 }
 
-// locate allows for a handle that a client of either store alone has made.
 func (d *dualStore) locate(ctx context.Context, h handle, newID string) ([]part, error) {
 	marks, err := d.checkEpochs(ctx)
 	if backend.DespiteQuarantine(err) != nil {
 		return nil, err
 	}
+	// Once the new store has clients of its own, the old one refuses those of it alone.
+	_, newSuffices := marks.tokenSource(d.from.epoch)
 	old, next, err := both(d.from, d.to, func(s *singleStore) ([]Entry, error) { return listAll(ctx, s, h.name, false) })
 	if err != nil {
 		return nil, err
 	}
-	if e, found := findHolder(next, func(id string) bool { return id == h.id || id == newID }); found {
-		// A client of the new store alone made it, so the old store refuses those of it alone.
+	if e, madeInNew := findID(next, h.id, newID); madeInNew {
 		return []part{{d.to, e, newID}}, nil
 	}
-	inOld, found := findHolder(old, func(id string) bool { return id == h.id || id == newID })
-	if !found {
+
+	from := part{store: d.from, newID: claimid.Paired(newID)}
+	to := part{store: d.to, newID: claimid.Twin(from.newID)}
+	var inOld, inNew bool
+	from.entry, inOld = findID(old, h.id, from.newID)
+	to.entry, inNew = findID(next, claimid.Twin(h.id), to.newID)
+	if inOld && !inNew && !h.inMove() {
+		to.entry, inNew = findCopy(next, h.id)
+		if !inNew && !newSuffices {
+			return nil, d.copyAhead(ctx, from.entry)
+		}
+	}
+	switch {
+	case inOld && inNew:
+		return []part{from, to}, nil
+	case inNew && newSuffices:
+		return []part{to}, nil
+	default:
 		return nil, nil
 	}
+}
 
-	twin := claimid.Twin(newID)
-	inNew, found := findPart(next, h, twin)
-	// Until the new store has clients of its own, to hold in the old one is proof enough.
-	if _, newHasClients := marks.tokenSource(d.from.epoch); !found && !h.inMove() && !newHasClients {
-		inNew, found = findOrigin(next, claimid.Twin(h.id)) // what an earlier holder has left there
-		if !found {
-			if err := d.to.copyClaim(ctx, inOld); err != nil {
-				return nil, err
-			}
-			next, err = listAll(ctx, d.to, h.name, false)
-			inNew, found = findPart(next, h, twin)
-		}
-		if !found && err == nil {
-			d.removeCopiesAhead(ctx, h.name, "") //nolint:errcheck // The next try shows whether it worked.
-			err = errCopyRemoved
-		}
+func findCopy(entries []Entry, id string) (Entry, bool) {
+	return findHolder(entries, func(other string) bool { return claimid.IsCopy(other) && claimid.Origin(other) == claimid.Origin(id) })
+}
+
+// errNoCopyYet has the core try again.
+var errNoCopyYet = errors.New("the claim has no copy in the new store yet")
+
+// copyAhead does for one claim of the old store what the next pass of carry would.
+func (d *dualStore) copyAhead(ctx context.Context, e Entry) error {
+	if _, err := d.removeCopiesAhead(ctx, e.Name, ""); err != nil {
+		return err
 	}
-	if !found {
-		return nil, err
-	}
-	return []part{{d.from, inOld, newID}, {d.to, inNew, twin}}, nil
+	return cmp.Or(d.to.copyClaim(ctx, e), errNoCopyYet)
 }
 
 // adopt readies p's backend to renew its claim, which has the ID id by now.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/membackend"
 )
 
@@ -119,5 +120,71 @@ func TestHandlesAsPeoplePasteThem(t *testing.T) {
 		_, err = w.rival.Resume(w.ctx, h, anylock.Shared())
 		w.says(err, "keeps its mode")
 		w.resume(h)
+	})
+}
+
+func TestDetachKeepsOutALateReentry(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := &slowAdopter{Backend: w.store}
+		w.c = w.client(slow)
+		l := w.take(w.c, "a")
+		joined := make(chan error, 1)
+		time.AfterFunc(time.Second/2, func() {
+			_, err := w.c.TryLock(l.Context(), "a", anylock.Reentrant())
+			joined <- err
+		})
+		w.detach(l)
+		w.is(<-joined, anylock.ErrDeadlock)
+	})
+}
+
+// slowAdopter takes a second over each renewal.
+type slowAdopter struct{ *membackend.Backend }
+
+func (b *slowAdopter) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
+	time.Sleep(time.Second)
+	return b.Backend.Renew(ctx, t)
+}
+
+// move returns a client of both stores, and one of the new store alone.
+func (w *world) move() (both, next *anylock.Client) {
+	store := membackend.New()
+	both, err := anylock.Migrate(w.client(w.store), w.client(store, anylock.WithEpoch(1)))
+	w.is(err, nil)
+	w.Cleanup(func() { _ = both.Close() })
+	return both, w.client(store, anylock.WithEpoch(1))
+}
+
+func TestHalfThatIsLeftInTheOldStoreStaysThere(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.c, w.rival = w.move()
+		first := w.detach(w.take(w.c, "a", anylock.WithTTL(time.Hour)))
+		second, err := w.rival.Detach(w.ctx, w.resume(first))
+		w.is(err, nil)
+		w.is(w.resume(second).Unlock(w.ctx), nil)
+		time.Sleep(time.Minute)
+		for _, h := range []anylock.Handle{first, second} {
+			for _, c := range []*anylock.Client{w.c, w.rival} {
+				_, err := c.Resume(w.ctx, h)
+				w.is(err, anylock.ErrLost)
+			}
+		}
+		w.take(w.rival, "a")
+	})
+}
+
+func TestHandleRenewedInTheNewStoreAlone(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.c, w.rival = w.move()
+		h := w.detach(w.take(w.c, "a"))
+		for range 6 {
+			time.Sleep(ttl / 2)
+			w.is(w.rival.RenewHandle(w.ctx, h), nil)
+		}
+		l, err := w.c.Resume(w.ctx, h)
+		w.is(err, nil)
+		w.busy(w.rival)
+		w.is(l.Unlock(w.ctx), nil)
+		w.take(w.c, "a")
 	})
 }

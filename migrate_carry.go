@@ -112,7 +112,8 @@ func carryHolds(ctx context.Context, source, target *singleStore, wanted func(En
 		}
 	}
 	missing := slices.DeleteFunc(originals, func(e Entry) bool {
-		return !e.Held || claimid.IsCopy(e.ID) || carried[claimid.Origin(e.ID)] || !wanted(e)
+		// A claim that was made in both stores has left the target because it was resumed there.
+		return !e.Held || claimid.IsCopy(e.ID) || claimid.IsPaired(e.ID) || carried[claimid.Origin(e.ID)] || !wanted(e)
 	})
 	return cmp.Or(inParallel(len(missing), maxParallel, func(i int) error { return target.copyClaim(ctx, missing[i]) })...)
 }

@@ -28,6 +28,8 @@ const (
 	joined
 )
 
+func (d *dualStore) newID() string { return claimid.Paired(claimid.New()) }
+
 func (d *dualStore) newClaim(c backend.Claim) queuedClaim {
 	twin := c
 	twin.ID = claimid.Twin(c.ID)
@@ -131,9 +133,12 @@ func (c *dualClaim) restoreUntil(end time.Time) {
 	c.to.restoreUntil(end)
 }
 
-func (c *dualClaim) makeLasting() {
-	c.from.makeLasting()
-	c.to.makeLasting()
+func (c *dualClaim) renewLasting(ctx context.Context, ttl time.Duration) (status, error) {
+	from, to, err := both(c.from, c.to, func(one *singleClaim) (status, error) { return one.renewLasting(ctx, ttl) })
+	if err != nil {
+		return status{}, err
+	}
+	return c.combine(ctx, from, to)
 }
 
 func (c *dualClaim) disown() {

@@ -80,6 +80,8 @@ func (c *Client) reenter(ctx context.Context, name string, o options) (*lease, e
 		return nil, nil
 	case o.limit != backend.Shared && (held == backend.Shared || held > o.limit):
 		return nil, fmt.Errorf("%w: this context holds the name in a weaker mode, which cannot be upgraded", ErrDeadlock)
+	case cl.detaching.Load() > 0:
+		return nil, fmt.Errorf("%w: this context's lease on the name is being detached", ErrDeadlock)
 	case !o.reentrant:
 		return nil, fmt.Errorf("%w: this context already holds the name; pass Reentrant() to join that lease", ErrDeadlock)
 	}

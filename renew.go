@@ -93,7 +93,7 @@ func (cl *claim) onTimer() {
 		return
 	}
 	if cl.renew(context.WithoutCancel(cl.values), byTimer) != nil {
-		cl.planRetry()
+		cl.renewSoon()
 	}
 }
 
@@ -113,7 +113,7 @@ func (cl *claim) takeDueRenewal() bool {
 	return due
 }
 
-func (cl *claim) planRetry() {
+func (cl *claim) renewSoon() {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	if cl.phase == holding {
@@ -165,14 +165,14 @@ func (cl *claim) sendRenewal(ctx context.Context, by renewer) (status, error) {
 		// With less than the length, a late request could cut short what the holder's next Renew is promised.
 		ttl = wholeMilliseconds(max(time.Until(term.manualEnd), term.length))
 	}
+	renew := cl.queued.renew
 	if by == byDetach {
-		ttl = cl.opts.holdFrom(cl.grantedAt).limit(ttl)
-		cl.queued.makeLasting()
+		renew, ttl = cl.queued.renewLasting, cl.opts.holdFrom(cl.grantedAt).limit(ttl)
 	}
 	// The store's TTL covers a minimum hold, so that the hold outlives this process.
 	ttl = max(ttl, cl.minHoldLeft())
 	return cl.send(ctx, cl.timeouts.forHolder(term.length, time.Until(term.validUntil)), func(ctx context.Context) (status, error) {
-		return cl.queued.renew(ctx, ttl)
+		return renew(ctx, ttl)
 	})
 }
 

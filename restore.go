@@ -240,6 +240,7 @@ func (r *restorer) withoutListed(holds []knownHold) ([]knownHold, error) {
 			case !listed:
 				leaveOut[i] = err != nil
 			case e.ID == h.ticket.ID:
+				h.end = later(h.end, e.Expires) // any client may have renewed it
 				r.learnHold(h)
 			default:
 				r.dropHold(h.ticket.ID)

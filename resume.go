@@ -42,6 +42,9 @@ func (c *Client) resume(ctx context.Context, h handle, opts []Option) (*lease, e
 	}
 	r := &resumer{handle: h, start: start}
 	l, err := c.newLease(ctx, h.name, o, r.resume)
+	if err == nil && o.ttl < h.ttl {
+		l.claim.renewSoon() // which gives the store the shorter TTL
+	}
 	if err == nil || r.cl == nil {
 		done()
 		return l, err
@@ -56,7 +59,7 @@ func (c *Client) resume(ctx context.Context, h handle, opts []Option) (*lease, e
 // resumeOptions puts what h says in place of the client's defaults.
 func (c *Client) resumeOptions(h handle, opts []Option) options {
 	o := c.defaults
-	o.ttl, o.limit = min(h.ttl, cmp.Or(c.info.MaxTTL, maxTTL)), h.limit
+	o.ttl, o.limit = min(h.ttl, c.longestTTL()), h.limit
 	o.minHold, o.maxHold = 0, 0
 	o = o.with(opts, c.info)
 	o.require(!o.given.atLeastOnce && !o.given.freeOnError, "option: AtLeastOnce and FreeOnError need a function, and Resume takes none")
@@ -67,6 +70,8 @@ func (c *Client) resumeOptions(h handle, opts []Option) options {
 	}
 	return o
 }
+
+func (c *Client) longestTTL() time.Duration { return cmp.Or(c.info.MaxTTL, maxTTL) }
 
 // maxSplits is how often a Resume starts again after it had only some of a store's nodes.
 const maxSplits = 6
@@ -99,8 +104,7 @@ func (r *resumer) resume(cl *claim, caller context.Context) (grant, error) {
 		case !c.isServing():
 			return grant{}, ErrClosed
 		case err == nil:
-			got.token = r.handle.token
-			return grant{status: got, queued: t.queuedClaim, id: t.newID, at: r.start}, nil
+			return t.granted(got, r.start), nil
 		case ctx.Err() != nil:
 			return grant{}, err
 		case backend.IsQuarantine(err) && (cl.opts.maxWait < 0 || time.Since(r.start) < cl.opts.maxWait):

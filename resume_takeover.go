@@ -9,15 +9,18 @@ import (
 	"github.com/anylock/anylock/backend"
 )
 
+// lateRequest is how long a request whose answer has not come is still expected to arrive.
+const lateRequest = 5 * time.Second
+
 // takeover is one try at giving a detached claim a new ID.
 type takeover struct {
 	queuedClaim // the claim under its new ID; nil until it is adopted
 
-	of       handle
-	newID    string
-	touched  []part // those that Replace has been sent for, as they were before
-	replaced bool   // a Replace has worked
-	askedTTL time.Duration
+	of         handle
+	newID      string
+	touched    []part    // those that Replace has been sent for, as they were before
+	replaced   bool      // a Replace has worked
+	unanswered time.Time // when a Replace last failed that may yet arrive
 }
 
 // step goes as far as it can, and may be repeated. It returns a grant that is fit to hand out.
@@ -27,8 +30,9 @@ func (t *takeover) step(ctx context.Context, cl *claim) (status, error) {
 			return status{}, err
 		}
 	}
-	t.askedTTL = max(cl.opts.ttl, wholeMilliseconds(cl.opts.minHold))
-	got, err := t.renew(ctx, t.askedTTL)
+	// A shorter TTL has to wait, since the claim may yet be given back.
+	ttl := max(cl.opts.ttl, wholeMilliseconds(cl.opts.minHold), min(t.of.hold.limit(t.of.ttl), cl.client.longestTTL()))
+	got, err := t.renew(ctx, ttl)
 	if err != nil {
 		return status{}, err
 	}
@@ -42,37 +46,22 @@ func (t *takeover) step(ctx context.Context, cl *claim) (status, error) {
 	return got, nil
 }
 
-// adopt takes the parts in order, so of two that resume a claim in a move, one gets both.
 func (t *takeover) adopt(ctx context.Context, cl *claim) error {
 	parts, err := cl.client.locate(ctx, t.of, t.newID)
 	if err != nil {
 		return err
 	}
 	var adopted []*singleClaim
-	for i, p := range parts {
-		if p.entry.ID != p.newID {
-			if i == len(t.touched) {
-				t.touched = append(t.touched, p)
-			}
-			err := p.replace(ctx, p.entry.ID, p.newID)
-			if errors.Is(err, ErrLost) {
-				return errReplacedMeanwhile
-			}
-			if err != nil {
-				return err
-			}
+	for _, p := range parts {
+		if err := t.replace(ctx, p); err != nil {
+			return err
 		}
-		t.replaced = true
-		one, err := p.adopt(ctx, p.newID, backend.Claim{TTL: cl.opts.ttl, Lost: func() { cl.removed(t.newID) }})
+		one, err := p.adopt(ctx, p.newID, backend.Claim{TTL: cl.opts.ttl, Lost: func() { cl.removed(parts[0].newID) }})
 		if err != nil {
 			return err
 		}
 		adopted = append(adopted, one)
 	}
-	for _, p := range t.touched {
-		p.store.restorer.dropHold(p.entry.ID)
-	}
-
 	t.queuedClaim = adopted[0]
 	if len(adopted) == 2 {
 		t.queuedClaim = &dualClaim{store: cl.client.store.(*dualStore), from: adopted[0], to: adopted[1], inNew: joined, token: t.of.token}
@@ -80,20 +69,54 @@ func (t *takeover) adopt(ctx context.Context, cl *claim) error {
 	return nil
 }
 
+// replace gives p its new ID, unless an earlier step has.
+func (t *takeover) replace(ctx context.Context, p part) error {
+	if p.entry.ID != p.newID {
+		if !slices.ContainsFunc(t.touched, func(other part) bool { return other.store == p.store }) {
+			t.touched = append(t.touched, p)
+		}
+		switch err := p.replace(ctx, p.entry.ID, p.newID); {
+		case errors.Is(err, ErrLost):
+			return errReplacedMeanwhile
+		case backend.IsQuarantine(err) || backend.IsPermanent(err):
+			return err
+		case err != nil:
+			t.unanswered = time.Now()
+			return err
+		}
+	}
+	t.replaced = true
+	return nil
+}
+
+// granted returns the grant of a step that has worked.
+func (t *takeover) granted(got status, at time.Time) grant {
+	for _, p := range t.touched {
+		p.store.restorer.dropHold(p.entry.ID) // in case this client detached it
+	}
+	got.token = t.of.token
+	id, _ := t.handle()
+	return grant{status: got, queued: t.queuedClaim, id: id, at: at}
+}
+
 // errReplacedMeanwhile has the step repeated. Only a listing can tell whether
 // that was another's doing, or that of a request of ours whose answer was lost.
 var errReplacedMeanwhile = errors.New("the claim changed its ID during the call")
 
+// errMayYetArrive has the giving back repeated.
+var errMayYetArrive = errors.New("a request to take the claim over may yet arrive")
+
 // giveBack undoes the takeover, so that the handle works again.
 func (t *takeover) giveBack(ctx context.Context) error {
-	if ttl := t.of.hold.limit(t.of.ttl); t.queuedClaim != nil && t.askedTTL < ttl {
-		_, _ = t.renew(ctx, ttl) // if this fails, the claim only runs out sooner
-	}
+	inDoubt := time.Since(t.unanswered) < lateRequest
 	for _, p := range slices.Backward(t.touched) {
 		if err := p.giveBack(ctx); err != nil {
 			return err
 		}
 		p.disown(p.newID)
+	}
+	if inDoubt {
+		return errMayYetArrive
 	}
 	t.touched = nil
 	return nil
@@ -106,7 +129,7 @@ func (p part) giveBack(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, ours := findHolder(entries, func(id string) bool { return id == p.newID || id == p.entry.ID })
+	_, ours := findID(entries, p.newID, p.entry.ID)
 	if _, taken := findOrigin(entries, p.newID); taken && !ours {
 		_, err := p.store.remove(ctx, p.entry.Name, p.newID)
 		return err

@@ -22,18 +22,34 @@ func (c *Client) Shutdown(ctx context.Context) error {
 		cl.interruptWait()
 	}
 
+	closed := make(chan error, 1)
+	closeInBackground := func() { go func() { closed <- c.Close() }() }
+	if !awaitHolders(ctx, claims) {
+		c.holdersAtWork.Store(true)
+		defer closeInBackground() // even if a hook panics
+		c.endAll()
+		return c.wrapError("shut down", "", ctx.Err())
+	}
+	closeInBackground()
+	select {
+	case err := <-closed:
+		return err
+	case <-ctx.Done():
+		return c.wrapError("shut down", "", ctx.Err())
+	}
+}
+
+// awaitHolders reports whether the holders of claims were done before ctx ended.
+func awaitHolders(ctx context.Context, claims []*claim) bool {
 	for _, cl := range claims {
 		var pause backoff
 		for cl.hasHolder() {
 			if !pause.sleep(ctx, shutdownPoll) {
-				c.holdersAtWork.Store(true)
-				defer func() { go c.Close() }() //nolint:errcheck // A later call of Close returns its error.
-				c.endAll()
-				return c.wrapError("shut down", "", ctx.Err())
+				return false
 			}
 		}
 	}
-	return c.Close()
+	return true
 }
 
 // hasHolder reports whether anyone may still be at work under the claim.

@@ -15,9 +15,10 @@ import (
 // store is where a client's claims go: a singleStore, or during a move a dualStore.
 // Its tokens have the epoch in them, where a backend's are bare numbers.
 type store interface {
+	newID() string
 	newClaim(c backend.Claim) queuedClaim
 	canHandOver() error
-	// locate finds the claim of h, or its successor with the ID newID. It finds no part if both are gone.
+	// locate finds the claim of h, or what a Resume with newID has made of it. It finds no part if both are gone.
 	locate(ctx context.Context, h handle, newID string) ([]part, error)
 	// fingerprints has one for each singleStore.
 	fingerprints() []uint32

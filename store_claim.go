@@ -21,8 +21,8 @@ type queuedClaim interface {
 	// restoreUntil is for a claim that is renewed no more. Should the store forget it
 	// before end, it is put back.
 	restoreUntil(end time.Time)
-	// makeLasting has later renewals ask that the claim outlast its client.
-	makeLasting()
+	// renewLasting is a holder's renew that also asks that the claim outlast its client.
+	renewLasting(ctx context.Context, ttl time.Duration) (status, error)
 	// disown leaves the claim in the store for another client, so it needs no release.
 	disown()
 	// handle returns the ID and the stores of a handle for the claim.
@@ -52,6 +52,8 @@ type singleClaim struct {
 	// checksEpoch is unset for a move and for Check, which must leave the epoch mark alone.
 	checksEpoch bool
 }
+
+func (s *singleStore) newID() string { return claimid.New() }
 
 func (s *singleStore) newClaim(c backend.Claim) queuedClaim {
 	claim := s.newUncheckedClaim(c)
@@ -91,8 +93,16 @@ func (c *singleClaim) renew(ctx context.Context, ttl time.Duration) (status, err
 	if err := c.checkEpoch(ctx); err != nil {
 		return status{}, err
 	}
+	return c.sendRenewal(ctx, ttl, c.claim.Lasting)
+}
+
+func (c *singleClaim) renewLasting(ctx context.Context, ttl time.Duration) (status, error) {
+	return c.sendRenewal(ctx, ttl, true)
+}
+
+func (c *singleClaim) sendRenewal(ctx context.Context, ttl time.Duration, lasting bool) (status, error) {
 	t := c.ticket
-	t.TTL, t.Lasting = ttl, c.claim.Lasting
+	t.TTL, t.Lasting = ttl, lasting
 	sent := time.Now()
 	t, err := c.store.backend.Renew(ctx, t)
 	if err != nil {
@@ -118,8 +128,6 @@ func (c *singleClaim) release(ctx context.Context) (bool, error) {
 func (c *singleClaim) restoreUntil(end time.Time) {
 	c.store.restorer.learnHold(knownHold{ticket: c.ticket, end: end, seen: c.sent})
 }
-
-func (c *singleClaim) makeLasting() { c.claim.Lasting = true }
 
 func (c *singleClaim) disown() {
 	c.store.backend.(backend.Adopter).Disown(c.ticket)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/internal/claimid"
 )
 
 const (
@@ -97,7 +96,7 @@ func (w *waiter) acquire(ctx context.Context) (status, error) {
 			return status{}, err
 		}
 	}
-	id := claimid.New()
+	id := cl.client.store.newID()
 	w.id, w.askedTTL = id, cl.opts.ttl
 	cl.queued = cl.client.store.newClaim(backend.Claim{
 		Key: backend.Key{Name: cl.name}, ID: id, Lost: func() { cl.removed(id) },

@@ -30,7 +30,8 @@ type Adopter interface {
 
 	// Adopt readies the backend to renew and release the holder t, which any client may
 	// have acquired. The claim is lasting. t is made from its listing, so it has no Until.
-	// If the claim is gone, Adopt may return ErrLost or leave that to Renew.
+	// If the claim is gone, Adopt may return ErrLost or leave that to Renew. On a store of several
+	// nodes it must fail unless enough of them have the claim that no other ID can hold in its place.
 	//
 	// Several clients may adopt and renew one ID at once, and none may harm the claim by it.
 	Adopt(ctx context.Context, t Ticket) error

@@ -91,6 +91,7 @@ var handOver = []testCase{
 	{name: "ResumedClaimRunsOut", needs: needsAdopter, run: func(s *scene) {
 		holder, resumer, rival := s.client(s.long()), s.faulty(s.long()), s.client(s.long())
 		l := resumer.resume(holder.detach(holder.take(name)), anylock.WithTTL(2*short))
+		s.eventually(generous, "the claim has the shorter TTL", func() bool { return time.Until(rival.inspect(name)[0].Expires) < 3*short })
 		resumer.link.Cut()
 		rival.lockWithin(short+s.takeover(), name)
 		s.is(l.Err(), anylock.ErrLost)
@@ -138,12 +139,36 @@ var handOver = []testCase{
 			l, err := resumer.Resume(s.timeout(time.Duration(1+2*i)*delay), h, anylock.WithTTL(2*short))
 			resumer.link.Delay(0)
 			if err != nil {
-				s.sleep(3 * short) // the claim has its own TTL back
+				s.sleep(3 * short) // the claim has kept its own TTL
 				holder.busy(name)
 				l = resumer.resume(h)
 			}
 			resumer.unlock(l)
 			holder.take(name)
+		})
+	}},
+
+	// The requests of each host are held up from a later moment on, and arrive after it has given up.
+	{name: "LateRequestsStrandNothing", needs: needsAdopter, run: func(s *scene) {
+		const delay = 20 * time.Millisecond
+		holder := s.client(s.long())
+		s.together(6, func(i int) {
+			name, resumer := fmt.Sprint(i), s.faulty(s.long()).warm()
+			h := holder.detach(holder.take(name))
+			resumer.link.Delay(delay)
+			fault := s.spawn(func() {
+				s.sleep(time.Duration(1+2*i) * delay)
+				resumer.link.HoldRequests()
+			})
+			l, err := resumer.Resume(s.timeout(short/4), h)
+			s.await(fault, generous, "the fault has begun")
+			resumer.link.Strand()
+			s.sleep(short / 2)
+			resumer.link.Deliver()
+			if err != nil {
+				l = resumer.resume(h)
+			}
+			resumer.ready().unlock(l)
 		})
 	}},
 
@@ -166,7 +191,6 @@ var handOver = []testCase{
 		operator.lock(name)
 	}},
 
-	// The claim passes between every two stages that can run side by side.
 	{name: "PassesThroughAMove", needs: needsAdopter, run: func(s *scene) {
 		old, both, rival := s.client(s.long()), s.clientOfBoth(), s.clientOfBoth()
 		l, holder := old.take(name), old
@@ -180,9 +204,11 @@ var handOver = []testCase{
 			rival.stale(h)
 			rival.busy(name)
 		}
-		for _, next := range []*client{both, old, both, both} {
-			pass(next)
-		}
+		pass(both)
+		h := both.detach(l)
+		_, err := old.Resume(s.ctx, h)
+		s.is(err, anylock.ErrInvalid) // or else it would work once in each store
+		l = both.resume(h)
 		next := s.clientOfNew()
 		next.busy(name)
 		pass(next)

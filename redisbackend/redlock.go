@@ -217,11 +217,6 @@ func (r *redlock) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 	}
 }
 
-// Adopt has nothing to ready. A holder of a semaphore whose permit is unknown is counted instead.
-func (r *redlock) Adopt(context.Context, backend.Ticket) error { return nil }
-
-func (r *redlock) Disown(t backend.Ticket) { r.forget(t.Claim) }
-
 func (r *redlock) SetQuarantine(length time.Duration) {
 	r.quarantine.length = length
 	r.hints.setLedger(length > 0)

@@ -51,6 +51,7 @@ func (s server) detachRaisesTheVersion(t *testing.T) {
 		_, err := c.Detach(t.Context(), l)
 		if !within {
 			wantError(t, err, anylock.ErrInvalid, "renewals")
+			must(t, l.Renew(t.Context()))
 			must(t, l.Unlock(t.Context()))
 			continue
 		}

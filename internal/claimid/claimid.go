@@ -1,6 +1,6 @@
 // Package claimid makes and recognises the IDs of claims: 32 lower-case hex digits.
 //
-// An ID is random, except that two beginnings are reserved for IDs that are made
+// An ID is random, except that a few beginnings are reserved for IDs that are made
 // from another. Those keep enough of it to tell which.
 package claimid
 
@@ -19,6 +19,7 @@ const (
 
 	revoked = "00000000"
 	copied  = "11111111"
+	paired  = "22222222"
 )
 
 // New returns an ID that no other claim has.
@@ -26,7 +27,7 @@ func New() string {
 	var random [digits / 2]byte
 	_, _ = rand.Read(random[:]) // never fails
 	id := string(hex.AppendEncode(make([]byte, 0, digits), random[:]))
-	if IsRevoked(id) || IsCopy(id) {
+	if IsRevoked(id) || IsCopy(id) || IsPaired(id) {
 		return New()
 	}
 	return id
@@ -56,13 +57,19 @@ func Copy(id string) string { return copied + Origin(id) + New()[:8] }
 // IsCopy reports whether id came from Copy.
 func IsCopy(id string) bool { return strings.HasPrefix(id, copied) && Valid(id) }
 
+// Paired returns the ID in the old store of a claim that is made in both stores of a move.
+func Paired(id string) string { return paired + id[len(paired):] }
+
+// IsPaired reports whether id came from Paired.
+func IsPaired(id string) bool { return strings.HasPrefix(id, paired) }
+
 // Successor returns a new ID for the claim id, under which another process resumes it.
 func Successor(id string) string {
 	fresh := New()
 	return fresh[:8] + Origin(id) + fresh[24:]
 }
 
-// Origin is what an ID has in common with those that Revoked, Copy and Successor make of it.
+// Origin is what an ID has in common with those that Revoked, Copy, Paired and Successor make of it.
 func Origin(id string) string { return id[8:24] }
 
 // Twin turns a claim's ID in one store of a move into its ID in the other. They
