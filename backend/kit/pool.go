@@ -57,7 +57,7 @@ type Pool[C any] struct {
 	waiting []*borrower[C]
 	open    int             // idle or lent
 	lent    [Urgent + 1]int // by priority
-	// crowdedAt is when a connection was last opened, or two were lent to more than sweeps and polls.
+	// crowdedAt is when a further connection was last opened for a call that waited, or two were lent to more than sweeps and polls.
 	crowdedAt time.Time
 	waits     recentWaits
 	dials     dials

@@ -171,9 +171,11 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	}
 	*d = dials{took: took}
 	d.ctx, d.cancel = context.WithCancel(p.tasks.Context())
+	if p.open > 0 && len(p.waiting) > 0 {
+		p.crowdedAt = time.Now()
+	}
 	p.open++
 	p.waits = recentWaits{}
-	p.crowdedAt = time.Now()
 	p.idle = append(p.idle, &pooled[C]{conn: conn, answered: time.Now()})
 	p.serve()
 	return true

@@ -276,3 +276,18 @@ func TestManyShortWaitsOpenAConnection(t *testing.T) {
 		}
 	})
 }
+
+// A server that is short of time is likely to be short of connections too.
+func TestAConnectionThatFoundNoSilenceIsClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.mustCall(t, Urgent, 0)
+		time.Sleep(time.Second)
+		w.change(func() { w.trip = 300 * time.Millisecond })
+		w.mustCall(t, Urgent, 0)
+		time.Sleep(time.Second)
+		if open := w.connections(); w.made != 2 || open != 1 {
+			t.Errorf("%d of %d connections are open", open, w.made)
+		}
+	})
+}

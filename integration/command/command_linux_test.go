@@ -39,6 +39,7 @@ func testStore(t *testing.T, url string) {
 	t.Run("RunnerKilled", func(t *testing.T) { runnerKilled(cmdtest.NewUser(t, url)) })
 	t.Run("Released", func(t *testing.T) { released(cmdtest.NewUser(t, url)) })
 	t.Run("MinHold", func(t *testing.T) { minHold(cmdtest.NewUser(t, url)) })
+	t.Run("Pipeline", func(t *testing.T) { pipeline(cmdtest.NewUser(t, url)) })
 	t.Run("Nested", func(t *testing.T) { nested(cmdtest.NewUser(t, url)) })
 	t.Run("Marks", func(t *testing.T) { marks(cmdtest.NewUser(t, url)) })
 }

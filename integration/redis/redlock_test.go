@@ -271,3 +271,25 @@ func TestRedlockMarks(t *testing.T) {
 	check(t, openBackend(t, storeURL, nil).Unmark(t.Context(), key))
 	mark(0, 0)
 }
+
+// One node misses the hand-over, and another loses its data. Those two must not make a second holder.
+func TestRedlockHandleWorksOnce(t *testing.T) {
+	d, storeURL := startRedlock(t, 3)
+	first := around(t, storeURL, d.Nodes[1])
+	detacher := open(t, storeURL)
+	l := lock(t, detacher, "name", anylock.WithTTL(time.Minute))
+	eventually(t, "the node that is to miss it has the claim", func() bool {
+		return l.Renew(t.Context()) == nil && len(driver(t, d.Nodes[1]).Keys(t.Context(), "*name*").Val()) > 0
+	})
+	h, err := detacher.Detach(t.Context(), l)
+	check(t, errors.Join(err, detacher.Close()))
+	l, err = first.Resume(t.Context(), h)
+	check(t, err)
+	wipe(t, d.Nodes[2])
+
+	second := open(t, storeURL)
+	wantErr(t, second.RenewHandle(t.Context(), h), anylock.ErrLost)
+	_, err = second.Resume(t.Context(), h)
+	wantErr(t, err, anylock.ErrLost)
+	eventually(t, "the holder renews", func() bool { return l.Renew(t.Context()) == nil })
+}

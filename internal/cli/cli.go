@@ -21,6 +21,7 @@ const (
 	exitNo          = 1
 	exitUsage       = 64
 	exitUnavailable = 69
+	exitIO          = 74
 	exitLost        = 75
 	exitDenied      = 77
 	exitCannotRun   = 126
@@ -53,27 +54,36 @@ func Main() int {
 		defer i.Raise()
 		err = i.outcome
 	}
-	code := exitUsage
-	e, isExit := errors.AsType[exit](err)
-	switch {
-	case err == nil:
-		return 0
-	case isExit && (e.code == exitLost && e.err != nil || !errors.Is(err, anylock.ErrLost)):
-		code, err = e.code, e.err
-	case errors.Is(err, anylock.ErrLost):
-		code = exitLost
-	case errors.Is(err, anylock.ErrDenied):
-		code = exitDenied
-	case errors.Is(err, anylock.ErrUnavailable):
-		code = exitUnavailable
-	case !errors.Is(err, anylock.ErrInvalid):
-		err = errors.New(usageMessage(err))
-	}
-	if err != nil {
-		say("%s", strings.TrimPrefix(err.Error(), "anylock: "))
+	code, cause := exitOf(err)
+	if cause != nil {
+		say("%s", message(cause))
 	}
 	return code
 }
+
+// exitOf returns the exit code for a command's outcome, and the error to print, if any.
+func exitOf(err error) (code int, cause error) {
+	e, isExit := errors.AsType[exit](err)
+	switch {
+	case err == nil:
+		return 0, nil
+	case isExit && (e.code == exitLost && e.err != nil || !errors.Is(err, anylock.ErrLost)):
+		return e.code, e.err
+	case errors.Is(err, anylock.ErrLost) && !errors.Is(err, anylock.ErrInvalid): // a handle of another store is both
+		return exitLost, err
+	case errors.Is(err, anylock.ErrDenied):
+		return exitDenied, err
+	case errors.Is(err, anylock.ErrUnavailable):
+		return exitUnavailable, err
+	case errors.Is(err, anylock.ErrInvalid):
+		return exitUsage, err
+	default:
+		return exitUsage, errors.New(usageMessage(err))
+	}
+}
+
+// message leaves out the prefix of the library's errors, which say adds too.
+func message(err error) string { return strings.TrimPrefix(err.Error(), "anylock: ") }
 
 func version() string {
 	build, ok := debug.ReadBuildInfo()
@@ -101,6 +111,6 @@ func newRoot() *cobra.Command {
 	s := &store{}
 	root.PersistentFlags().StringVar(&s.url, "url", "", "the store's `URL` (default $ANYLOCK_URL)")
 	root.PersistentFlags().BoolVar(&s.local, "local", false, "use an SQLite file in your state folder: one host, no server")
-	root.AddCommand(newRun(s), newList(s), newRelease(s), newCheck(s), newForget(s), newSchema())
+	root.AddCommand(newRun(s), newAcquire(s), newRenew(s), newUnlock(s), newWatch(s), newList(s), newRelease(s), newCheck(s), newForget(s), newSchema())
 	return root
 }

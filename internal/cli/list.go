@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"io"
 	"iter"
 	"strings"
@@ -70,11 +68,7 @@ func (l *list) print(current listing) error {
 		current.writeTable(table)
 		return table.Flush()
 	}
-	text, err := json.Marshal(current.jsonRows())
-	if err == nil {
-		_, err = fmt.Fprintln(l.out, escapeControls(string(text)))
-	}
-	return err
+	return printJSON(l.out, current.jsonRows())
 }
 
 func collect[T any](items iter.Seq2[T, error]) ([]T, error) {

@@ -61,7 +61,7 @@ func (entries claimList) writeTable(table io.Writer) {
 		if e.ID != "" {
 			id = word(e.ID)
 		}
-		age, left := span(e.Since, now), span(now, e.Expires)
+		age, left := span(ageFrom(e), now), span(now, e.Expires)
 		fmt.Fprintln(table, strings.Join([]string{word(e.Name), state, modeOf(e), owner, token, age, left, strconv.Itoa(waiters[e.Name]), id}, "\t"))
 	}
 }
@@ -77,6 +77,7 @@ type jsonEntry struct {
 	Foreign bool          `json:"foreign"`
 	Waiters int           `json:"waiters"`
 	Since   time.Time     `json:"since,omitzero"`
+	Granted time.Time     `json:"granted,omitzero"`
 	Expires time.Time     `json:"expires,omitzero"`
 }
 
@@ -86,7 +87,8 @@ func (entries claimList) jsonRows() any {
 	for i, e := range entries {
 		rows[i] = jsonEntry{
 			jsonName: newJSONName(e.Name), ID: e.ID, Owner: e.Owner, Token: e.Token, Held: e.Held, Limit: e.Limit,
-			Revoked: claimid.IsRevoked(e.ID), Foreign: e.Foreign, Waiters: waiters[e.Name], Since: e.Since.UTC(), Expires: e.Expires.UTC(),
+			Revoked: claimid.IsRevoked(e.ID), Foreign: e.Foreign, Waiters: waiters[e.Name],
+			Since: e.Since.UTC(), Granted: e.Granted.UTC(), Expires: e.Expires.UTC(),
 		}
 	}
 	return rows

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/anylock/anylock"
@@ -28,7 +27,7 @@ func (l *list) watch(ctx context.Context, client *anylock.Client) error {
 		switch {
 		case errors.Is(err, anylock.ErrUnavailable):
 			if !inOutage {
-				say("waiting for the store: %s", strings.TrimPrefix(err.Error(), "anylock: "))
+				say("waiting for the store: %s", message(err))
 			}
 			inOutage, pause = true, watchPause
 		case err != nil:

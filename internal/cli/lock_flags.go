@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 )
 
 // lockFlags say how to take a lock. A command that takes one embeds them.
@@ -48,6 +51,11 @@ func (f *lockFlags) setExclusive(value string) error {
 		f.shared = false
 	}
 	return err
+}
+
+// ttlOn returns the TTL of a lock in the store at url.
+func (f *lockFlags) ttlOn(url string) time.Duration {
+	return cmp.Or(f.ttl.Duration, urlTTL(url), backend.DefaultTTL)
 }
 
 // check finds the faults that the library cannot.

@@ -16,6 +16,8 @@ type runFlags struct {
 	maxHold, grace, oncePer duration
 	tick                    instant
 	atLeastOnce             bool
+	lead, freeOnError       bool
+	resume                  string
 	shellCommand            string
 	spareLeftovers          bool
 	// unlock and noFork are flock's, and known only to be refused.
@@ -46,7 +48,14 @@ Exit codes: the command's own (128+N for a signal); 1 or -E when busy; 64 usage;
   anylock run --once-per 24h invoices ./send-invoices`,
 		Version: version(),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			args, err := f.withHandleName(args)
+			if err != nil {
+				return err
+			}
 			name, command, err := f.parseRest(args)
+			if err == nil {
+				err = f.checkHandleName(name)
+			}
 			if err != nil {
 				return err
 			}
@@ -69,11 +78,38 @@ func (f *runFlags) register(set *pflag.FlagSet) {
 	f.Var(&f.oncePer, "once-per", "run on one host only in each such period of the local clock")
 	f.Var(&f.tick, "tick", "run on one host only for this scheduled time")
 	f.BoolVar(&f.atLeastOnce, "at-least-once", false, "let another host run the tick if this run fails or dies")
+	f.BoolVar(&f.freeOnError, "free-on-error", false, "lift --min-hold if the command fails, so that it can be tried again at once")
+	f.BoolVar(&f.lead, "lead", false, "after a loss or an outage, wait for the lock and run the command again")
+	f.StringVar(&f.resume, "resume", "", "run under the lock of this `HANDLE`, from anylock acquire, and then free it; NAME may be left out")
 	f.BoolP("version", "V", false, "print the version")
 	f.BoolVarP(&f.unlock, "unlock", "u", false, "")
 	f.BoolVarP(&f.noFork, "no-fork", "F", false, "")
 	f.Lookup("unlock").Hidden = true
 	f.Lookup("no-fork").Hidden = true
+}
+
+// withHandleName puts in the NAME that a line with --resume may leave out.
+func (f *runFlags) withHandleName(args []string) ([]string, error) {
+	if !f.Changed("resume") {
+		return args, nil
+	}
+	name, err := anylock.Handle(f.resume).Name()
+	named := f.ArgsLenAtDash() != 0 && (len(args) > 1 && (args[0] == name || args[1] == "--") || len(args) > 0 && f.Changed("command"))
+	if named {
+		return args, err
+	}
+	return append([]string{name, "--"}, args...), err
+}
+
+func (f *runFlags) checkHandleName(name string) error {
+	if !f.Changed("resume") {
+		return nil
+	}
+	own, err := anylock.Handle(f.resume).Name()
+	if err == nil && own != name {
+		return fmt.Errorf("the handle is for %s, and not for %s", word(own), word(name))
+	}
+	return err
 }
 
 func (f *runFlags) scheduled() bool { return f.Changed("once-per") || f.Changed("tick") }
@@ -85,6 +121,15 @@ func (f *runFlags) check() error {
 		return fmt.Errorf("--once-per %v: a period is at least 1ms", f.oncePer.Duration)
 	case f.atLeastOnce && !f.scheduled():
 		return errors.New("--at-least-once needs --once-per or --tick")
+	case f.freeOnError && !f.Changed("min-hold"):
+		return errors.New("--free-on-error needs --min-hold; without that, the name is freed anyway")
+	case f.lead && f.scheduled():
+		return errors.New("--lead runs the command again, so it cannot go with --once-per or --tick")
+	}
+	for _, other := range []string{"lead", "once-per", "tick", "free-on-error"} {
+		if f.Changed("resume") && f.Changed(other) {
+			return fmt.Errorf("give --resume or --%s, not both", other)
+		}
 	}
 	return f.lockFlags.check()
 }
@@ -96,6 +141,9 @@ func (f *runFlags) options() []anylock.Option {
 	}
 	if f.atLeastOnce {
 		opts = append(opts, anylock.AtLeastOnce())
+	}
+	if f.freeOnError {
+		opts = append(opts, anylock.FreeOnError())
 	}
 	return opts
 }

@@ -10,12 +10,12 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/internal/connstring"
 )
 
 // store is the choice of store that every command shares.
@@ -55,51 +55,55 @@ func (s *store) withExisting(ctx context.Context, f func(*anylock.Client) error,
 	return s.with(ctx, f, opts...)
 }
 
-// move matches OLD -> NEW.
-var move = regexp.MustCompile(`(?s)^(.*?)->(\s*[A-Za-z][A-Za-z0-9+.-]*://.*)$`)
+// parsedURLs returns the URL of each store that a connection string names: in a move, the
+// old one's first. It leaves faults for Open to report.
+func parsedURLs(text string) (urls []*backend.URL) {
+	stores, _ := connstring.Stores(text)
+	for _, one := range stores {
+		if u, err := backend.ParseURL(one); err == nil {
+			urls = append(urls, u)
+		}
+	}
+	return urls
+}
 
-// sqliteFiles returns the files that a URL names. It leaves faults for Open to report.
+// sqliteFiles returns the files that a URL names.
 func sqliteFiles(url string) (files []string) {
-	if sides := move.FindStringSubmatch(url); sides != nil {
-		return append(sqliteFiles(sides[1]), sqliteFiles(sides[2])...)
+	for _, u := range parsedURLs(url) {
+		switch {
+		case u.Scheme != "sqlite" || len(u.Hosts) > 0 || u.Path == "" || u.Path == "/:memory:":
+		case filepath.VolumeName(u.Path[1:]) != "": // as in sqlite:///C:/locks.db
+			files = append(files, u.Path[1:])
+		default:
+			files = append(files, u.Path)
+		}
 	}
-	u, err := backend.ParseURL(url)
-	if err != nil || u.Scheme != "sqlite" || len(u.Hosts) > 0 || u.Path == "" || u.Path == "/:memory:" {
-		return nil
-	}
-	if drive := u.Path[1:]; filepath.VolumeName(drive) != "" { // as in sqlite:///C:/locks.db
-		return []string{drive}
-	}
-	return []string{u.Path}
+	return files
 }
 
 // urlTTL returns the ttl that a URL sets, or zero. In a move, the new store's comes first.
-func urlTTL(url string) time.Duration {
-	if sides := move.FindStringSubmatch(url); sides != nil {
-		return cmp.Or(urlTTL(sides[2]), urlTTL(sides[1]))
+func urlTTL(url string) (ttl time.Duration) {
+	for _, u := range parsedURLs(url) {
+		ttl = cmp.Or(u.TTL, ttl)
 	}
-	u, err := backend.ParseURL(url)
-	if err != nil {
-		return 0
-	}
-	return u.TTL
+	return ttl
 }
 
-// storeInfos describes the stores that a URL names. It leaves faults for Open to report.
-func storeInfos(url string) []backend.Info {
-	if sides := move.FindStringSubmatch(url); sides != nil {
-		return append(storeInfos(sides[1]), storeInfos(sides[2])...)
+// storeInfos describes the stores that a URL names.
+func storeInfos(url string) (infos []backend.Info) {
+	for _, u := range parsedURLs(url) {
+		if b, err := backend.Open(u); err == nil { // it does not wait for the store
+			infos = append(infos, b.Info())
+			_ = b.Close()
+		}
 	}
-	u, err := backend.ParseURL(url)
-	if err != nil {
-		return nil
+	return infos
+}
+
+func warnOfMemory(url string) {
+	if urls := parsedURLs(url); len(urls) == 1 && urls[0].Scheme == "memory" {
+		say("warning: memory:// excludes no other process; for one host, give --local")
 	}
-	b, err := backend.Open(u) // it does not wait for the store
-	if err != nil {
-		return nil
-	}
-	defer b.Close()
-	return []backend.Info{b.Info()}
 }
 
 func (s *store) resolve() (string, error) {

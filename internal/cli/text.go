@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"strconv"
@@ -73,6 +75,23 @@ func modeOf(e anylock.Entry) string {
 	default:
 		return fmt.Sprintf("permits=%d", e.Limit)
 	}
+}
+
+// ageFrom returns when a holder was granted, or a waiter arrived.
+func ageFrom(e anylock.Entry) time.Time {
+	if e.Held {
+		return e.Granted
+	}
+	return e.Since
+}
+
+// printJSON prints v on one line that is safe for a terminal.
+func printJSON(out io.Writer, v any) error {
+	text, err := json.Marshal(v)
+	if err == nil {
+		_, err = fmt.Fprintln(out, escapeControls(string(text)))
+	}
+	return err
 }
 
 // span shows the time from one moment to another, or a dash if either is unknown.

@@ -46,7 +46,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 	defer overdueTimer.Stop()
 	var group int
 	var signals <-chan os.Signal // nil until there is a group to pass them to
-	var interrupted bool
+	var interrupted, signalled bool
 	var lastTerm time.Time
 	var overdue Ended // what this process killed, in the watchdog's place
 	feed := func(passTerm bool) {
@@ -71,6 +71,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 			}
 			_ = watchdog.Process.Signal(unix.SIGCONT)
 		case sig := <-signals:
+			signalled = signalled || sig == unix.SIGHUP || sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGTERM
 			switch {
 			case sig != unix.SIGTERM:
 				interrupted = interrupted || sig == unix.SIGINT
@@ -84,7 +85,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 			case !ok:
 				ended := killOrphans(group)
 				tty.takeBack(group)
-				return Result{Ended: ended}, errors.New("the watchdog died, so the command was killed")
+				return Result{Ended: ended, Signalled: signalled}, errors.New("the watchdog died, so the command was killed")
 			case r.Errno != 0:
 				if foreground { // a child takes the terminal before it tries to exec
 					tty.give(syscall.Getpgrp())
@@ -102,6 +103,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 					r.Result.Expired = r.Result.Expired || r.Result.Code == 128+int(unix.SIGKILL)
 					r.Result.Ended.merge(overdue)
 				}
+				r.Result.Signalled = signalled
 				return *r.Result, nil
 			case r.Stopped != 0:
 				tty.stopped(group, r.Stopped)

@@ -37,7 +37,9 @@ type Result struct {
 	Interrupt Interrupt
 	// Expired means that it was ended, or never started, because the lease ran out or StopAt came.
 	Expired bool
-	Ended   Ended
+	// Signalled means that HUP, INT, QUIT or TERM was passed on to it.
+	Signalled bool
+	Ended     Ended
 }
 
 // Ended is the part of a command's group that did not end by itself, or of a signal that
