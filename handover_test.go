@@ -20,9 +20,9 @@ func (w *world) detach(l anylock.Lease) anylock.Handle {
 	return h
 }
 
-func (w *world) resume(h anylock.Handle, opts ...anylock.Option) anylock.Lease {
+func (w *world) resume(h anylock.Handle) anylock.Lease {
 	w.Helper()
-	l, err := w.rival.Resume(w.ctx, h, opts...)
+	l, err := w.rival.Resume(w.ctx, h)
 	w.is(err, nil)
 	return l
 }
