@@ -50,6 +50,7 @@ test-peers:
 test-short:
 	packages=$$(go list $(PKGS)) && $(GOTEST) $$(echo "$$packages" | grep -Ev '/integration(/|$$)')
 
+soak: TAGS += slow
 soak:
 	scripts/install-servers
 	ANYLOCK_SOAK=$(SOAK) $(GOTEST) -timeout=0 -v -run '^Test(Redis|Redlock|Etcd|ZooKeeper|Postgres|MariaDB|SQLite)$$/Soak' \
