@@ -99,7 +99,7 @@ func (text Handle) decode() (handle, error) {
 	case clean == "":
 		return handle{}, fmt.Errorf("%w handle: it is empty", ErrInvalid)
 	case !known || len(clean) > maxHandle:
-		return handle{}, fmt.Errorf("%w handle: it is not one, or a later anylock made it; this one's start with %s, and come from Detach or anylock acquire",
+		return handle{}, fmt.Errorf("%w handle: give the word that Detach or anylock acquire returned, which starts with %s",
 			ErrInvalid, handlePrefix)
 	}
 	errMangled := fmt.Errorf("%w handle: it has been cut short or changed", ErrInvalid)

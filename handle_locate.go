@@ -100,10 +100,11 @@ func (d *dualStore) locate(ctx context.Context, h handle, newID string) ([]part,
 			return nil, d.copyAhead(ctx, from.entry)
 		}
 	}
+	_, anotherResumes := findOrigin(old, h.id)
 	switch {
 	case inOld && inNew:
 		return []part{from, to}, nil
-	case inNew && newSuffices:
+	case inNew && newSuffices && !anotherResumes:
 		return []part{to}, nil
 	default:
 		return nil, nil

@@ -81,6 +81,10 @@ func TestHoldsOutlastAHandOver(t *testing.T) {
 		w.is(w.resume(h).Unlock(w.ctx), nil)
 		w.takes(30*time.Second, 31*time.Second, func() { w.is(w.c.Do(w.ctx, "a", nothing), nil) })
 
+		h = w.detach(w.take(w.c, "a", anylock.WithMinHold(time.Second)))
+		w.is(w.rival.UnlockHandle(w.ctx, h), nil)
+		w.takes(time.Second, time.Second, func() { w.is(w.c.Do(w.ctx, "a", nothing), nil) })
+
 		h = w.detach(w.take(w.c, "a", anylock.WithMaxHold(20*time.Second)))
 		time.Sleep(10 * time.Second)
 		l := w.resume(h)

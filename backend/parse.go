@@ -94,8 +94,8 @@ func (u *URL) parseAuthority(authority string) error {
 		host, err := url.PathUnescape(written)
 		parts := hostShape.FindStringSubmatch(host)
 		if err != nil || parts == nil {
-			// What follows a colon may be a password whose @ was forgotten.
-			before, _, _ := strings.Cut(written, ":")
+			// What follows may be a password, as when its @ was forgotten.
+			before := written[:strings.IndexAny(written+":", ":=(")]
 			return invalidURL("the host that starts with %q is not of the form host, host:port or [IPv6]:port", before)
 		}
 		if port, err := strconv.ParseUint(parts[2], 10, 16); parts[2] != "" && (err != nil || port == 0) {

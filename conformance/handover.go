@@ -87,6 +87,18 @@ var handOver = []testCase{
 		waiter.granted(generous)
 	}},
 
+	{name: "HandleIsUnlocked", needs: needsAdopter, run: func(s *scene) {
+		holder, other := s.client(s.long()), s.faulty(s.long()).warm()
+		h := holder.detach(holder.take(name))
+		waiter := holder.queue(name)
+		other.link.Cut()
+		s.expect(other.UnlockHandle(s.timeout(short/4), h) != nil, "it worked with the link cut")
+		other.link.Heal()
+		s.must(other.ready().UnlockHandle(s.ctx, h))
+		waiter.granted(generous)
+		other.stale(h)
+	}},
+
 	// The resumer has a shorter TTL, and dies.
 	{name: "ResumedClaimRunsOut", needs: needsAdopter, run: func(s *scene) {
 		holder, resumer, rival := s.client(s.long()), s.faulty(s.long()), s.client(s.long())
@@ -237,4 +249,5 @@ func (c *client) stale(h anylock.Handle) {
 	_, err := c.Resume(c.s.ctx, h)
 	c.s.is(err, anylock.ErrLost)
 	c.s.is(c.RenewHandle(c.s.ctx, h), anylock.ErrLost)
+	c.s.is(c.UnlockHandle(c.s.ctx, h), anylock.ErrLost)
 }

@@ -12,12 +12,20 @@ func TestResumeTakesTheNameOrNone(t *testing.T) {
 	t.Parallel()
 	u := cmdtest.NewUser(t, "")
 	for _, line := range []string{
-		"--resume H true", "--resume H -- true", "--resume H job true", "--resume H job -- true", "job --resume H true", "--resume H -c true", "--resume H job -c true",
+		"--resume H true", "--resume H -- true", "--resume H job -- true", "job --resume H -- true", "--resume H -c true", "--resume H job -c true",
 	} {
 		acquired := u.Run(0, "acquire", "-n", "job")
 		u.Sees(&acquired.Stderr, "held for only 15s")
 		u.Run(0, strings.Fields("run "+strings.Replace(line, "H", acquired.Stdout.String(), 1))...)
 	}
+}
+
+func TestResumeRefusesACommandNamedLikeItsLock(t *testing.T) {
+	t.Parallel()
+	u := cmdtest.NewUser(t, "")
+	h := u.Run(0, "acquire", "echo").Stdout.String()
+	u.Sees(&u.Run(64, "run", "--resume", h, "echo", "true").Stderr, "put --")
+	u.Sees(&u.Run(0, "run", "--resume", h, "--", "echo", "true").Stdout, "true")
 }
 
 func TestHandleOfAnotherStore(t *testing.T) {
@@ -62,4 +70,14 @@ func TestLeadStandsAgain(t *testing.T) {
 	// These codes are the command's own, and no loss or outage.
 	u.Run(75, "run", "--lead", "post", "-c", "exit 75")
 	u.Run(69, "run", "--lead", "post", "-c", "exit 69")
+}
+
+func TestNestedRunWaitsForAStrangersPermit(t *testing.T) {
+	t.Parallel()
+	u := cmdtest.NewUser(t, "")
+	stranger := u.Run(0, "acquire", "--permits", "2", "--ttl", "1m", "pool").Stdout.String()
+	outer := u.Start("run", "--permits", "2", "pool", "anylock", "run", "--permits", "2", "pool", "true")
+	u.Sees(&outer.Stderr, "waiting for pool")
+	u.Run(0, "unlock", stranger)
+	outer.Exits(0)
 }

@@ -34,6 +34,8 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	ctx, cancel := gooselock.Context(ctx)
+	defer cancel()
 	applied, err := provider.Up(ctx)
 	fmt.Println(len(applied), err)
 	// Output: 1 <nil>

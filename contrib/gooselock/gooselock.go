@@ -1,6 +1,6 @@
 // Package gooselock lets one process at a time run the migrations of
 // github.com/pressly/goose/v3, on any database and with the lock in any store.
-// Give a [Locker] to goose.WithSessionLocker.
+// Give a [Locker] to goose.WithSessionLocker, and a [Context] to the provider's calls.
 package gooselock
 
 import (
@@ -16,10 +16,8 @@ import (
 
 // Locker is goose's lock.SessionLocker. Several providers may share one.
 //
-// If the lease is lost, it closes the connection on which goose migrates. goose then
-// starts no other migration on it, and its error matches [anylock.ErrLost]. That does not
-// interrupt a transaction in progress, nor keep the next migration from starting if it is
-// a Go function that takes the *sql.DB.
+// If the lease is lost, the call's context ends. That rolls back the transaction in progress
+// and starts no other, and goose's error matches [anylock.ErrLost].
 type Locker struct {
 	locks anylock.Locker
 	name  string
@@ -44,14 +42,26 @@ func New(locks anylock.Locker, name string, opts ...anylock.Option) *Locker {
 	}
 }
 
-// SessionLock waits for the name, as [anylock.Locker.Lock] does.
+type cancelKey struct{}
+
+// Context returns the context for a provider's calls, such as Up. It ends with ctx, or when their
+// lease is lost. goose gives a locker no other way to stop a migration, which could then run twice.
+func Context(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	return context.WithValue(ctx, cancelKey{}, cancel), func() { cancel(nil) }
+}
+
+// SessionLock waits for the name, as [anylock.Locker.Lock] does. ctx must come from [Context].
 func (l *Locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
+	cancel, ok := ctx.Value(cancelKey{}).(context.CancelCauseFunc)
+	if !ok {
+		return fmt.Errorf("gooselock: %w context: give the provider one from gooselock.Context, so that a lost lease can stop it", anylock.ErrInvalid)
+	}
 	lease, err := l.locks.Lock(ctx, l.name, l.opts...)
 	if err != nil {
 		return err
 	}
-	// goose gives a locker no other way to stop it.
-	stopWatching := context.AfterFunc(lease.Context(), func() { _ = conn.Close() })
+	stopWatching := context.AfterFunc(lease.Context(), func() { cancel(lease.Err()) })
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -6,13 +6,11 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"modernc.org/sqlite"
@@ -75,7 +73,7 @@ func newDatabase(t *testing.T) (db *sql.DB, file string) {
 func wantSteps(t *testing.T, db *sql.DB, want string) {
 	t.Helper()
 	var got string
-	locktest.Must(t, db.QueryRowContext(t.Context(), "SELECT group_concat(n) FROM steps").Scan(&got))
+	locktest.Must(t, db.QueryRowContext(t.Context(), "SELECT coalesce(group_concat(n), '') FROM steps").Scan(&got))
 	if got != want {
 		t.Errorf("the steps that ran are %s, want %s", got, want)
 	}
@@ -156,19 +154,6 @@ func (s *spy) Lock(ctx context.Context, name string, opts ...anylock.Option) (_ 
 	return s.lease, err
 }
 
-// awaitClosing is called within a statement on conn, where a ping blocks unless conn is closing.
-func awaitClosing(t *testing.T, conn *sql.Conn) {
-	var closing atomic.Bool
-	locktest.Eventually(t, "the connection is closing", func() bool {
-		go func() {
-			if errors.Is(conn.PingContext(context.Background()), sql.ErrConnDone) {
-				closing.Store(true)
-			}
-		}()
-		return closing.Load()
-	})
-}
-
 func TestLossStopsLaterMigrations(t *testing.T) {
 	client := locktest.Open(t, testenv.Start(t, servers.Redis, servers.Options{}).URL)
 	for toolName, up := range tools {
@@ -180,12 +165,14 @@ func TestLossStopsLaterMigrations(t *testing.T) {
 				locktest.Must(t, client.ForceRelease(t.Context(), name, claim.ID))
 				locktest.WantError(t, locks.lease.Renew(t.Context()), anylock.ErrLost)
 				if toolName == "goose" {
-					awaitClosing(t, gooseConn.Load())
+					<-(*gooseContext.Load()).Done()
 				}
 			}
 			statements := []string{steps[0], "INSERT INTO steps VALUES (midway())", steps[2], steps[3]}
 			locktest.WantError(t, up(t.Context(), locks, db, statements), anylock.ErrLost)
-			wantSteps(t, db, "2")
+			// A step that goose committed now could run in the next holder too. The other tool has marked it dirty.
+			wantSteps(t, db, map[string]string{"goose": "", "migrate": "2"}[toolName])
+			midway = func() {}
 
 			// The next deploy goes on from there, with no repair.
 			locktest.Must(t, up(t.Context(), client, db, statements))

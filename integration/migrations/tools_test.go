@@ -31,24 +31,20 @@ func withGoose(ctx context.Context, locks anylock.Locker, db *sql.DB, statements
 		text := "-- +goose Up\n" + statement + ";"
 		files[fmt.Sprintf("%d_step.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
 	}
-	locker := watchedLocker{gooselock.New(locks, name, opts...)}
+	locker := gooselock.New(locks, name, opts...)
 	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files, goose.WithSessionLocker(locker))
 	if err != nil {
 		return err
 	}
+	ctx, cancel := gooselock.Context(ctx)
+	defer cancel()
+	gooseContext.Store(&ctx)
 	_, err = provider.Up(ctx)
 	return err
 }
 
-// gooseConn is the connection that goose last locked.
-var gooseConn atomic.Pointer[sql.Conn]
-
-type watchedLocker struct{ *gooselock.Locker }
-
-func (l watchedLocker) SessionLock(ctx context.Context, conn *sql.Conn) error {
-	gooseConn.Store(conn)
-	return l.Locker.SessionLock(ctx, conn)
-}
+// gooseContext is the context of goose's last call.
+var gooseContext atomic.Pointer[context.Context]
 
 func withMigrate(ctx context.Context, locks anylock.Locker, db *sql.DB, statements []string, opts ...anylock.Option) error {
 	files := fstest.MapFS{}

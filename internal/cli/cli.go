@@ -82,8 +82,10 @@ func exitOf(err error) (code int, cause error) {
 	}
 }
 
-// message leaves out the prefix of the library's errors, which say adds too.
-func message(err error) string { return strings.TrimPrefix(err.Error(), "anylock: ") }
+// message leaves out the prefix of the library's errors, which say adds too, and joins a driver's lines.
+func message(err error) string {
+	return strings.NewReplacer(":\n\t", ": ", "\n\t", "; ", "\n", "; ").Replace(strings.TrimPrefix(err.Error(), "anylock: "))
+}
 
 func version() string {
 	build, ok := debug.ReadBuildInfo()

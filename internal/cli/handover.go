@@ -79,7 +79,7 @@ func (a *acquire) detach(ctx context.Context, l anylock.Lease) error {
 	}
 	if err != nil {
 		// Nobody has the handle, so nobody could free the name. ctx has ended with the lease.
-		unlockErr := unlock(context.WithoutCancel(ctx), a.client, h)
+		unlockErr := a.client.UnlockHandle(context.WithoutCancel(ctx), h)
 		return exit{code: exitIO, err: errors.Join(fmt.Errorf("printing the handle: %w", err), unlockErr)}
 	}
 	return nil
@@ -104,25 +104,9 @@ func newUnlock(s *store) *cobra.Command {
 		Short: "Free the lock of a handle",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			h := anylock.Handle(args[0])
-			name, err := h.Name()
-			if err != nil {
-				return err
-			}
-			// A signal must not end this process between taking the claim up and freeing it.
-			r := newRequest(&lockFlags{noWait: true}, name)
-			return r.finish(s.withExisting(cmd.Context(), func(client *anylock.Client) error {
-				r.client = client
-				return r.hold(cmd.Context(), func(ctx context.Context, _ underLock) error { return unlock(ctx, client, h) }, nil)
-			}, anylock.WithTrace(r.trace)))
+			return s.withExisting(cmd.Context(), func(client *anylock.Client) error {
+				return client.UnlockHandle(cmd.Context(), anylock.Handle(args[0]))
+			})
 		},
 	}
-}
-
-func unlock(ctx context.Context, client *anylock.Client, h anylock.Handle) error {
-	l, err := client.Resume(ctx, h)
-	if err != nil {
-		return err
-	}
-	return l.Unlock(ctx)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/backend"
 )
 
 // heldVariable tells a command which leases it runs under: a word for each enclosing run.
@@ -33,13 +34,19 @@ func mayBeNested(name string) bool {
 	return strings.Contains(os.Getenv(heldVariable)+" ", ":"+url.QueryEscape(name)+" ")
 }
 
-// waitsForEnclosingRun reports whether a name's queue has a waiter behind a run that
-// encloses this process.
+// waitsForEnclosingRun reports whether a name's queue has a waiter that cannot hold until
+// a run that encloses this process has ended.
 func waitsForEnclosingRun(entries []anylock.Entry) bool {
 	words := strings.Fields(os.Getenv(heldVariable))
-	encloses := func(e anylock.Entry) bool { return e.Held && slices.Contains(words, heldWord(e.Name, e.Token)) }
-	waits := func(e anylock.Entry) bool { return !e.Held }
-	return slices.ContainsFunc(entries, encloses) && slices.ContainsFunc(entries, waits)
+	var enclosing []int
+	for _, e := range entries {
+		if e.Held && slices.Contains(words, heldWord(e.Name, e.Token)) {
+			enclosing = append(enclosing, e.Limit)
+		}
+	}
+	return len(enclosing) > 0 && slices.ContainsFunc(entries, func(e anylock.Entry) bool {
+		return !e.Held && backend.Admitted(append(slices.Clip(enclosing), e.Limit)) <= len(enclosing)
+	})
 }
 
 // awaitDeadlock runs beside a wait for name. It returns an error if that wait is for an

@@ -186,6 +186,9 @@ func (j *job) execute(ctx context.Context, l anylock.Lease) error {
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: %s: %w", word(j.name), l.Err())}
 	case result.Expired && maxHold > 0 && l.ValidUntil().After(nearEnd):
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: its --max-hold of %v was nearly up", maxHold)}
+	case result.Expired && j.flags.Changed("resume"):
+		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, by the --max-hold of its acquire, or with no renewal from %s",
+			word(j.name), *j.renewFailure.Load())}
 	case result.Expired:
 		return exit{code: exitLost, err: fmt.Errorf("ended the command: the lease on %s was running out, with no renewal from %s", word(j.name), *j.renewFailure.Load())}
 	case result.Code != 0:

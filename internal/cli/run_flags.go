@@ -94,11 +94,17 @@ func (f *runFlags) withHandleName(args []string) ([]string, error) {
 		return args, nil
 	}
 	name, err := anylock.Handle(f.resume).Name()
-	named := f.ArgsLenAtDash() != 0 && (len(args) > 1 && (args[0] == name || args[1] == "--") || len(args) > 0 && f.Changed("command"))
-	if named {
-		return args, err
+	mayBeNamed := len(args) > 0 && f.ArgsLenAtDash() != 0
+	switch {
+	case err != nil:
+		return nil, err
+	case mayBeNamed && (f.Changed("command") || len(args) > 1 && (args[1] == "--" || args[1] == "-c")):
+		return args, nil
+	case mayBeNamed && args[0] == name:
+		return nil, fmt.Errorf("%s may be the lock or the command; put -- before the command", word(name))
+	default:
+		return append([]string{name, "--"}, args...), nil
 	}
-	return append([]string{name, "--"}, args...), err
 }
 
 func (f *runFlags) checkHandleName(name string) error {

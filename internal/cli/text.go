@@ -19,6 +19,7 @@ import (
 // A URL that was typed in the wrong place comes back in a usage error.
 var (
 	userinfo      = regexp.MustCompile(`(://[^/@:]*:).*@`)
+	dsnUserinfo   = regexp.MustCompile(`(:)[^ ]*@((?:tcp|unix)?[(/])`)
 	passwordParam = regexp.MustCompile(`(?i)(password=)[^&"]*`)
 )
 
@@ -32,6 +33,7 @@ func usageMessage(err error) string {
 }
 
 func hidePasswords(line string) string {
+	line = dsnUserinfo.ReplaceAllString(line, "${1}***@${2}")
 	return passwordParam.ReplaceAllString(userinfo.ReplaceAllString(line, "${1}***@"), "${1}***")
 }
 

@@ -58,6 +58,9 @@ func withParams(address string, params []param) (string, error) {
 		if strings.Contains(p.value, "->") && !IsPassword(p.key) {
 			return "", errUnspacedMove
 		}
+		if strayPassword.MatchString(p.value) && !IsPassword(p.key) {
+			return "", errors.New("a value runs on into the password; it may be empty, or lack the space that ends it")
+		}
 		pairs[i] = escape(p.key) + "=" + escape(p.value)
 	}
 	return address + "?" + strings.Join(pairs, "&"), nil
@@ -89,3 +92,5 @@ func splitQuery(query string, unescape func(string) (string, error)) ([]param, e
 
 // IsPassword reports whether the parameter with this lower-case key holds a secret.
 func IsPassword(key string) bool { return strings.HasSuffix(key, "password") }
+
+var strayPassword = regexp.MustCompile(`(?i)(?:password|pwd)\s*=`)

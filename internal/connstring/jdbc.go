@@ -44,6 +44,7 @@ func fromJDBC(text string) (string, error) {
 
 // withPostgresTLS keeps JDBC's meaning of ssl=true, which is to verify the server. To pgx it only means to encrypt.
 func withPostgresTLS(params []param) []param {
+	params = slices.DeleteFunc(params, func(p param) bool { return p.key == "sslmode" && p.value == "" })
 	isOn := func(p param) bool { return p.key == "ssl" && (p.value == "" || strings.EqualFold(p.value, "true")) }
 	at := slices.IndexFunc(params, isOn)
 	switch {

@@ -24,6 +24,9 @@ var sqlAlchemyDrivers = strings.Fields(`
 
 // fromScheme rewrites a URL whose scheme no adapter serves. It leaves one that it does not know as it is.
 func fromScheme(scheme, rest string) (string, error) {
+	if host := hostAndSocket.FindStringSubmatch(rest); host != nil && strings.HasPrefix(scheme, "mysql") && host[1] != "localhost" {
+		return "", errors.New("it has both a host and a socket, and programs differ in which they use; keep one")
+	}
 	if dialect, driver, _ := strings.Cut(scheme, "+"); slices.Contains(sqlAlchemyDrivers, driver) {
 		return fromSQLAlchemy(dialect, rest)
 	}
@@ -87,3 +90,6 @@ func fromSQLitePath(path string) (string, error) {
 		return "", errFile
 	}
 }
+
+// hostAndSocket matches the rest of a URL that has both, and gives the host.
+var hostAndSocket = regexp.MustCompile(`^(?:[^/?]*@)?([^@/?:]+)(?::\d*)?/.*[?&](?:unix_)?socket=[^&]`)

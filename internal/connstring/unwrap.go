@@ -8,12 +8,14 @@ import (
 
 var (
 	// assignment matches the start of a line of an env, properties or YAML file.
-	assignment = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][\w.-]*)(?:\s*=|:\s)\s*`)
+	assignment = regexp.MustCompile(`^(?:export\s+|-\s+)?([A-Za-z_][\w.-]*)(?:\s*=|:\s)\s*`)
 	// variableName matches a name that cannot be the first keyword of a connection string.
 	variableName = regexp.MustCompile(`^[A-Z0-9]*_[A-Z0-9_]*$|(?i:url|uri|dsn)$`)
 	urlStart     = regexp.MustCompile(`^["']?(?i:jdbc:|[a-z][a-z0-9+.-]*://)`)
-	// nextVariable matches a second assignment that follows a URL.
-	nextVariable = regexp.MustCompile(`(?:^|->)\s*["']?[\w+.:-]+://\S*\s+(?:export\s+)?\w+=`)
+	// nextVariable matches a second assignment that follows a URL or a DSN.
+	nextVariable = regexp.MustCompile(`(?:^|->)\s*["']?(?:[\w+.:-]+:/|\S*\)/)\S*\s+(?:export\s+)?\w+=`)
+	// shellTail matches what a shell would not count as part of the value.
+	shellTail = regexp.MustCompile(`[;\\]$|\s(?:&&?|\|\|?)(?:\s|$)`)
 	// commented matches a URL, and the comment after it.
 	commented = regexp.MustCompile(`^([A-Za-z][\w+.:-]*://\S*)\s+#.*$`)
 	// quoted matches a value in quotes, and any comment after it.
@@ -27,6 +29,9 @@ func unwrap(text string) (string, error) {
 		value = commented.ReplaceAllString(value, "$1")
 		if strings.Contains(value, "\n") || nextVariable.MatchString(value) {
 			return "", errors.New("it has several settings; give only the one with the store's URL")
+		}
+		if shellTail.MatchString(value) {
+			return "", errors.New("it ends in a part of a shell's line; give only the store's URL")
 		}
 		text = value
 	}

@@ -71,7 +71,7 @@ func Run(l anylock.Lease, c Command) (Result, error) {
 			}
 			_ = watchdog.Process.Signal(unix.SIGCONT)
 		case sig := <-signals:
-			signalled = signalled || sig == unix.SIGHUP || sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGTERM
+			signalled = signalled || sig == unix.SIGINT || sig == unix.SIGQUIT || sig == unix.SIGTERM
 			switch {
 			case sig != unix.SIGTERM:
 				interrupted = interrupted || sig == unix.SIGINT

@@ -37,7 +37,7 @@ type Result struct {
 	Interrupt Interrupt
 	// Expired means that it was ended, or never started, because the lease ran out or StopAt came.
 	Expired bool
-	// Signalled means that HUP, INT, QUIT or TERM was passed on to it.
+	// Signalled means that INT, QUIT or TERM was passed on to it.
 	Signalled bool
 	Ended     Ended
 }
