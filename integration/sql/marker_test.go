@@ -178,21 +178,19 @@ var markerCases = []storeCase{
 		}
 	}},
 
-	{"ReplacedIDStaysOutUntilReleased", func(t *testing.T, db database) {
+	// That is as long as its holder can go on trusting it, whatever its TTL.
+	{"ReplacedIDStaysOutForAQuarantine", func(t *testing.T, db database) {
 		b := openBackend(t, db.url, nil)
 		held := acquire(t, b, claim(1, backend.Shared, time.Hour))
 		must(t, b.(backend.Replacer).Replace(t.Context(), held.Key, held.ID, claim(2, 0, 0).ID))
-		const lasting = "SELECT count(*) FROM anylock_claim WHERE turn < 0 AND queue <> 'marker' AND expires > since + 3000e6"
+		const lasting = "SELECT count(*) FROM anylock_claim WHERE turn < 0 AND queue <> 'marker' AND expires = since + 15000000"
 		if count(t, db.admin, lasting) != 1 {
-			t.Error("the tombstone does not last as long as the claim")
+			t.Error("the tombstone does not last as long as the quarantine")
 		}
 		exec(t, db.admin, deleteMarker)
 		isLost(t, b, held)
 		if wasLive, err := b.Release(t.Context(), held.Claim); wasLive || err != nil {
 			t.Errorf("Release gave %v, %v", wasLive, err)
-		}
-		if count(t, db.admin, lasting) != 0 {
-			t.Error("Release did not cut the tombstone short")
 		}
 	}},
 }
