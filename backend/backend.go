@@ -36,7 +36,8 @@ type Backend interface {
 	// Wait blocks until the waiter t may hold, or its context ends. It may return
 	// early, and with a token of zero: the core then calls Renew to learn the truth.
 	// To save that call, return the claim's token once the store has said that it
-	// holds, as surely and durably as in an answer to Renew.
+	// holds, as surely and durably as in an answer to Renew. The next Renew is then
+	// given a ticket that holds, with that token.
 	//
 	// If the store fails, return zero. The core pauses after a Renew that fails,
 	// but not after one that works, so a Wait that fails alone should pause first.

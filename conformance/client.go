@@ -243,10 +243,25 @@ func (c *client) admit(t backend.Ticket, limit time.Duration) (backend.Ticket, i
 		token := c.backend.Wait(ctx, t)
 		cancel()
 		c.s.expect(time.Now().Before(deadline), "waited %v in vain until a waiter is woken and holds", limit)
+		if token != 0 {
+			c.listsHolder(t.Claim, token)
+			t.Held, t.Token = true, token
+		}
 		t = c.renew(t)
-		c.s.expect(token == 0 || t.Held && t.Token == token, "Wait returned the token %d for %+v", token, t)
 	}
 	return t, wakes
+}
+
+// listsHolder expects the store to agree with a token that Wait has returned.
+func (c *client) listsHolder(claim backend.Claim, token int64) {
+	for e, err := range c.backend.List(c.s.ctx, backend.Filter{Key: claim.Key}) {
+		c.s.must(err)
+		if e.ID == claim.ID {
+			c.s.expect(e.Held && e.Token == token, "Wait returned the token %d for %+v", token, e)
+			return
+		}
+	}
+	c.s.fail("Wait returned the token %d for a claim that is not listed", token)
 }
 
 func (c *client) renew(t backend.Ticket) backend.Ticket {

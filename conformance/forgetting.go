@@ -56,8 +56,7 @@ var forgetting = forgets([]testCase{
 		c, worker := s.client(s.long()), s.client(s.long())
 		l := c.take(name)
 		waiting, finished := c.detach(l), c.detach(c.take("finished"))
-		worker.unlock(worker.resume(finished))
-		s.sleep(quarantine) // in which c finds that out
+		s.must(c.UnlockHandle(s.ctx, finished))
 		s.forget()
 
 		s.expect(worker.resume(waiting).Token() == l.Token(), "the token has changed")

@@ -308,3 +308,19 @@ func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
 	check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))
 	lock(t, c, "name", anylock.WithMaxWait(patience))
 }
+
+// The client that detached the claim must not put it back once it has seen that another has finished with it.
+func TestUsedHandleStaysUsedAfterALoss(t *testing.T) {
+	const quarantine = time.Second
+	d := testenv.Start(t, servers.Redis, servers.Options{})
+	storeURL := with(d.URL, "quarantine=1s")
+	detacher, worker := open(t, storeURL), open(t, storeURL)
+	h, err := detacher.Detach(t.Context(), lock(t, detacher, "name", long))
+	check(t, err)
+	check(t, worker.UnlockHandle(t.Context(), h))
+	time.Sleep(3 * quarantine) // it looks three times in each
+
+	check(t, driver(t, d.Nodes[0]).FlushAll(t.Context()).Err())
+	_, err = worker.Resume(t.Context(), h)
+	wantErr(t, err, anylock.ErrLost)
+}
