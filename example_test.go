@@ -337,9 +337,9 @@ func ExampleClient_Shutdown() {
 		_ = l.Unlock(ctx)
 	}()
 
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	patience, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	fmt.Println("shut down:", locks.Shutdown(ctx))
+	fmt.Println("shut down:", locks.Shutdown(patience))
 	// Output:
 	// the report is finished
 	// shut down: <nil>

@@ -82,7 +82,8 @@ func (s toyLine) List(_ context.Context, f backend.Filter) iter.Seq2[backend.Ent
 			if key == s.key(f.Key) || f.Prefix && key.Namespace == f.Namespace && strings.HasPrefix(key.Name, f.Name) {
 				for _, c := range q {
 					entries = append(entries, backend.Entry{
-						Name: c.Name, ID: c.ID, Owner: c.Owner, Token: c.Token, Held: c.Held, Limit: c.Limit, Since: c.since, Expires: c.Until,
+						Name: c.Name, ID: c.ID, Owner: c.Owner, Token: c.Token, Held: c.Held, Limit: c.Limit,
+						Since: c.since, Granted: c.granted, Expires: c.Until,
 					})
 				}
 			}
@@ -129,6 +130,8 @@ func (s toyLine) Unmark(_ context.Context, k backend.Key) error {
 	return nil
 }
 
+func (toyLine) Adopt(context.Context, backend.Ticket) error      { return nil }
+func (toyLine) Disown(backend.Ticket)                            {}
 func (toyLine) Check(context.Context) ([]backend.Warning, error) { return nil, nil }
 func (toyLine) Close() error                                     { return nil }
 
@@ -145,6 +148,7 @@ func (s toyLine) Info() backend.Info {
 // toyAdapter makes the mistakes that belong on the host's side of the line.
 type toyAdapter struct {
 	backend.Backend
+	backend.Adopter
 	toy      *toy
 	answered sync.Map // the IDs whose Acquire it heard back from
 }

@@ -51,7 +51,7 @@ func (s *toy) reclaim(t backend.Ticket) error {
 	if s.fault == reclaimDrawsToken {
 		t.Token = s.draw(key)
 	}
-	kept = append(kept, &toyClaim{t, time.Now()})
+	kept = append(kept, &toyClaim{Ticket: t, since: time.Now()})
 	if s.admitted(kept) < len(kept) {
 		return backend.ErrLost
 	}

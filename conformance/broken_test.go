@@ -50,6 +50,7 @@ const (
 	replaceDropsClaim     fault = "a replacement that frees the name"
 	replaceKeepsOldID     fault = "a replaced ID that still renews"
 	marksIgnorePrefix     fault = "marks listed without regard to the prefix"
+	ageFromArrival        fault = "a holder's age counted from its arrival"
 	noQuarantine          fault = "grants straight after a loss"
 	shortQuarantine       fault = "a quarantine of half its length"
 	noReclaim             fault = "a holder that cannot reclaim"
@@ -80,7 +81,7 @@ type toy struct {
 
 type toyClaim struct {
 	backend.Ticket
-	since time.Time
+	since, granted time.Time
 }
 
 func newToy(f fault) *toy {
@@ -117,6 +118,9 @@ func (s *toy) settle() {
 		for _, c := range q[:s.admitted(q)] {
 			if !c.Held {
 				c.Held = true
+				if s.fault != ageFromArrival {
+					c.granted = time.Now()
+				}
 				if s.fault == deadlinesChain {
 					c.Until = time.Now().Add(c.TTL)
 				}
@@ -196,7 +200,7 @@ func (s *toy) acquire(c backend.Claim) (t backend.Ticket, err error) {
 			err = backend.ErrLost
 			return
 		}
-		claim := &toyClaim{backend.Ticket{Claim: c, Token: s.draw(key), Until: time.Now().Add(c.TTL)}, time.Now()}
+		claim := &toyClaim{Ticket: backend.Ticket{Claim: c, Token: s.draw(key), Until: time.Now().Add(c.TTL)}, since: time.Now()}
 		if s.fault == tokenOutsideGrant {
 			claim.Token = early
 		}
@@ -275,12 +279,13 @@ func (s *toy) replace(k backend.Key, oldID, newID string) (err error) {
 	s.trip(func() {
 		q, i := s.queues[s.key(k)], s.find(backend.Claim{Key: k, ID: oldID})
 		switch {
+		case s.find(backend.Claim{Key: k, ID: newID}) >= 0: // a repeat
 		case i < 0:
 			err = cmp.Or(s.inQuarantine(), backend.ErrLost)
 		case s.fault == replaceDropsClaim:
 			q[i].ID, q[i].Until = newID, time.Now()
 		case s.fault == replaceKeepsOldID:
-			s.queues[s.key(k)] = slices.Insert(q, i, &toyClaim{q[i].Ticket, q[i].since})
+			s.queues[s.key(k)] = slices.Insert(q, i, &toyClaim{Ticket: q[i].Ticket, since: q[i].since})
 			s.queues[s.key(k)][i].ID = newID
 		default:
 			q[i].ID, s.released[oldID] = newID, true

@@ -22,10 +22,12 @@ func failures(t *testing.T, f fault, group string) (failed []string) {
 		synctest.Test(t, func(*testing.T) {
 			store := newToy(f)
 			s := &suite{
-				Store:   Store{URL: "toy://", Traces: store.traces, Forget: store.forget},
-				open:    store.open,
-				adapter: func(line backend.Backend) backend.Backend { return &toyAdapter{Backend: line, toy: store} },
-				info:    toyLine{store}.Info(),
+				Store: Store{URL: "toy://", Traces: store.traces, Forget: store.forget},
+				open:  store.open,
+				adapter: func(line backend.Backend) backend.Backend {
+					return &toyAdapter{Backend: line, Adopter: line.(backend.Adopter), toy: store}
+				},
+				info: toyLine{store}.Info(),
 			}
 			if err := s.run(c); err != nil {
 				failed = append(failed, c.group+"/"+c.name+": "+err.Error())
@@ -70,7 +72,8 @@ func TestBrokenStoreFailsItsGroup(t *testing.T) {
 		"RidesItOut":  {dropsClaimsOnFailure},
 		"AnyName":     {foldsCase, trimsSpaces},
 		"Recipes":     {markFalls, marksIgnorePrefix},
-		"OnCall":      {prefixMatchesWildcard, ignoresParameters, nameless, replaceDropsClaim, replaceKeepsOldID},
+		"OnCall":      {prefixMatchesWildcard, ignoresParameters, nameless, replaceDropsClaim, replaceKeepsOldID, ageFromArrival},
+		"HandOver":    {replaceDropsClaim, replaceKeepsOldID},
 		"Forgetting":  {noQuarantine, shortQuarantine, noReclaim, reclaimDrawsToken, firstReclaimWins, reclaimsReleased, dropsOldWaiter, hidesItsLoss},
 	} {
 		for _, f := range faults {

@@ -98,7 +98,7 @@ func (f *runFlags) withHandleName(args []string) ([]string, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case mayBeNamed && (f.Changed("command") || len(args) > 1 && (args[1] == "--" || args[1] == "-c")):
+	case mayBeNamed && (f.Changed("command") || len(args) > 1 && (args[1] == "--" || args[0] == name && args[1] == "-c")):
 		return args, nil
 	case mayBeNamed && args[0] == name:
 		return nil, fmt.Errorf("%s may be the lock or the command; put -- before the command", word(name))
