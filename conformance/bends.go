@@ -80,7 +80,8 @@ var bends = []testCase{
 
 	{name: "ManyLeasesFarAway", alone: true, run: func(s *scene) {
 		c := s.faulty(4 * short)
-		leases := make([]anylock.Lease, 1000)
+		// Ten connections that renew one lease at a time would keep about 130.
+		leases := make([]anylock.Lease, 400)
 		s.together(len(leases), func(i int) { leases[i] = c.lockWithin(watchdog, fmt.Sprint(i)) })
 		c.link.Delay(200 * time.Millisecond)
 		s.outlive(leases...)

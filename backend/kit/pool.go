@@ -63,9 +63,9 @@ type Pool[C any] struct {
 	dials     dials
 	// expected is how long the next call may take, by priority, going by the last.
 	expected     [Urgent + 1]time.Duration
-	watched      map[*watchedCall]time.Time // when each is to be tested
-	alarm        alarm.Alarm                // for the next call of review
-	silenceAlarm alarm.Alarm                // for the first of watched
+	watched      map[*watchedCall[C]]time.Time // when each is to be tested
+	alarm        alarm.Alarm                   // for the next call of review
+	silenceAlarm alarm.Alarm                   // for the first of watched
 }
 
 type pooled[C any] struct {
@@ -86,7 +86,7 @@ type borrower[C any] struct {
 
 // NewPool returns a pool with no connection.
 func NewPool[C any](config PoolConfig[C]) *Pool[C] {
-	p := &Pool[C]{config: config, tasks: NewTasks(), watched: map[*watchedCall]time.Time{}}
+	p := &Pool[C]{config: config, tasks: NewTasks(), watched: map[*watchedCall[C]]time.Time{}}
 	p.dials.ctx, p.dials.cancel = context.WithCancel(p.tasks.Context())
 	return p
 }
@@ -103,8 +103,8 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	use, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	start := time.Now()
-	call := &watchedCall{ctx: use, cancel: cancel, start: start}
-	p.watch(call, c, priority)
+	call := &watchedCall[C]{conn: c, ctx: use, cancel: cancel, start: start}
+	p.watch(call, priority)
 	fit := f(use, c.conn)
 
 	p.mu.Lock()

@@ -96,7 +96,8 @@ func (p *Pool[C]) onAlarm() {
 // surplusAt is when the connection that has lain idle longest is one too many. It needs p.mu.
 func (p *Pool[C]) surplusAt() time.Time {
 	needed := p.idle[0].answered
-	if p.crowdedAt.Before(needed) {
+	// A shared one may still carry calls that began before the next was made.
+	if p.config.Shared || p.crowdedAt.Before(needed) {
 		needed = p.crowdedAt
 	}
 	return needed.Add(maxIdle)
@@ -171,7 +172,7 @@ func (p *Pool[C]) dialled(round context.Context, conn C, err error, took time.Du
 	}
 	*d = dials{took: took}
 	d.ctx, d.cancel = context.WithCancel(p.tasks.Context())
-	if p.open > 0 && len(p.waiting) > 0 {
+	if p.config.Shared || p.open > 0 && len(p.waiting) > 0 {
 		p.crowdedAt = time.Now()
 	}
 	p.open++

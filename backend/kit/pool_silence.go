@@ -21,20 +21,21 @@ const (
 var ErrSilent = errors.New("the connection has fallen silent, although a new one answers")
 
 // watchedCall is a call that is under way. A timer for each would wake a thread at each call.
-type watchedCall struct {
+type watchedCall[C any] struct {
+	conn   *pooled[C]
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	start  time.Time
 }
 
-// watch has c tested if a call on it goes unanswered for long.
-func (p *Pool[C]) watch(call *watchedCall, c *pooled[C], priority Priority) {
+// watch has the connection tested if the call goes unanswered for long.
+func (p *Pool[C]) watch(call *watchedCall[C], priority Priority) {
 	if p.config.Local {
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	allowed := idleSilence
+	c, allowed := call.conn, idleSilence
 	if call.start.Sub(c.answered) < idleSilence {
 		allowed = busySilence
 	}
@@ -48,6 +49,10 @@ func (p *Pool[C]) testSilent() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for call, due := range p.watched {
+		// A shared connection that answers other calls is alive, however long this one takes.
+		if quietAt := call.conn.answered.Add(busySilence); call.conn.answered.After(call.start) && quietAt.After(due) {
+			due = quietAt
+		}
 		if time.Now().Before(due) {
 			p.silenceAlarm.Set(due, p.testSilent)
 			continue

@@ -220,6 +220,42 @@ func TestCallsInAHurryFindOutASharedConnection(t *testing.T) {
 	})
 }
 
+func TestASharedConnectionThatAnswersOthersIsNotSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.config.Shared = true
+		var slow sync.WaitGroup
+		slow.Go(func() { w.mustCall(t, Normal, 5*time.Second) })
+		for range 50 {
+			w.mustCall(t, Normal, 100*time.Millisecond)
+		}
+		slow.Wait()
+		w.change(func() {
+			if w.made != 1 {
+				t.Errorf("%d connections were made", w.made)
+			}
+		})
+	})
+}
+
+func TestASharedConnectionIsNotClosedUnderItsCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(t)
+		w.config.Shared = true
+		w.fill(t)
+		time.Sleep(2 * maxIdle)
+		w.change(func() { w.trip = 400 * time.Millisecond })
+		w.mustCall(t, Normal, 1100*time.Millisecond) // a new connection answers a moment sooner
+		if open := w.connections(); open != 2 {
+			t.Errorf("%d connections were open when the call ended", open)
+		}
+		time.Sleep(2 * maxIdle)
+		if open := w.connections(); open != 1 {
+			t.Errorf("%d connections stayed", open)
+		}
+	})
+}
+
 func TestARefusedDialFailsItsCallers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
