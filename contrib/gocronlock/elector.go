@@ -53,7 +53,7 @@ func (e *Elector) Run(ctx context.Context) error {
 	go func() {
 		result <- e.client.Lead(ctx, e.name, func(ctx context.Context, l anylock.Lease) error {
 			e.lead(ctx)
-			if err := l.Err(); errors.Is(err, anylock.ErrClosed) {
+			if err := context.Cause(ctx); errors.Is(err, anylock.ErrClosed) {
 				result <- err
 			}
 			e.awaitJobs(l)

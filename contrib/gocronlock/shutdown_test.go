@@ -3,6 +3,7 @@ package gocronlock_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -81,7 +82,7 @@ func TestLeaderKeepsTheNameUntilItsJobsReturn(t *testing.T) {
 
 // The manual's program ends its jobs only after Run has returned.
 func TestRunReturnsWhileAJobWaitsForShutdown(t *testing.T) {
-	for _, byClose := range []bool{false, true} {
+	for _, endedBy := range []string{"context", "Close", "Shutdown"} {
 		synctest.Test(t, func(t *testing.T) {
 			f, job := newFleet(t), &exclusiveJob{t: t}
 			locks := f.client()
@@ -96,9 +97,15 @@ func TestRunReturnsWhileAJobWaitsForShutdown(t *testing.T) {
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()
 			var want error
-			if byClose {
+			switch endedBy {
+			case "Close":
 				want, stop = anylock.ErrClosed, func() { _ = locks.Close() }
+			case "Shutdown":
+				want, stop = anylock.ErrClosed, func() { _ = locks.Shutdown(t.Context()) }
 			}
+			// So that a Run which waits for the job fails the test, and does not hang it.
+			endJob := sync.OnceFunc(func() { close(shutdown) })
+			defer time.AfterFunc(time.Hour, endJob).Stop()
 			time.AfterFunc(time.Minute, stop)
 			result := make(chan error)
 			go func() { result <- elector.Run(ctx) }()
@@ -106,9 +113,9 @@ func TestRunReturnsWhileAJobWaitsForShutdown(t *testing.T) {
 			runs := job.successor(gocron.WithDistributedElector(f.elector(t.Context())))
 
 			if err := <-result; !errors.Is(err, want) || time.Since(f.start) != time.Minute || elector.IsLeader(t.Context()) == nil {
-				t.Errorf("Run gave %v after %v, want %v after a minute, and no more leading", err, time.Since(f.start), want)
+				t.Errorf("%s: Run gave %v after %v, want %v after a minute, and no more leading", endedBy, err, time.Since(f.start), want)
 			}
-			close(shutdown)
+			endJob()
 			must(t, first.Shutdown())
 			must(t, locks.Close())
 			time.Sleep(time.Minute)
