@@ -5,6 +5,7 @@ SERVERS   ?= native
 TESTFLAGS ?=
 SOAK      ?= 10m
 AT_ONCE   ?= 4
+MYSQL     ?= 8.4
 
 ifeq ($(strip $(SERVERS)),docker)
 TAGS := docker
@@ -16,15 +17,15 @@ endif
 # for debuggers. SQLite's driver is C turned into Go, and the checks of pointers that come with
 # -race make it so slow that leases run out. GOFLAGS also reaches what the tests build.
 BUILDFLAGS := '-toolexec=env GOGC=800 GOMEMLIMIT=2GiB' -gcflags=all=-dwarf=false '-gcflags=modernc.org/...=-dwarf=false -d=checkptr=0'
-test test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) $(BUILDFLAGS)
+test test-mysql test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) $(BUILDFLAGS)
 
 # Go's cache of results cannot see that a server has changed, hence -count=1. make lint vets.
 GOTEST = go test -race -count=1 -p=$(AT_ONCE) -parallel=$(AT_ONCE) -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
 # The packages that take longest start first.
 LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd)
-LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker
+LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker,mysql
 
-.PHONY: test test-all test-load test-peers test-short soak bench lint check-api check-install
+.PHONY: test test-all test-load test-mysql test-peers test-short soak bench lint check-api check-install
 
 test:
 ifeq ($(strip $(SERVERS)),native)
@@ -42,6 +43,18 @@ test-all: test test-peers test-load
 test-load:
 	scripts/install-servers
 	go test -count=1 -p=1 -tags='slow $(filter docker,$(TAGS))' -run 'TenThousandLeases|AfterAFlood' ./integration/load ./integration/redis
+
+# Debian has no MySQL. It is installed where all can read it, since root's tests run servers as nobody.
+test-mysql: TAGS += slow mysql
+test-mysql: AT_ONCE := 2
+test-mysql: export ANYLOCK_MYSQL ?= /var/tmp/anylock-mysql-$(MYSQL)
+test-mysql:
+ifeq ($(strip $(SERVERS)),native)
+	scripts/install-servers
+	test -x '$(ANYLOCK_MYSQL)/bin/mysqld' || micromamba create --yes --prefix '$(ANYLOCK_MYSQL)' \
+		--override-channels --channel conda-forge mysql-server=$(MYSQL) mysql-client=$(MYSQL)
+endif
+	$(GOTEST) -run '^TestMySQL' ./integration/sql ./integration/fence
 
 test-peers:
 	scripts/install-servers all
@@ -61,7 +74,7 @@ bench:
 
 lint:
 	$(LINT) $(PKGS)
-	go vet -tags=slow,docker $(PKGS)
+	go vet -tags=slow,docker,mysql $(PKGS)
 	go vet $(PKGS)
 ifeq ($(PKGS),./...)
 	cd peers && $(LINT) ./... && go vet ./...

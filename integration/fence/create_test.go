@@ -41,7 +41,7 @@ func testCreateTable(t *testing.T, p places) {
 		execAll(t, admin[sqlfence.Postgres], "REVOKE CREATE ON SCHEMA public FROM PUBLIC", "CREATE USER app PASSWORD 'word'", grant+"app")
 		execAll(t, admin[sqlfence.MySQL], "CREATE USER app@'127.0.0.1' IDENTIFIED BY 'word'", grant+"app@'127.0.0.1'")
 		login := func(u *url.URL) { u.User = url.UserPassword("app", "word") }
-		app := places{Postgres: changeURL(t, p.Postgres, login), MariaDB: changeURL(t, p.MariaDB, login), SQLite: p.SQLite}
+		app := places{Postgres: changeURL(t, p.Postgres, login), MySQL: changeURL(t, p.MySQL, login), SQLite: p.SQLite}
 		for guard, db := range app.databases(t) {
 			want(t, guard.CreateTable(ctx, db), nil)
 			want(t, guard.Do(ctx, db, t.Name(), 1, func(tx *sql.Tx) error { return guard.Forget(ctx, tx, t.Name()) }), nil)

@@ -19,6 +19,7 @@ import (
 	"github.com/anylock/anylock/fence"
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/sqlfence"
+	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
 // TestOnServers starts the servers once for all of its cases. In a child process
@@ -28,7 +29,10 @@ func TestOnServers(t *testing.T) {
 		holder(t)
 		return
 	}
-	p := startPlaces(t)
+	testOnServers(t, startPlaces(t, servers.MariaDB))
+}
+
+func testOnServers(t *testing.T, p places) {
 	counters := p.counters(t)
 	counters["memory"] = memoryCounter()
 	for guard, c := range counters {

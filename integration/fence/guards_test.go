@@ -57,12 +57,12 @@ func (c counter) has(t *testing.T, resource string, token anylock.Token, n int) 
 }
 
 // places says where the guarded data is.
-type places struct{ Postgres, MariaDB, SQLite, Redis, Cluster, HTTP string }
+type places struct{ Postgres, MySQL, SQLite, Redis, Cluster, HTTP string }
 
-func startPlaces(t *testing.T) places {
+func startPlaces(t *testing.T, startMySQL servers.Start) places {
 	p := places{
 		Postgres: testenv.Start(t, servers.Postgres, servers.Options{Args: []string{"--wal_level=logical"}}).URL,
-		MariaDB:  testenv.Start(t, servers.MariaDB, servers.Options{}).URL,
+		MySQL:    testenv.Start(t, startMySQL, servers.Options{}).URL,
 		SQLite:   filepath.Join(t.TempDir(), "data.db"),
 		Redis:    testenv.Start(t, servers.Redis, servers.Options{}).URL,
 		Cluster:  testenv.Start(t, servers.Cluster, servers.Options{}).Nodes[0].Addr,
@@ -92,7 +92,7 @@ func mysqlConfig(t *testing.T, address string) *mysql.Config {
 func (p places) databases(t *testing.T) map[sqlfence.Dialect]*sql.DB {
 	return map[sqlfence.Dialect]*sql.DB{
 		sqlfence.Postgres: openDB(t, "pgx", p.Postgres),
-		sqlfence.MySQL:    openDB(t, "mysql", mysqlConfig(t, p.MariaDB).FormatDSN()),
+		sqlfence.MySQL:    openDB(t, "mysql", mysqlConfig(t, p.MySQL).FormatDSN()),
 		sqlfence.SQLite:   openDB(t, "sqlite", p.SQLite+"?_pragma=busy_timeout(60000)"),
 	}
 }
@@ -131,7 +131,7 @@ func (p places) counters(t *testing.T) map[string]counter {
 	dbs := p.databases(t)
 	return map[string]counter{
 		"PostgreSQL": sqlCounter(sqlfence.Postgres, dbs[sqlfence.Postgres]),
-		"MariaDB":    sqlCounter(sqlfence.MySQL, dbs[sqlfence.MySQL]),
+		"MySQL":      sqlCounter(sqlfence.MySQL, dbs[sqlfence.MySQL]),
 		"SQLite":     sqlCounter(sqlfence.SQLite, dbs[sqlfence.SQLite]),
 		"pgx":        pgxCounter(p.pool(t)),
 		"Redis":      redisCounter(p.redis(t)),

@@ -83,7 +83,7 @@ func testPausedHolder(t *testing.T, p places) {
 		"etcd":       testenv.Start(t, servers.Etcd, servers.Options{}).URL,
 		"ZooKeeper":  testenv.Start(t, servers.ZooKeeper, servers.Options{}).URL,
 		"PostgreSQL": p.Postgres,
-		"MariaDB":    p.MariaDB,
+		"MySQL":      p.MySQL,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

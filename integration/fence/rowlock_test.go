@@ -74,10 +74,10 @@ func testRowLocks(t *testing.T, p places) {
 	}
 	t.Run("pgx", func(t *testing.T) { testRowLock(t, postgres) })
 
-	t.Run("MariaDB", func(t *testing.T) {
+	t.Run("MySQL", func(t *testing.T) {
 		testRowLock(t, rowDB{
 			begin: beginSQL(rowlock.MySQL, dbs[sqlfence.MySQL]), quote: "`", schema: "anylock", hurry: "SET innodb_lock_wait_timeout = 0",
-			waiting: some(dbs[sqlfence.MySQL], "SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'innodb_row_lock_current_waits'"),
+			waiting: some(dbs[sqlfence.MySQL], "SELECT count FROM information_schema.innodb_metrics WHERE name = 'lock_row_lock_current_waits'"),
 		})
 	})
 }

@@ -47,7 +47,7 @@ func testSilentLink(t *testing.T, p places) {
 		url    string
 	}{
 		"PostgreSQL": {sqlfence.Postgres, rowlock.Postgres, p.Postgres},
-		"MariaDB":    {sqlfence.MySQL, rowlock.MySQL, p.MariaDB},
+		"MySQL":      {sqlfence.MySQL, rowlock.MySQL, p.MySQL},
 	} {
 		run(name+"/Commit", d.url, func(ctx context.Context, s silentCall) error {
 			return d.guard.Do(ctx, s.open(d.guard), s.Name(), 1, func(*sql.Tx) error { return s.silence(nil) })

@@ -136,7 +136,7 @@ var commonCases = []storeCase{
 		c := open(t, db.url)
 		take(t, c, "a")
 		exec(t, db.admin, `INSERT INTO anylock_claim (id, queue, turn, capacity, ticket, owner, since, expires)
-			SELECT md5(concat(n)), `+db.bytes("concat('anylock:b', n % 300)")+`, 0, 5, n, '', 0, 9000000000000000
+			SELECT lpad(concat(n), 32, '0'), `+db.bytes("concat('anylock:b', n % 300)")+`, 0, 5, n, '', 0, 9000000000000000
 			FROM `+db.numbers+` WHERE n <= 1500`)
 		seen := map[string]bool{}
 		for e, err := range c.List(t.Context(), "b") {

@@ -74,14 +74,24 @@ var mysqlDialect = dialect{
 	},
 	setPassword: "ALTER USER %s IDENTIFIED BY '%s'",
 	dropApply:   "DROP PROCEDURE anylock_apply_v2",
-	numbers:     "(SELECT seq AS n FROM seq_1_to_100000) AS numbers",
+	numbers:     "JSON_TABLE(CONCAT('[', REPEAT('0,', 99999), '0]'), '$[*]' COLUMNS (n FOR ORDINALITY)) AS numbers",
 	bytes:       func(text string) string { return text },
 	id:          func(text string) string { return "CAST('" + text + "' AS BINARY(32))" },
 	apply: func(t *testing.T, db database, requests string) (answer string, rowsRead int) {
 		session := session(t, db.url)
 		must(t, session.QueryRow("CALL anylock_apply_v1("+requests+")").Scan(&answer))
-		return answer, count(t, session, "SELECT variable_value FROM information_schema.session_status WHERE variable_name = 'rows_read'")
+		return answer, mysqlRowsRead(t, session)
 	},
+}
+
+// mysqlRowsRead returns how many rows a session has asked its tables for.
+func mysqlRowsRead(t *testing.T, session *sql.DB) (sum int) {
+	for _, counter := range []string{"first", "key", "last", "next", "prev", "rnd", "rnd_next"} {
+		var n int
+		must(t, session.QueryRow("SHOW SESSION STATUS LIKE 'Handler_read_"+counter+"'").Scan(new(string), &n))
+		sum += n
+	}
+	return sum
 }
 
 func mysqlStatements(script string) []string {

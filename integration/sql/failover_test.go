@@ -44,11 +44,13 @@ func TestPostgresFailover(t *testing.T) {
 	})
 }
 
-func TestMariaDBFailover(t *testing.T) {
-	withAndWithoutQuarantine(t, servers.MariaDBReplica, func(t *testing.T, d *servers.Deployment, url string) anylock.Lease {
+func TestMariaDBFailover(t *testing.T) { testMySQLFailover(t, servers.MariaDBReplica) }
+
+func testMySQLFailover(t *testing.T, start servers.Start) {
+	withAndWithoutQuarantine(t, start, func(t *testing.T, d *servers.Deployment, url string) anylock.Lease {
 		c := open(t, url)
 		warns(t, c)
-		awaitTables(t, mariaDBURL(d.Nodes[1]))
+		awaitTables(t, mysqlURL(d.Nodes[1]))
 		must(t, d.Nodes[1].Isolate())
 		first := take(t, c, "a", long)
 		must(t, errors.Join(d.Nodes[0].Kill(), d.Nodes[1].Promote(t.Context())))
@@ -65,25 +67,27 @@ func awaitTables(t *testing.T, url string) {
 	})
 }
 
+func TestMariaDBSwitchoverAndBack(t *testing.T) { testSwitchoverAndBack(t, servers.MariaDBReplica) }
+
 // The account may write to a read_only server. Back on the first server, the marker
 // shows nothing, since that one never followed the second.
-func TestMariaDBSwitchoverAndBack(t *testing.T) {
-	d := testenv.Start(t, servers.MariaDBReplica, servers.Options{})
+func testSwitchoverAndBack(t *testing.T, start servers.Start) {
+	d := testenv.Start(t, start, servers.Options{})
 	first, second := d.Nodes[0], d.Nodes[1]
-	refused(t, open(t, mariaDBURL(second)), "a", anylock.ErrUnavailable, "read_only", "primary")
-	if count(t, connect(t, mariaDBURL(second)), "SELECT count(*) FROM information_schema.tables WHERE table_schema = 'anylock'") != 0 {
+	refused(t, open(t, mysqlURL(second)), "a", anylock.ErrUnavailable, "read_only", "primary")
+	if count(t, connect(t, mysqlURL(second)), "SELECT count(*) FROM information_schema.tables WHERE table_schema = 'anylock'") != 0 {
 		t.Fatal("tables were made on the replica")
 	}
 	b := openBackend(t, d.URL, nil)
 	held := acquire(t, b, claim(1, backend.Exclusive, time.Hour))
-	awaitTables(t, mariaDBURL(second))
+	awaitTables(t, mysqlURL(second))
 
 	for _, step := range []struct {
 		from, to *servers.Node
 		cause    string
 	}{{first, second, "another server"}, {second, first, "earlier state"}} {
 		renews(t, b, held)
-		exec(t, connect(t, mariaDBURL(step.from)), "SET GLOBAL read_only = 1")
+		exec(t, connect(t, mysqlURL(step.from)), "SET GLOBAL read_only = 1")
 		refused(t, open(t, d.URL), "b", anylock.ErrUnavailable, "read_only")
 		must(t, step.to.Promote(t.Context()))
 		if _, err := b.Renew(t.Context(), held); err == nil {
@@ -94,13 +98,15 @@ func TestMariaDBSwitchoverAndBack(t *testing.T) {
 	}
 }
 
+func TestMariaDBCopyWithEqualID(t *testing.T) { testCopyWithEqualID(t, servers.MariaDBReplica) }
+
 // A copy of a server keeps its server_id.
-func TestMariaDBCopyWithEqualID(t *testing.T) {
-	d := testenv.Start(t, servers.MariaDBReplica, servers.Options{})
+func testCopyWithEqualID(t *testing.T, start servers.Start) {
+	d := testenv.Start(t, start, servers.Options{})
 	take(t, open(t, d.URL), "a")
-	awaitTables(t, mariaDBURL(d.Nodes[1]))
+	awaitTables(t, mysqlURL(d.Nodes[1]))
 	must(t, errors.Join(d.Nodes[0].Kill(), d.Nodes[1].Isolate()))
-	exec(t, connect(t, mariaDBURL(d.Nodes[1])), "SET GLOBAL server_id = 1")
+	exec(t, connect(t, mysqlURL(d.Nodes[1])), "SET GLOBAL server_id = 1")
 	must(t, d.Nodes[1].Promote(t.Context()))
 	refused(t, open(t, d.URL), "b", anylock.ErrUnavailable, "another server")
 }
@@ -187,7 +193,7 @@ func urlOf(n *servers.Node) string {
 	return "postgres://postgres@" + n.Addr + "/postgres?sslmode=disable"
 }
 
-func mariaDBURL(n *servers.Node) string { return "mysql://root@" + n.Addr + "/anylock" }
+func mysqlURL(n *servers.Node) string { return "mysql://root@" + n.Addr + "/anylock" }
 
 // promote does not let pg_promote wait: its snapshot could hold up the replay that it waits for.
 func promote(t *testing.T, standby *servers.Node) {
@@ -196,13 +202,15 @@ func promote(t *testing.T, standby *servers.Node) {
 	eventually(t, "the standby is promoted", func() bool { return count(t, admin, "SELECT pg_is_in_recovery()::int") == 0 })
 }
 
-// A restart costs a quarantine only if it may have forgotten a commit.
+// A restartCase is a server's settings, and the cause that a quarantine gives after it restarts, if there is one.
+type restartCase struct {
+	start          servers.Start
+	args, settings []string
+	cause          string
+}
+
 func TestRestart(t *testing.T) {
-	for name, c := range map[string]struct {
-		start          servers.Start
-		args, settings []string
-		cause          string
-	}{
+	testRestart(t, map[string]restartCase{
 		"PostgresDurable":        {start: servers.Postgres},
 		"PostgresWithoutFsync":   {start: servers.Postgres, args: []string{"--fsync=off"}, cause: "restarted"},
 		"PostgresUnloggedClaims": {start: servers.Postgres, settings: []string{"ALTER TABLE anylock_claim SET UNLOGGED"}, cause: "lost"},
@@ -211,7 +219,12 @@ func TestRestart(t *testing.T) {
 		"MariaDBUnsyncedBinlog":  {start: servers.MariaDB, args: []string{"--log-bin=log", "--sync-binlog=0"}, cause: "restarted"},
 		// The restart puts the setting back.
 		"MariaDBUnsyncedLog": {start: servers.MariaDB, settings: []string{"SET GLOBAL innodb_flush_log_at_trx_commit = 2"}, cause: "restarted"},
-	} {
+	})
+}
+
+// A restart costs a quarantine only if it may have forgotten a commit.
+func testRestart(t *testing.T, cases map[string]restartCase) {
+	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d := testenv.Start(t, c.start, servers.Options{Args: c.args})

@@ -11,15 +11,18 @@ import (
 	"github.com/anylock/anylock/sqlbackend/mysql"
 )
 
-func TestMariaDBCases(t *testing.T) {
-	runCases(t, servers.MariaDB, mysqlDialect,
+func TestMariaDBCases(t *testing.T) { testMySQLCases(t, servers.MariaDB, "tx_isolation") }
+
+// testMySQLCases takes the server's name for the variable that has the isolation level.
+func testMySQLCases(t *testing.T, start servers.Start, isolation string) {
+	runCases(t, start, mysqlDialect,
 		storeCase{"URLAsTyped", func(t *testing.T, db database) {
 			typed := " MariaDB" + db.url[len("mysql"):] + "/?parseTime=true&charset=utf8mb4,utf8&loc=Europe/Oslo&CLIENTFOUNDROWS=1\n"
 			handOff(t, open(t, typed), open(t, db.url))
 		}},
 		storeCase{"SettingsWithOrWithoutQuotes", func(t *testing.T, db database) {
 			for _, setting := range []string{
-				"time_zone=+02:00", "time_zone='%2B02:00'", `time_zone="-03:00"`, "tx_isolation=READ-COMMITTED", "sql_mode=ANSI,NO_BACKSLASH_ESCAPES", "sql_mode=",
+				"time_zone=+02:00", "time_zone='%2B02:00'", `time_zone="-03:00"`, isolation + "=READ-COMMITTED", "sql_mode=ANSI,NO_BACKSLASH_ESCAPES", "sql_mode=",
 			} {
 				if _, err := open(t, db.url+"?"+setting).TryLock(t.Context(), setting); err != nil {
 					t.Errorf("%s: %v", setting, err)
@@ -47,14 +50,16 @@ func TestMariaDBCases(t *testing.T) {
 			var answer string
 			must(t, session.QueryRow("CALL anylock_apply_v1("+fmt.Sprintf(busyRequests, stripeOfA)+")").Scan(&answer))
 			exec(t, session, `CALL anylock_fronts_v1('["616e796c6f636b3a61"]')`)
-			checkBusy(t, answer, count(t, session, "SELECT variable_value FROM information_schema.session_status WHERE variable_name = 'rows_read'"))
+			checkBusy(t, answer, mysqlRowsRead(t, session))
 		}},
 	)
 }
 
-func TestMariaDBCheck(t *testing.T) {
+func TestMariaDBCheck(t *testing.T) { testMySQLCheck(t, servers.MariaDB) }
+
+func testMySQLCheck(t *testing.T, start servers.Start) {
 	t.Parallel()
-	d := testenv.Start(t, servers.MariaDB, servers.Options{Args: []string{"--log-bin=log", "--sync-binlog=1"}})
+	d := testenv.Start(t, start, servers.Options{Args: []string{"--log-bin=log", "--sync-binlog=1"}})
 	admin, c := connect(t, d.URL), open(t, d.URL)
 	warns(t, c)
 	for _, s := range []struct{ name, unsafe, safe string }{

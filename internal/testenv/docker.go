@@ -28,6 +28,7 @@ var defaultImages = map[string]string{
 	"zookeeper": "zookeeper:3.9",
 	"postgres":  "postgres:17",
 	"mariadb":   "mariadb:11",
+	"mysql":     "mysql:8.4",
 	"pgbouncer": "edoburu/pgbouncer", // it has no official image
 }
 

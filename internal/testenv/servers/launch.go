@@ -22,7 +22,7 @@ type Launcher interface {
 
 // A Command is one run of a server or of one of its tools.
 type Command struct {
-	Server  string // redis, etcd, zookeeper, postgres, mariadb or pgbouncer
+	Server  string // redis, etcd, zookeeper, postgres, mariadb, mysql or pgbouncer
 	Program string // a bare name; for ZooKeeper java, whose class path the launcher sets
 	Args    []string
 	Root    string // holds every file that the program needs
@@ -78,7 +78,7 @@ func (u User) own(root, node string) error {
 	})
 }
 
-// native launches the programs of Debian's packages.
+// native launches the programs of Debian's packages, and MySQL, which Debian lacks.
 type native struct{}
 
 var debianPackages = map[string]string{
@@ -101,10 +101,14 @@ const zooKeeperJar = "/usr/share/java/zookeeper.jar"
 type MissingError struct{ Server string }
 
 func (e MissingError) Error() string {
+	if e.Server == "mysql" {
+		return "the folder in ANYLOCK_MYSQL has no MySQL; run: make test-mysql"
+	}
 	return fmt.Sprintf("%s is not installed; run: sudo apt-get install %s", e.Server, debianPackages[e.Server])
 }
 
-// locate finds the program on the PATH or where Debian keeps it.
+// locate finds the program on the PATH or where Debian keeps it. MySQL's are only in
+// ANYLOCK_MYSQL, since MariaDB installs programs under their names.
 func locate(c Command) (string, error) {
 	missing := MissingError{c.Server}
 	if _, err := os.Stat(zooKeeperJar); err != nil && c.Server == "zookeeper" {
@@ -112,7 +116,11 @@ func locate(c Command) (string, error) {
 	}
 	versions, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + c.Program)
 	slices.Reverse(versions)
-	for _, name := range append([]string{c.Program, "/usr/sbin/" + c.Program}, versions...) {
+	names := append([]string{c.Program, "/usr/sbin/" + c.Program}, versions...)
+	if c.Server == "mysql" {
+		names = []string{filepath.Join(os.Getenv("ANYLOCK_MYSQL"), "bin", c.Program)}
+	}
+	for _, name := range names {
 		if path, err := exec.LookPath(name); err == nil {
 			return path, nil
 		}

@@ -69,6 +69,7 @@ type Deployment struct {
 	partition    func() error                         // makes the links match the nodes' isolation; nil if there are none
 	partitioning sync.Mutex
 	promoted     atomic.Pointer[Node] // where the URL leads, if its address can move
+	flavor       *flavor              // of MySQL or MariaDB nodes
 	cleanup      []func() error
 	closed       sync.Once
 }
