@@ -59,7 +59,11 @@ type node struct {
 }
 
 func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
-	n := &node{nodeConfig: config, server: newServer(addr, opts, "time")}
+	var wait time.Duration
+	if config.replicas > 0 {
+		wait = replicaWait
+	}
+	n := &node{nodeConfig: config, server: newServer(addr, opts, "time", wait)}
 	for l := range laneCount {
 		depth := depth
 		if config.nodeWait > 0 && l != holders {

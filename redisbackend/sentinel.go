@@ -46,7 +46,7 @@ func (s *sentinels) meet(addrs []string) []*server {
 	defer s.knownMu.Unlock()
 	for _, addr := range addrs {
 		if s.known[addr] == nil {
-			s.known[addr] = newServer(addr, s.ofSentinel(addr), "ping")
+			s.known[addr] = newServer(addr, s.ofSentinel(addr), "ping", 0)
 		}
 	}
 	return slices.Collect(maps.Values(s.known))

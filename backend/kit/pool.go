@@ -33,6 +33,9 @@ type PoolConfig[C any] struct {
 	Shared bool
 	// Local says that no network lies in between, so that no connection is tested for silence and no dial is lost.
 	Local bool
+	// ServerWait is how long the store may hold an answer back on purpose, as for its replicas.
+	// That time does not count as silence.
+	ServerWait time.Duration
 	// Dial returns a connection on which the store has answered. Its context is no caller's.
 	Dial func(ctx context.Context) (C, error)
 	// Close ends a connection that is not in use. It must not wait long for the store.

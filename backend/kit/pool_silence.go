@@ -39,7 +39,7 @@ func (p *Pool[C]) watch(call *watchedCall[C], priority Priority) {
 	if call.start.Sub(c.answered) < idleSilence {
 		allowed = busySilence
 	}
-	due := cmp.Or(c.owedSince, call.start).Add(max(allowed, p.expected[priority]))
+	due := cmp.Or(c.owedSince, call.start).Add(max(allowed+p.config.ServerWait, p.expected[priority]))
 	p.watched[call] = due
 	p.silenceAlarm.Set(due, p.testSilent)
 }
