@@ -13,8 +13,8 @@ import (
 const (
 	// maxSleep bounds how long a lost wake-up can delay a waiter with a long TTL.
 	maxSleep = 5 * time.Second
-	// sleepPerWaiter raises that for a client with very many, which then ask 2,000 times a second in all.
-	sleepPerWaiter = 500 * time.Microsecond
+	// sleepPerWaiter raises that for a client with very many, which then ask 200 times a second in all.
+	sleepPerWaiter = 5 * time.Millisecond
 )
 
 var errSlow = fmt.Errorf("%w: it answers too slowly for this TTL", ErrUnavailable)
