@@ -31,6 +31,9 @@ var packages = map[string]string{
 	"zk": "zkbackend", "zks": "zkbackend", "zookeeper": "zkbackend",
 	"postgres": "sqlbackend/postgres", "postgresql": "sqlbackend/postgres",
 	"mysql": "sqlbackend/mysql", "mariadb": "sqlbackend/mysql",
+	"kubernetes": "kubebackend", "k8s": "kubebackend",
+	"nats": "natsbackend",
+	"s3":   "s3backend",
 }
 
 // Register makes open serve the given lower-case URL schemes. An adapter calls

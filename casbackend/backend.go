@@ -15,15 +15,29 @@ import (
 	"github.com/anylock/anylock/internal/claimid"
 )
 
-// New returns a backend on store. It leaves the store alone until it is used.
-func New(store Store, config Config) backend.Backend {
+// New returns a backend on store. It leaves the store alone until it is used, and never closes it.
+func New(store Store, config Config) backend.Backend { return newAdapter(store, config).backend() }
+
+func newAdapter(store Store, config Config) *adapter {
+	config.MaxBytes = cmp.Or(config.MaxBytes, 1_000_000)
 	config.MaxClaims = cmp.Or(config.MaxClaims, 1200)
 	config.Poll = cmp.Or(config.Poll, 100*time.Millisecond)
 	config.Scan = cmp.Or(config.Scan, time.Minute)
 	a := &adapter{store: store, config: config, tasks: kit.NewTasks(), names: map[backend.Key]*name{}, namespaces: map[string]bool{}}
 	a.tasks.Every(sweepEvery, a.sweep)
-	a.tasks.Every(config.Scan, a.scan)
+	if config.Scan > 0 {
+		a.tasks.Every(config.Scan, a.scan)
+	}
 	return a
+}
+
+func (a *adapter) backend() backend.Backend {
+	if !a.config.Forgets {
+		return a
+	}
+	q := quarantiner{a}
+	q.SetQuarantine(backend.DefaultQuarantine)
+	return q
 }
 
 var (
@@ -37,10 +51,12 @@ type adapter struct {
 	config  Config
 	tasks   *kit.Tasks
 	wakeups kit.Wakeups
+	markers *markers // nil without a quarantine
 
 	mu         sync.Mutex
 	names      map[backend.Key]*name
 	namespaces map[string]bool // those to scan
+	firstSweep context.Context // from sweepFirst, or nil
 }
 
 // name is what this client knows of a name that it has used lately, or is to sweep.
@@ -55,8 +71,12 @@ type name struct {
 	pacer      pacer
 	users      int // calls that are under way
 	sweepAt    time.Time
+	sweeping   bool
 	waiters    map[string]bool // by ID, those that are in Wait
 	following  bool
+	firstID    string    // of the first claim that the waiters have seen
+	movedAt    time.Time // when that last changed
+	turn       int       // 1 if a waiter of this client is next, 2 if it is behind one other, and so on
 	nextExpiry time.Time // the first that the waiters have not been woken for
 }
 
@@ -70,11 +90,14 @@ func (a *adapter) use(key backend.Key) (n *name, done func(), err error) {
 	n = a.nameOf(key)
 	n.users++
 	a.namespaces[key.Namespace] = true
+	if a.firstSweep == nil && a.config.Scan > 0 {
+		a.firstSweep = a.sweepFirst(key.Namespace)
+	}
 	return n, func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		n.users--
-		n.sweepAt = time.Now().Add(linger)
+		n.sweepAt = time.Now().Add(idleTime)
 	}, nil
 }
 
@@ -100,13 +123,7 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 		if state.Load() == withdrawn {
 			return result{}
 		}
-		t, err := r.queue.Acquire(c, r.drawToken(), now)
-		if r.queue.Len() > a.config.MaxClaims {
-			r.queue.Release(c.ID, now)
-			return result{err: fmt.Errorf("%w: a name on this store takes at most %d holders and waiters", backend.ErrInvalid, a.config.MaxClaims)}
-		}
-		t.Until = now.Add(c.TTL)
-		return result{ticket: t, err: err, changed: err == nil}
+		return r.acquire(c, a.config, now)
 	})
 	if state.CompareAndSwap(pending, withdrawn) {
 		return backend.Ticket{}, fmt.Errorf("%w: %w", backend.ErrNoClaim, res.err)
@@ -115,15 +132,7 @@ func (a *adapter) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 }
 
 func (a *adapter) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
-	res := a.do(ctx, t.Key, func(r *record, now time.Time) result {
-		renewed, err := r.queue.Renew(t.ID, t.TTL, now)
-		if err != nil {
-			return result{err: err}
-		}
-		r.renewals[t.ID]++
-		renewed.Claim, renewed.Until = t.Claim, now.Add(t.TTL)
-		return result{ticket: renewed, changed: true}
-	})
+	res := a.do(ctx, t.Key, func(r *record, now time.Time) result { return r.renew(t, now) })
 	return res.ticket, res.err
 }
 
@@ -131,10 +140,7 @@ func (a *adapter) Release(ctx context.Context, c backend.Claim) (bool, error) {
 	if err := claimid.Check(c.ID); err != nil {
 		return false, err
 	}
-	res := a.do(ctx, c.Key, func(r *record, now time.Time) result {
-		// Even if it finds no claim, this write makes the Put of an Acquire that it overtook fail.
-		return result{wasLive: r.queue.Release(c.ID, now), changed: true}
-	})
+	res := a.do(ctx, c.Key, func(r *record, now time.Time) result { return r.release(c.ID, now) })
 	return res.wasLive, res.err
 }
 
@@ -142,33 +148,40 @@ func (a *adapter) Replace(ctx context.Context, k backend.Key, oldID, newID strin
 	if err := claimid.Check(newID); err != nil {
 		return err
 	}
-	return a.do(ctx, k, func(r *record, now time.Time) result {
-		err := r.queue.Replace(oldID, newID, now)
-		if err == nil {
-			// The claim may come back to an ID, and what was learnt of its expiry then is no longer true.
-			r.renewals[newID] = r.renewals[oldID] + 1
-		}
-		return result{err: err, changed: err == nil}
-	}).err
+	return a.do(ctx, k, func(r *record, now time.Time) result { return r.replace(oldID, newID, now) }).err
 }
 
 func (a *adapter) Check(ctx context.Context) ([]backend.Warning, error) {
-	if a.config.Check == nil {
-		return nil, nil
+	return check(ctx, a.store)
+}
+
+func check(ctx context.Context, store Store) ([]backend.Warning, error) {
+	if checker, ok := store.(Checker); ok {
+		return checker.Check(ctx)
 	}
-	return a.config.Check(ctx)
+	return nil, nil
 }
 
 func (a *adapter) Info() backend.Info {
-	return backend.Info{
+	info := backend.Info{
 		Store:   a.config.Name,
 		Slack:   a.config.AgeError + a.config.Poll,
-		Grace:   a.config.AgeError + a.config.Scan + linger + 2*sweepEvery,
+		Grace:   a.config.AgeError + max(a.config.Scan, 0) + idleTime + 2*sweepEvery,
 		Caveats: slices.Clone(a.config.Caveats),
 	}
+	if a.markers != nil {
+		info.Quarantine = a.markers.length
+	}
+	return info
 }
 
 func (a *adapter) Close() error {
+	a.mu.Lock()
+	firstSweep := a.firstSweep
+	a.mu.Unlock()
+	if firstSweep != nil {
+		<-firstSweep.Done()
+	}
 	a.tasks.Stop()
 	a.mu.Lock()
 	names := slices.Collect(maps.Values(a.names))
@@ -176,9 +189,10 @@ func (a *adapter) Close() error {
 	for _, n := range names {
 		n.lane.Close()
 	}
+	a.markers.close()
 	a.wakeups.WakeAll()
-	if a.config.Close == nil {
-		return nil
+	if p, ok := a.store.(*pool); ok {
+		p.conns.Close()
 	}
-	return a.config.Close()
+	return nil
 }

@@ -34,7 +34,7 @@ func (d distant) Get(ctx context.Context, key casbackend.Key) (casbackend.Record
 	return r, err
 }
 
-func (d distant) Put(ctx context.Context, key casbackend.Key, value []byte, version string, keep time.Duration) (string, error) {
+func (d distant) Put(ctx context.Context, key casbackend.Key, w casbackend.Write) (string, error) {
 	if !kit.Sleep(ctx, d.oneWay) {
 		return "", ctx.Err()
 	}
@@ -42,7 +42,7 @@ func (d distant) Put(ctx context.Context, key casbackend.Key, value []byte, vers
 	if d.beforePut != nil {
 		d.beforePut()
 	}
-	return d.memory.Put(ctx, key, value, version, keep)
+	return d.memory.Put(ctx, key, w)
 }
 
 func open(t *testing.T, store casbackend.Store, config casbackend.Config) backend.Backend {
@@ -191,9 +191,9 @@ func TestFullQueueRefusesAndStaysWhole(t *testing.T) {
 }
 
 func TestUnknownRecordIsRefusedAndKept(t *testing.T) {
-	for _, value := range []string{"", "anylock/2 NONCE 1\n", "anylock/1 NONCE 1\nclaim x\n", "anylock/1 NONCE 1\nrefused x -1\n"} {
+	for _, value := range []string{"x", "anylock/2 NONCE 1\n", "anylock/1 NONCE 1\nclaim x\n", "anylock/1 NONCE 1\nrefused x -1\n"} {
 		store := newMemory()
-		_, err := store.Put(t.Context(), casbackend.Key{Key: key, Kind: casbackend.Queue}, []byte(value), "", 0)
+		_, err := store.Put(t.Context(), casbackend.Key{Key: key, Kind: casbackend.Queue}, casbackend.Write{Value: []byte(value)})
 		must(t, err)
 		if _, err := tryLock(t.Context(), open(t, store, casbackend.Config{})); !errors.Is(err, backend.ErrInvalid) || store.puts.Load() != 1 {
 			t.Errorf("over %q, a try gave %v, after %d writes", value, err, store.puts.Load()-1)
@@ -207,10 +207,10 @@ type late struct {
 	delay time.Duration
 }
 
-func (l late) Put(ctx context.Context, key casbackend.Key, value []byte, version string, keep time.Duration) (string, error) {
+func (l late) Put(ctx context.Context, key casbackend.Key, w casbackend.Write) (string, error) {
 	called := time.Now()
 	time.Sleep(l.delay)
-	version, err := l.memory.Put(ctx, key, value, version, keep)
+	version, err := l.memory.Put(ctx, key, w)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if r := l.records[key]; err == nil {

@@ -12,7 +12,7 @@ import (
 func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
 	keys := func() ([]Key, error) {
 		if f.Prefix {
-			return a.keys(ctx, Key{f.Key, Queue})
+			return allKeys(ctx, a.store, Key{f.Key, Queue})
 		}
 		return []Key{{f.Key, Queue}}, nil
 	}
@@ -22,12 +22,12 @@ func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 			return nil, err
 		}
 		r.queue.Expire(time.Now())
-		return r.queue.Entries(), nil
+		return r.entries(), nil
 	})
 }
 
 func (a *adapter) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
-	keys := func() ([]Key, error) { return a.keys(ctx, Key{prefix, Mark}) }
+	keys := func() ([]Key, error) { return allKeys(ctx, a.store, Key{prefix, Mark}) }
 	return kit.ReadEach(32, keys, func(key Key) ([]backend.Mark, error) {
 		value, _, err := a.readMark(ctx, key)
 		if err != nil || value == 0 || key.Name == "" {
@@ -37,8 +37,8 @@ func (a *adapter) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backe
 	})
 }
 
-func (a *adapter) keys(ctx context.Context, prefix Key) (keys []Key, _ error) {
-	for key, err := range a.store.Keys(ctx, prefix) {
+func allKeys(ctx context.Context, store Store, prefix Key) (keys []Key, _ error) {
+	for key, err := range store.Keys(ctx, prefix) {
 		if err != nil {
 			return keys, err
 		}

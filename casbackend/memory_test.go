@@ -40,15 +40,15 @@ func (m *memory) Get(_ context.Context, key casbackend.Key) (casbackend.Record, 
 	return r.Record, nil
 }
 
-func (m *memory) Put(_ context.Context, key casbackend.Key, value []byte, version string, _ time.Duration) (string, error) {
+func (m *memory) Put(_ context.Context, key casbackend.Key, w casbackend.Write) (string, error) {
 	m.puts.Add(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.records[key].Version != version {
+	if m.records[key].Version != w.Version {
 		return "", casbackend.ErrConflict
 	}
 	m.version++
-	m.records[key] = memoryRecord{casbackend.Record{Value: value, Version: strconv.Itoa(m.version)}, time.Now()}
+	m.records[key] = memoryRecord{casbackend.Record{Value: w.Value, Version: strconv.Itoa(m.version)}, time.Now()}
 	return m.records[key].Version, nil
 }
 

@@ -1,12 +1,8 @@
 package casbackend
 
 import (
-	"crypto/rand"
-	"errors"
-	"fmt"
+	"hash/fnv"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/anylock/anylock/backend"
@@ -14,19 +10,20 @@ import (
 )
 
 const (
-	format = "anylock/1"
 	// A step of the store's counter has room for the tokens of one batch.
 	maxBatch      = 256
 	tokensPerStep = 1024
-	// maxLeft, in milliseconds, is above any TTL and keeps a time from overflowing.
-	maxLeft = 1 << 43
+	// foreignID is the claim that stands for another library's hold. It is never stored.
+	foreignID = "foreign"
 )
 
 // record is one version of a name's queue. Its times are on this client's clock, and are
 // the latest that they can be. Once it is remembered, it does not change.
 type record struct {
-	version string
-	written time.Time // when Put was called for it
+	version  string
+	size     int       // of its stored form
+	written  time.Time // when Put was called for it
+	answered time.Time // when the store showed it, or took it
 	// counter is the store's at the last Get, which was called at asked.
 	counter int64
 	asked   time.Time
@@ -36,18 +33,50 @@ type record struct {
 	// renewals counts each claim's renewals, by ID. While the count stays, what a client has
 	// learnt of the claim's expiry stays true.
 	renewals map[string]int64
+
+	// The rest is for a store that forgets. marker is the one that was known before the Get.
+	marker *marker
+	// missed is when the store last showed no record.
+	missed time.Time
+	// stamp is the since of the marker under which the record was written, or zero.
+	stamp int64
+	// quarantineEnd may be later than the marker's.
+	quarantineEnd time.Time
+	// inherited has the holders from before the last loss that have not renewed since.
+	inherited map[string]bool
 }
 
-func (r *record) clone() *record {
+// clone returns a record to change at now.
+func (r *record) clone(now time.Time) *record {
+	claims := r.queue.Claims()
 	c := *r
-	c.queue = queue.Restore(r.queue.Claims(), r.queue.Refused())
-	c.renewals = map[string]int64{}
-	for id, n := range r.renewals {
-		if n > 0 && r.queue.Has(id) {
-			c.renewals[id] = n
+	c.written, c.renewals, c.inherited = now, map[string]int64{}, map[string]bool{}
+	for i, claim := range claims {
+		if n := r.renewals[claim.ID]; n > 0 {
+			c.renewals[claim.ID] = n
+		}
+		if r.inherited[claim.ID] {
+			c.inherited[claim.ID] = true
+		}
+		if claim.Granted.IsZero() && !r.queue.Waits(claim.ID) { // a foreign holder has left
+			claims[i].Granted = now
 		}
 	}
+	c.queue = queue.Restore(claims, r.queue.Refused())
 	return &c
+}
+
+// yieldTo puts a foreign hold at the front. It has ended whatever held before.
+func (r *record) yieldTo(key backend.Key, f Foreign) {
+	hold := queue.Claim{
+		Claim:   backend.Claim{Key: key, ID: foreignID, Owner: f.Owner, Limit: backend.Exclusive},
+		Expires: r.answered.Add(f.Left),
+	}
+	waiters := slices.DeleteFunc(r.queue.Claims(), func(c queue.Claim) bool { return !c.Granted.IsZero() })
+	r.queue = queue.Restore(slices.Insert(waiters, 0, hold), r.queue.Refused())
+	renewal := fnv.New64()
+	renewal.Write([]byte(f.Renewal))
+	r.renewals[foreignID] = int64(renewal.Sum64() >> 1)
 }
 
 // drawToken returns a token above those of this record, and of any that has been deleted.
@@ -61,7 +90,7 @@ func (r *record) tokensOutlast() bool { return r.counter*tokensPerStep >= r.last
 
 // lastExpiry returns when all that the record has will have expired.
 func (r *record) lastExpiry() time.Time {
-	last := r.written
+	last := later(r.written, r.quarantineEnd)
 	for _, c := range r.queue.Claims() {
 		last = later(last, c.Expires)
 	}
@@ -71,9 +100,26 @@ func (r *record) lastExpiry() time.Time {
 	return last
 }
 
+// entries returns the claims as List shows them.
+func (r *record) entries() []backend.Entry {
+	entries := r.queue.Entries()
+	if r.queue.Has(foreignID) {
+		e := entries[0]
+		entries[0] = backend.Entry{Name: e.Name, Owner: e.Owner, Held: true, Limit: e.Limit, Expires: e.Expires, Foreign: true}
+	}
+	return entries
+}
+
+func (r *record) holders() []backend.Entry {
+	return slices.DeleteFunc(r.entries(), func(e backend.Entry) bool { return !e.Held })
+}
+
 // learnFrom brings times forward to what an earlier sight of the queue has shown. Without
 // this, each write by another client would give a dead claim a little more time.
 func (r *record) learnFrom(old *record) {
+	if old.stamp != r.stamp {
+		return // after a loss, versions and counts come again
+	}
 	if old.version == r.version {
 		r.written = earlier(r.written, old.written)
 	}
@@ -82,103 +128,6 @@ func (r *record) learnFrom(old *record) {
 			r.queue.Shorten(c.ID, c.Expires)
 		}
 	}
-}
-
-// encode returns the stored form, which docs/backends.md describes. now is before the Put.
-func (r *record) encode(now time.Time) []byte {
-	// Rounding up keeps a claim's expiry from moving earlier.
-	left := func(until time.Time) int64 { return max((until.Sub(now) + time.Millisecond - 1).Milliseconds(), 0) }
-	text := fmt.Appendf(nil, "%s %s %d\n", format, rand.Text(), r.lastToken)
-	for _, c := range r.queue.Claims() {
-		text = append(text, "claim "+c.ID...)
-		granted := max(c.Granted.UnixMilli(), 0)
-		for _, n := range [...]int64{left(c.Expires), int64(c.Limit), c.Token, r.renewals[c.ID], c.Since.UnixMilli(), granted} {
-			text = strconv.AppendInt(append(text, ' '), n, 10)
-		}
-		text = strconv.AppendQuoteToASCII(append(text, ' '), c.Owner)
-		text = append(text, '\n')
-	}
-	for id, until := range r.queue.Refused() {
-		text = fmt.Appendf(text, "refused %s %d\n", id, left(until))
-	}
-	return text
-}
-
-// decode reads the answer to a Get, which came by now.
-func decode(key backend.Key, stored Record, now time.Time) (*record, error) {
-	r := &record{
-		version: stored.Version, counter: stored.Counter, written: now.Add(-max(stored.Age, 0)),
-		queue: new(queue.Queue), renewals: map[string]int64{},
-	}
-	if stored.Counter < 0 || stored.Counter >= 1<<46 {
-		return nil, fmt.Errorf("%w counter %d from the store's driver: it must be between 0 and 2^46", backend.ErrInvalid, stored.Counter)
-	}
-	if stored.Version == "" {
-		return r, nil
-	}
-	header, rest, _ := strings.Cut(string(stored.Value), "\n")
-	fields := strings.Fields(header)
-	if len(fields) != 3 || fields[0] != format {
-		return nil, fmt.Errorf("%w record of %q: it starts with %.40q, so it is another program's or a later anylock's", backend.ErrInvalid, key.Name, header)
-	}
-	lines := queueLines{claims: make([]queue.Claim, 0, strings.Count(rest, "\nclaim ")+1), refused: map[string]time.Time{}}
-	err := parseNumbers(fields[2:], &r.lastToken)
-	for line := range strings.Lines(rest) {
-		if err == nil {
-			err = r.decodeLine(key, strings.TrimSuffix(line, "\n"), &lines)
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w record of %q: it is damaged: %w", backend.ErrInvalid, key.Name, err)
-	}
-	r.queue = queue.Restore(lines.claims, lines.refused)
-	return r, nil
-}
-
-// queueLines is what has been decoded of a queue.
-type queueLines struct {
-	claims  []queue.Claim
-	refused map[string]time.Time
-}
-
-func (r *record) decodeLine(key backend.Key, line string, into *queueLines) error {
-	var left, limit, token, renewals, since, granted int64
-	expiry := func() time.Time { return r.written.Add(time.Duration(min(left, maxLeft)) * time.Millisecond) }
-	switch fields := strings.SplitN(line, " ", 9); {
-	case fields[0] == "claim" && len(fields) == 9:
-		owner, err := strconv.Unquote(fields[8])
-		if err := errors.Join(err, parseNumbers(fields[2:8], &left, &limit, &token, &renewals, &since, &granted)); err != nil {
-			return err
-		}
-		r.renewals[fields[1]] = renewals
-		c := queue.Claim{
-			Claim: backend.Claim{Key: key, ID: fields[1], Owner: owner, Limit: int(limit)},
-			Token: token, Since: time.UnixMilli(since), Expires: expiry(),
-		}
-		if granted > 0 {
-			c.Granted = time.UnixMilli(granted)
-		}
-		into.claims = append(into.claims, c)
-		return nil
-	case fields[0] == "refused" && len(fields) == 3:
-		err := parseNumbers(fields[2:], &left)
-		into.refused[fields[1]] = expiry()
-		return err
-	default:
-		return fmt.Errorf("the line %.40q is unknown", line)
-	}
-}
-
-// parseNumbers reads a whole number, from zero up, from each field.
-func parseNumbers(fields []string, numbers ...*int64) error {
-	for i, field := range fields {
-		n, err := strconv.ParseUint(field, 10, 63)
-		if err != nil {
-			return fmt.Errorf("%.40q is no number", field)
-		}
-		*numbers[i] = int64(n)
-	}
-	return nil
 }
 
 func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }

@@ -13,9 +13,15 @@ import (
 
 const (
 	sweepEvery = 500 * time.Millisecond
+	// idleTime is how long after its last use a name is swept. It is above the time between a
+	// holder's renewals with the default TTL, so that a held name costs no read.
+	idleTime = linger + time.Second
 	// maxScanned is the most records of other clients that one scan of a namespace takes up.
 	// Each costs a read, and most belong to clients that are alive.
 	maxScanned = 256
+	// firstScanned is the same for sweepFirst, which Close gives firstSweepTime from its start.
+	firstScanned   = 8
+	firstSweepTime = 2 * time.Second
 )
 
 // sweep looks at the names whose time has come.
@@ -24,7 +30,8 @@ func (a *adapter) sweep(ctx context.Context) {
 	now := time.Now()
 	a.mu.Lock()
 	for _, n := range a.names {
-		if n.idle() && !now.Before(n.sweepAt) {
+		if n.idle() && !n.sweeping && !now.Before(n.sweepAt) {
+			n.sweeping = true
 			due = append(due, n)
 		}
 	}
@@ -35,7 +42,7 @@ func (a *adapter) sweep(ctx context.Context) {
 		again := a.sweepName(ctx, n)
 		a.mu.Lock()
 		forget := again.IsZero() && n.idle() && !now.Before(n.sweepAt)
-		n.sweepAt = later(n.sweepAt, again)
+		n.sweepAt, n.sweeping = later(n.sweepAt, again), false
 		if forget {
 			delete(a.names, n.key.Key)
 		}
@@ -58,7 +65,11 @@ func (a *adapter) sweepName(ctx context.Context, n *name) (again time.Time) {
 	before := n.known
 	a.mu.Unlock()
 
-	r, err := a.refresh(ctx, n)
+	var r *record
+	m, err := a.markers.recent(ctx)
+	if err == nil {
+		r, err = a.refresh(ctx, n, m)
+	}
 	switch {
 	case backend.IsPermanent(err):
 		return time.Time{}
@@ -90,18 +101,35 @@ func (a *adapter) scan(ctx context.Context) {
 	a.mu.Unlock()
 
 	for _, namespace := range namespaces {
-		listing, cancel := context.WithTimeout(ctx, max(a.config.Scan, batchTimeout))
-		keys, err := a.keys(listing, Key{backend.Key{Namespace: namespace}, Queue})
-		cancel()
-		a.mu.Lock()
-		if len(keys) > 0 || err != nil && !backend.IsPermanent(err) {
-			a.namespaces[namespace] = true
-		}
-		keys = slices.DeleteFunc(keys, func(k Key) bool { return a.names[k.Key] != nil })
-		rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
-		for _, key := range keys[:min(len(keys), maxScanned)] {
-			a.nameOf(key.Key)
-		}
-		a.mu.Unlock()
+		a.scanNamespace(ctx, namespace, maxScanned)
 	}
+}
+
+func (a *adapter) scanNamespace(ctx context.Context, namespace string, most int) {
+	ctx, cancel := context.WithTimeout(ctx, max(a.config.Scan, batchTimeout))
+	defer cancel()
+	keys, err := allKeys(ctx, a.store, Key{backend.Key{Namespace: namespace}, Queue})
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(keys) > 0 || err != nil && !backend.IsPermanent(err) {
+		a.namespaces[namespace] = true
+	}
+	keys = slices.DeleteFunc(keys, func(k Key) bool { return a.names[k.Key] != nil })
+	rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+	for _, key := range keys[:min(len(keys), most)] {
+		a.nameOf(key.Key)
+	}
+}
+
+// sweepFirst clears a few records away at the client's first use. A process that takes one lock
+// and exits must leave its record, so each clears up after those before it. The context
+// that it returns ends when Close need wait no longer.
+func (a *adapter) sweepFirst(namespace string) context.Context {
+	awaited, done := context.WithTimeout(a.tasks.Context(), firstSweepTime)
+	a.tasks.Go(func() {
+		defer done()
+		a.scanNamespace(a.tasks.Context(), namespace, firstScanned)
+		a.sweep(a.tasks.Context())
+	})
+	return awaited
 }

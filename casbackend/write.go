@@ -20,20 +20,16 @@ const (
 	batchTimeout = 4 * time.Second
 )
 
-var errSlowCreation = errors.New("making the record took so long that its tokens may be too low")
+var (
+	errSlowCreation = errors.New("making the record took so long that its tokens may be too low")
+	errJustLost     = errors.New("the store may have lost writes just before this one")
+)
 
 // request is a change to a queue. apply is called again after each conflict. A request
 // without it only has the record read.
 type request struct {
 	caller context.Context
 	apply  func(r *record, now time.Time) result
-}
-
-type result struct {
-	ticket  backend.Ticket
-	wasLive bool
-	err     error
-	changed bool // the record has to be written
 }
 
 // do applies a change to the queue of key, and returns once the store has it.
@@ -55,14 +51,17 @@ func (a *adapter) newLane(n *name) *kit.Lane[request, result] {
 		Max: maxBatch,
 		// Two batches that overlap conflict, so only one that seems to hang is overtaken.
 		Stall: 500 * time.Millisecond,
-		Send:  func(ctx context.Context, batch []request) ([]result, error) { return a.send(ctx, n, batch) },
+		Send: func(ctx context.Context, batch []request) ([]result, error) {
+			ctx, cancel := context.WithTimeout(ctx, batchTimeout)
+			defer cancel()
+			return a.send(ctx, n, batch)
+		},
+		Direct: func(ctx context.Context, batch []request) ([]result, error) { return a.send(ctx, n, batch) },
 	})
 }
 
 // send tries a batch until it meets no conflict.
 func (a *adapter) send(ctx context.Context, n *name, batch []request) ([]result, error) {
-	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
-	defer cancel()
 	for conflicts := 1; ; conflicts++ {
 		start := time.Now()
 		results, err := a.try(ctx, n, batch)
@@ -91,31 +90,58 @@ func (a *adapter) try(ctx context.Context, n *name, batch []request) ([]result, 
 		return nil, ctx.Err()
 	}
 
-	// A record from memory is proved by the write. With nothing to write, it takes a read.
-	if current {
-		if next, results := base.apply(batch); next != nil {
-			return results, a.write(ctx, n, next)
-		}
-	}
-	base, err := a.refresh(ctx, n)
+	m, err := a.markers.recent(ctx)
 	if err != nil {
 		return nil, err
 	}
-	next, results := base.apply(batch)
+
+	// A record from memory is proved by the write. With nothing to write, it takes a read.
+	var next *record
+	var results []result
+	if current && (m == nil || m.since == base.stamp) {
+		next, results = base.apply(m, batch)
+	}
 	if next == nil {
+		a.markers.readAhead(nil)
+		if base, err = a.refresh(ctx, n, m); err != nil {
+			return nil, err
+		}
+		next, results = base.apply(m, batch)
+	}
+	if next == nil {
+		return results, a.confirm(ctx, base, ErrConflict)
+	}
+	a.markers.readAhead(next)
+	if err := a.write(ctx, n, next); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(results, func(res result) bool { return !res.certain }) {
 		return results, nil
 	}
-	return results, a.write(ctx, n, next)
+	return results, a.confirm(ctx, next, errJustLost)
+}
+
+// confirm returns ifLost if the store had lost writes when it answered with r, and that was not known.
+func (a *adapter) confirm(ctx context.Context, r *record, ifLost error) error {
+	if a.markers == nil {
+		return nil
+	}
+	m, err := a.markers.after(ctx, r.vouchedFrom())
+	if err == nil && m.since != r.marker.since {
+		return ifLost
+	}
+	return err
 }
 
 // apply returns the results of a batch, and the record to write, or nil if none is needed.
-func (r *record) apply(batch []request) (*record, []result) {
+func (r *record) apply(m *marker, batch []request) (*record, []result) {
 	results := make([]result, len(batch))
 	if !slices.ContainsFunc(batch, func(req request) bool { return req.apply != nil }) {
 		return nil, results
 	}
-	next, now := r.clone(), time.Now()
-	next.written = now
+	now := time.Now()
+	next := r.clone(now)
+	next.marker = m
 	for i, req := range batch {
 		results[i].err = req.caller.Err()
 		if results[i].err == nil && req.apply != nil {
@@ -131,7 +157,8 @@ func (r *record) apply(batch []request) (*record, []result) {
 func (a *adapter) write(ctx context.Context, n *name, r *record) (err error) {
 	now, creates := time.Now(), r.version == ""
 	keep := max(r.lastExpiry().Sub(now), 0) + 2*linger
-	r.version, err = a.store.Put(ctx, n.key, r.encode(now), r.version, keep)
+	value := r.encode(now)
+	r.version, err = a.store.Put(ctx, n.key, Write{Value: value, Version: r.version, Keep: keep, Holders: r.holders()})
 	if err != nil {
 		return err
 	}
@@ -141,82 +168,11 @@ func (a *adapter) write(ctx context.Context, n *name, r *record) (err error) {
 	if took := max(time.Since(r.asked), time.Since(r.asked.Round(0))); creates && took > linger*9/20 {
 		return errSlowCreation
 	}
-	r.written = time.Now()
+	r.size, r.written = len(value), time.Now()
+	r.answered = r.written
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	n.pacer.wrote()
 	a.remember(n, r)
 	return nil
-}
-
-// refresh reads the record of n, and remembers it.
-func (a *adapter) refresh(ctx context.Context, n *name) (*record, error) {
-	r, err := a.read(ctx, n.key)
-	if err != nil {
-		return nil, err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.remember(n, r)
-	return r, nil
-}
-
-// read returns the record of a queue, with what this client already knows of its claims' ages.
-func (a *adapter) read(ctx context.Context, key Key) (*record, error) {
-	asked := time.Now()
-	stored, err := a.store.Get(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	r, err := decode(key.Key, stored, time.Now())
-	if err != nil {
-		return nil, err
-	}
-	r.asked = asked
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if n := a.names[key.Key]; n != nil && n.known != nil {
-		r.learnFrom(n.known)
-	}
-	return r, nil
-}
-
-// remember needs a.mu.
-func (a *adapter) remember(n *name, r *record) {
-	n.known, n.current = r, r.version != ""
-	a.wakeWaiters(n, r)
-}
-
-// pacer has a client that writes a record again and again leave gaps. Such a client needs
-// no read, so it would win every race against one that does.
-type pacer struct {
-	start, last time.Time // of the writes since the last gap
-	writes      int
-}
-
-// A gap is an eighth of the time spent writing, up to maxGap. It comes after both of these.
-const (
-	pacedWrites = 32
-	pacedTime   = 400 * time.Millisecond
-	maxGap      = time.Second
-)
-
-// gap returns how long to wait before the next try.
-func (p *pacer) gap() time.Duration {
-	busy, idle := p.last.Sub(p.start), time.Since(p.last)
-	due := p.writes >= pacedWrites && busy >= pacedTime
-	owed := min(max(busy, pacedTime)/8, maxGap) - idle
-	if due || owed <= 0 {
-		*p = pacer{}
-		return owed
-	}
-	return 0
-}
-
-func (p *pacer) wrote() {
-	p.last = time.Now()
-	if p.writes == 0 {
-		p.start = p.last
-	}
-	p.writes++
 }

@@ -4,7 +4,6 @@
 package etcdcas
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,22 +30,17 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err := u.Allow(); err != nil {
 		return nil, err
 	}
-	connections := kit.NewPool(kit.PoolConfig[*clientv3.Client]{
-		Shared: true,
-		Dial:   func(ctx context.Context) (*clientv3.Client, error) { return connect(ctx, u) },
-		Close:  func(client *clientv3.Client) { _ = client.Close() },
-	})
-	return casbackend.New(store{connections}, casbackend.Config{
+	dial := func(ctx context.Context) (casbackend.Conn, error) { return connect(ctx, u) }
+	return casbackend.Dial(dial, casbackend.Config{
 		Name:     u.String(),
 		Caveats:  []backend.Caveat{backend.ElectionExtends},
 		AgeError: time.Second,
 		Scan:     5 * time.Second,
-		Close:    func() error { connections.Close(); return nil },
 	}), nil
 }
 
-// connect returns a client that the server has answered.
-func connect(ctx context.Context, u *backend.URL) (*clientv3.Client, error) {
+// connect returns once the server has answered.
+func connect(ctx context.Context, u *backend.URL) (casbackend.Conn, error) {
 	// By default gRPC waits seconds before it dials again, which would cost leases.
 	redial := backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, MaxDelay: 200 * time.Millisecond}
 	options := []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: redial, MinConnectTimeout: time.Second})}
@@ -62,35 +56,22 @@ func connect(ctx context.Context, u *backend.URL) (*clientv3.Client, error) {
 	if _, err := client.MemberList(ctx); err != nil {
 		return nil, errors.Join(explain(err), client.Close())
 	}
-	return client, nil
+	return store{client}, nil
 }
 
 // store keeps each record under NAMESPACE/KIND:NAME. Its version is its mod revision.
-type store struct{ connections *kit.Pool[*clientv3.Client] }
+type store struct{ client *clientv3.Client }
 
-// call makes a request on a connection that the pool takes to be alive.
-func call[Reply any](ctx context.Context, s store, request func(context.Context, *clientv3.Client) (Reply, error)) (reply Reply, err error) {
-	unsent := s.connections.Use(ctx, kit.Normal, func(ctx context.Context, client *clientv3.Client) bool {
-		reply, err = request(ctx, client)
-		return true // gRPC mends a connection that it knows to be broken
-	})
-	return reply, cmp.Or(unsent, explain(err))
-}
-
-func (s store) get(ctx context.Context, key casbackend.Key, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
-	return call(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.GetResponse, error) {
-		return c.Get(ctx, path(key), opts...)
-	})
-}
+func (s store) Close() { _ = s.client.Close() }
 
 func path(key casbackend.Key) string {
 	return key.Namespace + "/" + string(key.Kind) + ":" + kit.Escape(key.Name, nil)
 }
 
 func (s store) Get(ctx context.Context, key casbackend.Key) (casbackend.Record, error) {
-	reply, err := s.get(ctx, key)
+	reply, err := s.client.Get(ctx, path(key))
 	if err != nil {
-		return casbackend.Record{}, err
+		return casbackend.Record{}, explain(err)
 	}
 	record := casbackend.Record{Counter: reply.Header.Revision}
 	if len(reply.Kvs) == 0 {
@@ -107,28 +88,24 @@ func (s store) age(ctx context.Context, id clientv3.LeaseID) (time.Duration, err
 	if id == clientv3.NoLease {
 		return 0, nil
 	}
-	lease, err := call(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.LeaseTimeToLiveResponse, error) {
-		return c.TimeToLive(ctx, id)
-	})
+	lease, err := s.client.TimeToLive(ctx, id)
 	if err != nil || lease.TTL < 0 {
-		return 0, err
+		return 0, explain(err)
 	}
 	// What is left has been rounded down to whole seconds.
 	return time.Duration(lease.GrantedTTL-lease.TTL-1) * time.Second, nil
 }
 
-func (s store) Put(ctx context.Context, key casbackend.Key, value []byte, version string, keep time.Duration) (string, error) {
+func (s store) Put(ctx context.Context, key casbackend.Key, w casbackend.Write) (string, error) {
 	id := clientv3.NoLease
-	if keep > 0 {
-		lease, err := call(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.LeaseGrantResponse, error) {
-			return c.Grant(ctx, int64(keep/time.Second)+1)
-		})
+	if w.Keep > 0 {
+		lease, err := s.client.Grant(ctx, int64(w.Keep/time.Second)+1)
 		if err != nil {
-			return "", err
+			return "", explain(err)
 		}
 		id = lease.ID
 	}
-	revision, err := s.ifVersion(ctx, key, version, clientv3.OpPut(path(key), string(value), clientv3.WithLease(id)))
+	revision, err := s.ifVersion(ctx, key, w.Version, clientv3.OpPut(path(key), string(w.Value), clientv3.WithLease(id)))
 	return strconv.FormatInt(revision, 10), err
 }
 
@@ -141,12 +118,10 @@ func (s store) Delete(ctx context.Context, key casbackend.Key, version string) e
 func (s store) ifVersion(ctx context.Context, key casbackend.Key, version string, op clientv3.Op) (int64, error) {
 	// The empty version gives zero, which is the mod revision of a key that does not exist.
 	revision, _ := strconv.ParseInt(version, 10, 64)
-	reply, err := call(ctx, s, func(ctx context.Context, c *clientv3.Client) (*clientv3.TxnResponse, error) {
-		return c.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(path(key)), "=", revision)).Then(op).Commit()
-	})
+	reply, err := s.client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(path(key)), "=", revision)).Then(op).Commit()
 	switch {
 	case err != nil:
-		return 0, err
+		return 0, explain(err)
 	case !reply.Succeeded:
 		return 0, casbackend.ErrConflict
 	default:
@@ -156,9 +131,9 @@ func (s store) ifVersion(ctx context.Context, key casbackend.Key, version string
 
 func (s store) Keys(ctx context.Context, prefix casbackend.Key) iter.Seq2[casbackend.Key, error] {
 	return func(yield func(casbackend.Key, error) bool) {
-		reply, err := s.get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
+		reply, err := s.client.Get(ctx, path(prefix), clientv3.WithPrefix(), clientv3.WithKeysOnly())
 		if err != nil {
-			yield(casbackend.Key{}, err)
+			yield(casbackend.Key{}, explain(err))
 			return
 		}
 		key := prefix
@@ -174,12 +149,7 @@ func (s store) Keys(ctx context.Context, prefix casbackend.Key) iter.Seq2[casbac
 }
 
 func (s store) Watch(ctx context.Context, key casbackend.Key, changed func()) error {
-	// A watch is silent by nature, so it runs outside the pool's sight. It ends if its client is dropped.
-	client, err := call(ctx, s, func(_ context.Context, c *clientv3.Client) (*clientv3.Client, error) { return c, nil })
-	if err != nil {
-		return err
-	}
-	for news := range client.Watch(ctx, path(key), clientv3.WithCreatedNotify()) {
+	for news := range s.client.Watch(ctx, path(key), clientv3.WithCreatedNotify()) {
 		if err := news.Err(); err != nil {
 			return err
 		}
