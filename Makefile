@@ -30,6 +30,7 @@ LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,d
 test:
 ifeq ($(strip $(SERVERS)),native)
 	scripts/install-servers $(NEEDS)
+	$(if $(NEEDS),scripts/install-more-servers)
 endif
 	$(GOTEST) $(LONGEST) $(PKGS)
 

@@ -1,5 +1,5 @@
-// Package anylock is one distributed lock for Redis, Redlock, etcd, ZooKeeper
-// and SQL. The store is a URL, and the promises are the same on every store.
+// Package anylock is one distributed lock for Redis, Redlock, etcd, ZooKeeper, SQL,
+// Kubernetes, NATS and S3. The store is a URL, and the promises are the same on every store.
 //
 // Import the adapter for your store, or package all for every one, then [Open]
 // a client and call [Client.Do]:

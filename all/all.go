@@ -6,8 +6,11 @@ package all
 import (
 	// Each adapter registers its URL schemes.
 	_ "github.com/anylock/anylock/etcdbackend"
+	_ "github.com/anylock/anylock/kubebackend"
 	_ "github.com/anylock/anylock/membackend"
+	_ "github.com/anylock/anylock/natsbackend"
 	_ "github.com/anylock/anylock/redisbackend"
+	_ "github.com/anylock/anylock/s3backend"
 	_ "github.com/anylock/anylock/sqlbackend/mysql"
 	_ "github.com/anylock/anylock/sqlbackend/postgres"
 	_ "github.com/anylock/anylock/sqlbackend/sqlite"

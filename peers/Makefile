@@ -6,5 +6,6 @@ BENCHFLAGS ?=
 
 bench:
 	../scripts/install-servers
+	../scripts/install-more-servers
 	go -C .. build -o peers/bin/ ./cmd/anylock
 	go run ./bench $(BENCHFLAGS)

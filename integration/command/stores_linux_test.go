@@ -23,6 +23,14 @@ func TestPostgres(t *testing.T) {
 	testStore(t, testenv.Start(t, servers.Postgres, servers.Options{}).URL)
 }
 
+func TestKubernetes(t *testing.T) {
+	testStore(t, testenv.Start(t, servers.Kubernetes, servers.Options{}).URL)
+}
+
+func TestNATS(t *testing.T) { testStore(t, testenv.Start(t, servers.NATS, servers.Options{}).URL) }
+
+func TestS3(t *testing.T) { testStore(t, testenv.Start(t, servers.S3, servers.Options{}).URL) }
+
 // The server grants no session as long as the TTL that this grace needs.
 func TestGraceThatZooKeeperCutsIsWarnedOf(t *testing.T) {
 	u := cmdtest.NewUser(t, testenv.Start(t, servers.ZooKeeper, servers.Options{}).URL)

@@ -108,29 +108,44 @@ func (f *fleet) end() (faults map[string]int) {
 	return faults
 }
 
-func TestMoveAroundFourStores(t *testing.T) {
-	var ring []string
-	for _, start := range []servers.Start{servers.Redis, servers.Etcd, servers.Postgres, servers.ZooKeeper} {
-		ring = append(ring, testenv.Start(t, start, servers.Options{}).URL)
-	}
-	url := func(t *testing.T, store, epoch int) string {
-		base, joiner := ring[store%len(ring)], "?"
-		if strings.Contains(base, "?") {
-			joiner = "&"
-		}
-		return fmt.Sprintf("%s%snamespace=%s&epoch=%d", base, joiner, strings.ReplaceAll(t.Name(), "/", "."), epoch)
-	}
+// ring is stores that a fleet goes round.
+type ring []string
 
-	t.Run("Forward", func(t *testing.T) {
-		f := newFleet(t, url(t, 0, 0))
-		for i := range ring {
-			f.deploy(url(t, i, i) + " -> " + url(t, i+1, i+1))
-			f.deploy(url(t, i+1, i+1))
-		}
-		if len(f.end()) > 0 {
-			t.Fail()
-		}
-	})
+func startRing(t *testing.T, starts ...servers.Start) (r ring) {
+	for _, start := range starts {
+		r = append(r, testenv.Start(t, start, servers.Options{}).URL)
+	}
+	return r
+}
+
+func (r ring) url(t *testing.T, store, epoch int) string {
+	base, joiner := r[store%len(r)], "?"
+	if strings.Contains(base, "?") {
+		joiner = "&"
+	}
+	return fmt.Sprintf("%s%snamespace=%s&epoch=%d", base, joiner, strings.ReplaceAll(t.Name(), "/", "."), epoch)
+}
+
+func (r ring) goRound(t *testing.T) {
+	f := newFleet(t, r.url(t, 0, 0))
+	for i := range r {
+		f.deploy(r.url(t, i, i) + " -> " + r.url(t, i+1, i+1))
+		f.deploy(r.url(t, i+1, i+1))
+	}
+	if len(f.end()) > 0 {
+		t.Fail()
+	}
+}
+
+func TestMoveThroughKubernetesNATSAndS3(t *testing.T) {
+	startRing(t, servers.Redis, servers.Kubernetes, servers.NATS, servers.S3).goRound(t)
+}
+
+func TestMoveAroundFourStores(t *testing.T) {
+	ring := startRing(t, servers.Redis, servers.Etcd, servers.Postgres, servers.ZooKeeper)
+	url := ring.url
+
+	t.Run("Forward", ring.goRound)
 
 	t.Run("RollingBackHalfWay", func(t *testing.T) {
 		f := newFleet(t, url(t, 0, 0))

@@ -52,6 +52,7 @@ func TestChainOfProcesses(t *testing.T) {
 	for store, start := range map[string]servers.Start{
 		"Redis": servers.Redis, "Redlock": servers.Redlock, "Etcd": servers.Etcd, "ZooKeeper": servers.ZooKeeper,
 		"Postgres": servers.Postgres, "MariaDB": servers.MariaDB, "SQLite": nil,
+		"Kubernetes": servers.Kubernetes, "NATS": servers.NATS, "S3": servers.S3,
 	} {
 		t.Run(store, func(t *testing.T) {
 			t.Parallel()

@@ -32,7 +32,7 @@ func TestShortForm(t *testing.T) {
 				t.Errorf("%s: %+v", s.Name, c.Counts)
 			}
 		}
-		if len(run.Stores) != 15 || len(run.Controls) != 5 {
+		if len(run.Stores) != 19 || len(run.Controls) != 5 {
 			t.Errorf("%d stores and %d controls ran", len(run.Stores), len(run.Controls))
 		}
 		for _, c := range run.Controls {

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -30,6 +31,7 @@ var forgetfulStores = map[string]func(*testing.T) forgetfulStore{
 	"Redlock": func(t *testing.T) forgetfulStore {
 		return forgetfulRedis(t, servers.Redlock, "?max_ttl="+longTTL.String())
 	},
+	"NATS": forgetfulNATS,
 	"PostgreSQL": func(t *testing.T) forgetfulStore {
 		d := testenv.Start(t, servers.Postgres, servers.Options{})
 		return forgetfulSQL(t, d.URL, "pgx", d.URL, "'new 1 on other'::bytea")
@@ -126,6 +128,25 @@ func forgetfulSQL(t *testing.T, url, driver, source, otherServer string) forgetf
 				statements = append(statements, "INSERT INTO anylock_stripe SELECT * FROM saved_stripe", "INSERT INTO anylock_claim SELECT * FROM saved_claim")
 			}
 			run(statements...)
+		},
+	}
+}
+
+// forgetfulNATS loses a part as a power cut does: it starts again from older files.
+func forgetfulNATS(t *testing.T) forgetfulStore {
+	d := testenv.Start(t, servers.NATS, servers.Options{})
+	n, saved := d.Nodes[0], t.TempDir()
+	return forgetfulStore{
+		url: d.URL,
+		save: func() {
+			locktest.Must(t, errors.Join(n.Freeze(), os.RemoveAll(saved), os.CopyFS(saved, os.DirFS(n.DataFolder())), n.Thaw()))
+		},
+		lose: func(_ *rand.Rand, whole bool) {
+			locktest.Must(t, errors.Join(n.Kill(), n.Wipe()))
+			if !whole {
+				locktest.Must(t, os.CopyFS(n.DataFolder(), os.DirFS(saved)))
+			}
+			locktest.Must(t, n.Start(t.Context()))
 		},
 	}
 }

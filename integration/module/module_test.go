@@ -18,6 +18,9 @@ func TestOneAdapterBringsOneDriver(t *testing.T) {
 	drivers := map[string]string{
 		"redisbackend":        `redis`,
 		"etcdbackend":         `etcd`,
+		"kubebackend":         `k8s\.io`,
+		"natsbackend":         `nats`,
+		"s3backend":           `aws`,
 		"zkbackend":           `zookeeper`,
 		"sqlbackend/postgres": `pgx`,
 		"sqlbackend/mysql":    `go-sql-driver`,

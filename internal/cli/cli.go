@@ -98,7 +98,7 @@ func version() string {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "anylock",
-		Short: "One distributed lock, on Redis, Redlock, etcd, ZooKeeper or SQL",
+		Short: "One distributed lock, on Redis, Redlock, etcd, ZooKeeper, SQL, Kubernetes, NATS or S3",
 		Example: `  anylock run --local backup -- ./backup.sh
   export ANYLOCK_URL=redis://localhost:6379
   anylock run -n report -- ./report.sh

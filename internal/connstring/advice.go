@@ -13,7 +13,7 @@ var (
 	socketShape    = regexp.MustCompile(`^unix:|^/.*\.sock$`)
 	unexpanded     = regexp.MustCompile(`^(?:\$[{(]?\w|%\w+%|\{\{)`)
 	strayQuote     = regexp.MustCompile("^[\"'`“‘<]")
-	knownPort      = regexp.MustCompile(`:(2181|2379|26379|3306|5432|6380)(?:$|[,/?])`)
+	knownPort      = regexp.MustCompile(`:(2181|2379|26379|3306|4222|5432|6380)(?:$|[,/?])`)
 
 	errFile = errors.New("for an SQLite file, write sqlite:// and an absolute path, as in sqlite:///var/lib/myapp/locks.db")
 )
@@ -41,6 +41,7 @@ var examples = map[string]string{
 	"2379":  "etcd://HOST:2379",
 	"26379": "redis+sentinel://HOST:26379?master_name=M",
 	"3306":  "mysql://USER:PASSWORD@HOST:3306/DATABASE",
+	"4222":  "nats://HOST:4222",
 	"5432":  "postgres://USER:PASSWORD@HOST:5432/DATABASE",
 	"6380":  "rediss://HOST:6380",
 }

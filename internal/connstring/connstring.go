@@ -27,6 +27,9 @@ func ToURL(text string, registered func(scheme string) bool) (string, error) {
 	}
 	if prefix := schemePrefix.FindStringSubmatch(text); prefix != nil {
 		scheme, rest := strings.ToLower(prefix[1]), text[len(prefix[0]):]
+		if scheme == "nats" {
+			rest = withOneScheme(prefix[0], rest)
+		}
 		if registered(scheme) {
 			return withPlainAddress(scheme, rest), nil
 		}
@@ -46,6 +49,13 @@ func ToURL(text string, registered func(scheme string) bool) (string, error) {
 	default:
 		return "", advise(text)
 	}
+}
+
+// withOneScheme shortens a list in which each server repeats the first's scheme and login, as NATS's clients have it.
+func withOneScheme(scheme, rest string) string {
+	first, _, _ := strings.Cut(rest, ",")
+	start := scheme + first[:strings.LastIndex(first, "@")+1]
+	return strings.NewReplacer(","+start, ",", ", "+start, ",").Replace(rest)
 }
 
 // param is a parameter with a key in lower case and a value that is not escaped.

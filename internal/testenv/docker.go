@@ -23,13 +23,17 @@ import (
 func init() { launcher = containers{} }
 
 var defaultImages = map[string]string{
-	"redis":     "redis:8",
-	"etcd":      "gcr.io/etcd-development/etcd:v3.5.16",
-	"zookeeper": "zookeeper:3.9",
-	"postgres":  "postgres:17",
-	"mariadb":   "mariadb:11",
-	"mysql":     "mysql:8.4",
-	"pgbouncer": "edoburu/pgbouncer", // it has no official image
+	"redis":      "redis:8",
+	"kubernetes": "registry.k8s.io/kube-apiserver:v1.34.3",
+	"nats":       "nats:2.15-alpine",
+	"s3":         "versity/versitygw:v1.8.0",
+	"minio":      "minio/minio:RELEASE.2025-01-20T14-49-07Z",
+	"etcd":       "gcr.io/etcd-development/etcd:v3.5.16",
+	"zookeeper":  "zookeeper:3.9",
+	"postgres":   "postgres:17",
+	"mariadb":    "mariadb:11",
+	"mysql":      "mysql:8.4",
+	"pgbouncer":  "edoburu/pgbouncer", // it has no official image
 }
 
 // runLabel marks this process's containers, with the value runID.
@@ -88,11 +92,11 @@ func (containers) Launch(ctx context.Context, c servers.Command) (servers.Proces
 	return p, nil
 }
 
-// imageOf returns the server's own image if one is named, else the one image for all,
+// imageOf returns the server's own image if one is named, else the one image for all of Debian's,
 // which is never pulled, else the default.
 func imageOf(ctx context.Context, docker *testcontainers.DockerClient, server string) (string, error) {
 	own, shared := setting("ANYLOCK_IMAGE_"+strings.ToUpper(server)), setting("ANYLOCK_IMAGE")
-	if own != "" || shared == "" {
+	if own != "" || shared == "" || !servers.FromDebian(server) {
 		return cmp.Or(own, defaultImages[server]), nil
 	}
 	if _, err := docker.ImageInspect(ctx, shared); err != nil {

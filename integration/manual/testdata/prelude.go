@@ -13,14 +13,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/go-co-op/gocron/v2"
 	"github.com/go-zookeeper/zk"
 	"github.com/golang-migrate/migrate/v4/database"
 	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go"
 	"github.com/pressly/goose/v3"
 	"github.com/redis/go-redis/v9"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/client-go/rest"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
@@ -36,8 +39,11 @@ import (
 	"github.com/anylock/anylock/fence/sqlfence"
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/servers"
+	"github.com/anylock/anylock/kubebackend"
+	"github.com/anylock/anylock/natsbackend"
 	"github.com/anylock/anylock/redisbackend"
 	"github.com/anylock/anylock/rowlock"
+	"github.com/anylock/anylock/s3backend"
 	"github.com/anylock/anylock/sqlbackend/mysql"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 	"github.com/anylock/anylock/sqlbackend/sqlite"
@@ -54,6 +60,9 @@ var (
 	rdb, a, b, c *redis.Client
 	etcd         *clientv3.Client
 	conn         *zk.Conn
+	restConfig   *rest.Config
+	nc           *nats.Conn
+	s3Client     *s3.Client
 	pool         *pgxpool.Pool
 	db           *sql.DB
 	tx           *sql.Tx

@@ -2,12 +2,14 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -23,9 +25,10 @@ import (
 const (
 	// overtime is how long a measurement may run past its share of the time.
 	overtime = 10 * time.Second
-	// longestGrace bounds the wait for what expires by itself. Only the SQL stores state
+	// longestGrace bounds the wait for what expires by itself. Some stores state
 	// more, for traces that a lock which was granted and released does not leave.
 	longestGrace = 5 * time.Second
+	idleRecord   = 8 * time.Second
 )
 
 // Bench is two clients of one store, in a namespace that nobody else has.
@@ -40,7 +43,7 @@ type Bench struct {
 	dialer      dialer         // of mine
 	names       atomic.Int64   // how many fresh ones have been used
 	grace       time.Duration
-	used        time.Time // when a lock was last asked for
+	began, used time.Time // when a lock was first and last asked for
 }
 
 // Open checks a URL and makes its clients, without asking the store. The URL's
@@ -96,6 +99,7 @@ func (b *Bench) Measure(ctx context.Context, d time.Duration) (speed result.Spee
 	if err := errors.Join(b.mine.Ping(ctx), ctx.Err()); err != nil {
 		return speed, b.explain(err)
 	}
+	b.began = cmp.Or(b.began, time.Now())
 	defer func() { b.used = time.Now() }()
 	for _, measure := range []func(context.Context, func() bool, *result.Speed) error{b.latency, b.throughput, b.handOff} {
 		end := time.Now().Add(d / 3)
@@ -119,6 +123,15 @@ func (b *Bench) explain(err error) error {
 // Machine describes what the measurements run on.
 func Machine() string {
 	return fmt.Sprintf("%s/%s, %d cores, %s", runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), runtime.Version())
+}
+
+// Settle comes before Close. On a store that has no expiry, it gives the clients time to delete
+// the record of each name that they have used.
+func (b *Bench) Settle() {
+	if slices.Contains([]string{"kubernetes", "k8s", "nats", "natss", "s3"}, b.url.Scheme) && !b.used.IsZero() {
+		// A record is deleted when it has been idle for a while, and that takes about as long as its use did.
+		time.Sleep(idleRecord + min(b.used.Sub(b.began), idleRecord))
+	}
 }
 
 // Close closes the clients. What they leave is for Tidy.

@@ -36,7 +36,11 @@ func (m *benchmark) run(ctx context.Context) error {
 		return err
 	}
 	for _, b := range benches {
-		m.add(ctx, result.Store{Name: b.Store}, func(s *result.Store) error { return m.measure(ctx, b, s) })
+		m.add(ctx, result.Store{Name: b.Store}, func(s *result.Store) error {
+			err := m.measure(ctx, b, s)
+			b.Settle()
+			return errors.Join(err, b.Close())
+		})
 	}
 	for _, d := range m.deployments {
 		m.add(ctx, result.Store{Name: d.Name, Title: d.Title}, func(s *result.Store) error { return m.startAndMeasure(ctx, d, s) })
@@ -94,13 +98,12 @@ func (m *benchmark) add(ctx context.Context, s result.Store, measure func(*resul
 	m.stores = append(m.stores, s)
 }
 
-// measure closes b.
 func (m *benchmark) measure(ctx context.Context, b *bench.Bench, s *result.Store) (err error) {
 	s.Speed, err = b.Measure(ctx, m.duration)
 	if err == nil && m.plan != nil {
 		s.Load, err = b.Offer(ctx, *m.plan)
 	}
-	return errors.Join(err, b.Close())
+	return err
 }
 
 func (m *benchmark) startAndMeasure(ctx context.Context, store trial.Store, s *result.Store) error {
@@ -113,7 +116,7 @@ func (m *benchmark) startAndMeasure(ctx context.Context, store trial.Store, s *r
 	}
 	b, err := bench.Open(d.URL, m.delay)
 	if err == nil {
-		err = m.measure(ctx, b, s)
+		err = errors.Join(m.measure(ctx, b, s), b.Close())
 	}
 	return errors.Join(err, d.Close())
 }

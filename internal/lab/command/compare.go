@@ -140,7 +140,7 @@ func (f *compareFlags) repeat(o compare.Options) string {
 }
 
 // aliases are the URL schemes that differ from a store's name.
-var aliases = map[string]string{"zk": "zookeeper", "postgresql": "postgres", "mysql": "mariadb"}
+var aliases = map[string]string{"zk": "zookeeper", "k8s": "kubernetes", "postgresql": "postgres", "mysql": "mariadb"}
 
 // tidy turns the name of a store or a fault, as typed, into the lab's own.
 func tidy(word string) string {

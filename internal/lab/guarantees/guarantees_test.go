@@ -23,6 +23,8 @@ const (
 
 func declared(t *testing.T, url string) backend.Info {
 	t.Helper()
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("KUBECONFIG", "testdata/kubeconfig")
 	u, err := backend.ParseURL(url)
 	if err != nil {
 		t.Fatal(err)
@@ -152,6 +154,9 @@ func limitTable(t *testing.T) string {
 		{"[PostgreSQL](stores/postgres.md)", "postgres://localhost/db"},
 		{"[MySQL, MariaDB](stores/mysql.md)", "mysql://localhost/db"},
 		{"[SQLite](stores/sqlite.md)", "sqlite:///locks.db"},
+		{"[Kubernetes](stores/kubernetes.md)", "kubernetes://locks"},
+		{"[NATS](stores/nats.md)", "nats://localhost"},
+		{"[S3](stores/s3.md)", "s3://key:secret@locks?endpoint=http://localhost"},
 		{"Memory", "memory://"},
 	} {
 		info := declared(t, store[1])

@@ -3,10 +3,13 @@ package guarantees
 import "maps"
 
 const (
-	redis     = "integration/redis "
-	etcd      = "integration/etcd "
-	zookeeper = "integration/zookeeper "
-	sql       = "integration/sql "
+	redis      = "integration/redis "
+	etcd       = "integration/etcd "
+	zookeeper  = "integration/zookeeper "
+	sql        = "integration/sql "
+	kubernetes = "integration/kubernetes "
+	nats       = "integration/nats "
+	s3         = "integration/s3 "
 )
 
 type cells = map[Event]Cell
@@ -80,6 +83,23 @@ var Deployments = []Deployment{
 	{"MariaDB", "mysql://localhost/db", suite(sql+"TestMariaDB", cells{
 		Failover: {Holds, sql + "TestMariaDBFailover"},
 		DataLost: {TwoHolders, sql + "TestMariaDBDataLost"},
+	})},
+	{"Kubernetes", "kubernetes://locks", suite(kubernetes+"TestKubernetes", cells{
+		DataLost:  {TwoHolders, kubernetes + "TestKubernetesDataLost"},
+		ClockJump: {Outcome: TokensFall},
+	})},
+	{"NATS, one server", "nats://localhost", suite(nats+"TestNATS", cells{
+		DataLost:  {Holds, nats + "TestNATS HoldersKeepTheirLeases"},
+		ClockJump: {Outcome: TokensFall},
+	})},
+	{"NATS, three servers", "nats://localhost:1,localhost:2,localhost:3", suite(nats+"TestNATSCluster", cells{
+		Failover:  {Holds, nats + "TestNATSClusterFailover"},
+		DataLost:  {Holds, nats + "TestNATSCluster HoldersKeepTheirLeases"},
+		ClockJump: {Outcome: TokensFall},
+	})},
+	{"S3", "s3://key:secret@locks?endpoint=http://localhost", suite(s3+"TestS3", cells{
+		DataLost:  {TwoHolders, s3 + "TestS3DataLost"},
+		ClockJump: {Outcome: TokensFall},
 	})},
 	{"SQLite", "sqlite:///locks.db", suite("sqlbackend/sqlite TestSQLite", cells{
 		HolderPaused: {Fenced, "integration/command TestStoppedHolderKnowsWhenItWakes"},

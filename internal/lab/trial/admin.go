@@ -19,16 +19,17 @@ var errNoHolder = errors.New("the server has no holder")
 
 const expireHolder = "UPDATE anylock_claim SET expires = 0 WHERE turn = 0"
 
-func expirePostgres(ctx context.Context, n *servers.Node) error {
+func expirePostgres(ctx context.Context, _ string, n *servers.Node) error {
 	return changeOneRow(ctx, "pgx", postgresURL(n), expireHolder)
 }
 
-func expireMariaDB(ctx context.Context, n *servers.Node) error {
+func expireMariaDB(ctx context.Context, _ string, n *servers.Node) error {
 	return changeOneRow(ctx, "mysql", mariaDBSource(n), expireHolder)
 }
 
-func expireZooKeeper(ctx context.Context, n *servers.Node) error {
-	return removeHolder(ctx, "zk://"+n.Addr)
+// expireByForce is for a store whose clients find a claim expired, by the server's clock, and remove it.
+func expireByForce(ctx context.Context, url string, _ *servers.Node) error {
+	return removeHolder(ctx, url)
 }
 
 // promotePostgres does not let pg_promote wait. Its snapshot could hold up the very replay

@@ -52,7 +52,7 @@ func awaitLockKey(ctx context.Context, n *servers.Node, want bool) error {
 	})
 }
 
-func expireRedis(ctx context.Context, n *servers.Node) error {
+func expireRedis(ctx context.Context, _ string, n *servers.Node) error {
 	found, err := command(ctx, n, "EVAL", expireScript, 1, lockKey).Bool()
 	if err == nil && !found {
 		return errNoHolder

@@ -29,7 +29,7 @@ func failover(store Store) []script {
 	})
 	scripts := []script{behind.inReach(), upToDate.inReach()}
 	switch {
-	case store.shape == consensus:
+	case store.shape == consensus && !store.nats:
 		return scripts
 	case store.replicatesFirst():
 		return append(scripts, upToDate.cutOff())

@@ -32,16 +32,18 @@ func bounce(n *servers.Node, wipe bool) func(context.Context) error {
 func restart(store Store) []script {
 	bounceFirst := func(s *stage) { s.Inflict("server restarted", bounce(s.d.Nodes[0], false)) }
 	const story = "Just after a grant, the server that made it is killed and restarted."
+	const allStory = "Just after a grant, all three servers are killed and restarted."
+	restartAll := func(s *stage) { s.Inflict("all servers restarted", s.d.Restart) }
 	switch {
+	case store.shape == consensus && store.nats:
+		return lossOfGrant(allStory, restartAll).both()
 	case store.shape == consensus:
-		return whileHeld("Just after a grant, all three servers are killed and restarted.", func(s *stage) {
-			s.Inflict("all servers restarted", s.d.Restart)
-		})
+		return whileHeld(allStory, restartAll)
 	case store.shape == redlock:
 		return lossOfGrant("Just after a grant by all five nodes, one is killed and restarted.", func(s *stage) {
 			s.Inflict("a node restarted", bounce(s.nodes[0], false))
 		}).both()
-	case store.redis:
+	case store.redis || store.nats:
 		return lossOfGrant(story, bounceFirst).both()
 	default:
 		return whileHeld(story, bounceFirst)
@@ -165,9 +167,13 @@ func emptyNode(store Store) []script {
 		return nil // an empty node has no identity and does not rejoin, so this is a failover
 	}
 	l := lossOfGrant("Just after a grant, the server that made it restarts empty.", func(s *stage) {
-		s.Inflict("server restarted empty", bounce(s.d.Nodes[0], true))
+		restart := bounce(s.d.Nodes[0], true)
+		if store.shape == single {
+			restart = s.d.RestartEmpty // with the etcd behind Kubernetes
+		}
+		s.Inflict("server restarted empty", restart)
 	})
-	l.slow = !store.redis
+	l.slow = !store.redis && !store.nats
 	return l.both()
 }
 
@@ -183,7 +189,7 @@ func (s *stage) askBareMajority() *scene.Trap {
 func earlyExpiry(store Store) []script {
 	const standIn = " It stands in for a clock jump; no clock is changed."
 	expire := func(s *stage, n *servers.Node) {
-		s.Inflict("claim expired early", func(ctx context.Context) error { return store.expire(ctx, n) })
+		s.Inflict("claim expired early", func(ctx context.Context) error { return store.expire(ctx, s.d.URL, n) })
 	}
 	switch {
 	case store.expire == nil:

@@ -35,15 +35,19 @@ type Store struct {
 	// Twin says that another deployment differs from this one only in what its servers survive.
 	Twin bool
 
-	row      string // in the table of guarantees
-	shape    shape
-	start    servers.Start
-	redis    bool
+	row   string // in the table of guarantees
+	shape shape
+	start servers.Start
+	redis bool
+	// nats has a quarantine although it has consensus, and after every restart.
+	nats bool
+	// durable says that a store of one server has no quarantine.
+	durable  bool
 	volatile bool
 	param    string
 	// expire ends the holder's claim on a node, as its clock would. It is nil where
 	// no wall clock has a say.
-	expire func(context.Context, *servers.Node) error
+	expire func(ctx context.Context, url string, n *servers.Node) error
 }
 
 // Stores lists the deployments.
@@ -68,7 +72,7 @@ var Stores = []Store{
 	{Name: "etcd", Title: "etcd, three members", row: "etcd, three members",
 		shape: consensus, start: servers.EtcdCluster},
 	{Name: "zookeeper", Title: "ZooKeeper, three servers", row: "ZooKeeper, three servers",
-		shape: consensus, start: servers.ZooKeeperEnsemble, expire: expireZooKeeper},
+		shape: consensus, start: servers.ZooKeeperEnsemble, expire: expireByForce},
 	{Name: "postgres", Title: "PostgreSQL", row: "PostgreSQL",
 		start: servers.Postgres, expire: expirePostgres},
 	{Name: "postgres-standby", Title: "PostgreSQL, asynchronous standby", row: "PostgreSQL, asynchronous standby", Twin: true,
@@ -77,6 +81,14 @@ var Stores = []Store{
 		start: servers.MariaDB, expire: expireMariaDB},
 	{Name: "mariadb-replica", Title: "MariaDB, asynchronous replica", row: "MariaDB", Twin: true,
 		shape: replica, start: servers.MariaDBReplica, expire: expireMariaDB},
+	{Name: "kubernetes", Title: "Kubernetes", row: "Kubernetes",
+		start: servers.Kubernetes, durable: true, expire: expireByForce},
+	{Name: "nats", Title: "NATS, one server", row: "NATS, one server",
+		start: servers.NATS, nats: true, expire: expireByForce},
+	{Name: "nats-cluster", Title: "NATS, three servers", row: "NATS, three servers", Twin: true,
+		shape: consensus, start: servers.NATSCluster, nats: true, expire: expireByForce},
+	{Name: "s3", Title: "S3, on versitygw", row: "S3",
+		start: servers.S3, durable: true, expire: expireByForce},
 }
 
 var volatileRedis = Store{Name: "redis-volatile", Title: "Redis, no persistence", row: "Redis, no persistence", Twin: true,
@@ -84,7 +96,7 @@ var volatileRedis = Store{Name: "redis-volatile", Title: "Redis, no persistence"
 
 // quarantine is how long the store grants nothing after it may have forgotten.
 func (s Store) quarantine() time.Duration {
-	if s.shape == consensus || s.param == noQuarantine {
+	if s.shape == consensus && !s.nats || s.durable || s.param == noQuarantine {
 		return 0
 	}
 	return backend.DefaultQuarantine

@@ -1,13 +1,10 @@
 package servers
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
 	"strings"
 
@@ -75,7 +72,7 @@ func (n *Node) configureEtcd(i int, listen string) {
 		members[j] = fmt.Sprintf("m%d=unix://%s", j, etcdSocket(j))
 	}
 	n.args = []string{
-		fmt.Sprintf("--name=m%d", i), "--data-dir=" + n.data(), "--logger=zap",
+		fmt.Sprintf("--name=m%d", i), "--data-dir=" + n.DataFolder(), "--logger=zap",
 		"--listen-client-urls=" + n.etcdURL(), "--advertise-client-urls=" + n.etcdURL(),
 		"--listen-peer-urls=http://" + listen, "--initial-advertise-peer-urls=unix://" + etcdSocket(i),
 		"--initial-cluster=" + strings.Join(members, ","),
@@ -91,7 +88,7 @@ func (n *Node) configureEtcd(i int, listen string) {
 	n.ready = func(ctx context.Context) error { return n.etcdExpect(ctx, `"health":"true"`, "/health", nil) }
 	// A member listens before it has asked its peers whether it may start, and answers them after.
 	n.booted = func(ctx context.Context) error {
-		return n.etcdExpectAt(ctx, "etcdserver", "http://"+listen+"/version", nil)
+		return n.expectHTTP(ctx, "etcdserver", "http://"+listen+"/version", nil)
 	}
 }
 
@@ -127,27 +124,5 @@ func (n *Node) etcdURL() string { return n.d.ifTLS("https://", "http://") + n.Ad
 
 // etcdExpect gets the path, or posts a body to it, and fails unless the reply contains want.
 func (n *Node) etcdExpect(ctx context.Context, want, path string, body []byte) error {
-	return n.etcdExpectAt(ctx, want, n.etcdURL()+path, body)
-}
-
-func (n *Node) etcdExpectAt(ctx context.Context, want, address string, body []byte) error {
-	method := http.MethodGet
-	if body != nil {
-		method = http.MethodPost
-	}
-	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	transport := &http.Transport{TLSClientConfig: n.d.TLSConfig(), DisableKeepAlives: true}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	if err == nil && !bytes.Contains(reply, []byte(want)) {
-		return fmt.Errorf("no %q in the reply to %s: %.200s", want, address, reply)
-	}
-	return err
+	return n.expectHTTP(ctx, want, n.etcdURL()+path, body)
 }

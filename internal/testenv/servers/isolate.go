@@ -15,7 +15,7 @@ import (
 
 // Isolate cuts the node's links to its peers. Clients still reach it.
 //
-// On etcd and ZooKeeper the links fall silent, as in a partition. Redis passes real
+// On etcd, ZooKeeper and NATS the links fall silent, as in a partition. Redis passes real
 // addresses around, so no proxy would stay in the way. There Isolate ends replication
 // between the node and its present primary or replicas, by Redis's own means, and
 // sentinels and the cluster bus still reach the node.
@@ -46,8 +46,10 @@ func (d *Deployment) linkNodes(route func(from, to int, link *faultnet.Link) err
 			}
 			link := faultnet.New()
 			links[[2]*Node{from, to}] = link
+			err := route(i, j, link)
+			// The link closes first, since a relay may be stuck writing to it.
 			d.cleanup = append(d.cleanup, func() error { link.Close(); return nil })
-			if err := route(i, j, link); err != nil {
+			if err != nil {
 				return err
 			}
 		}

@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ type Launcher interface {
 
 // A Command is one run of a server or of one of its tools.
 type Command struct {
-	Server  string // redis, etcd, zookeeper, postgres, mariadb, mysql or pgbouncer
+	Server  string // redis, etcd, zookeeper, postgres, mariadb, mysql, pgbouncer, kubernetes, nats, s3 or minio
 	Program string // a bare name; for ZooKeeper java, whose class path the launcher sets
 	Args    []string
 	Root    string // holds every file that the program needs
@@ -78,7 +79,7 @@ func (u User) own(root, node string) error {
 	})
 }
 
-// native launches the programs of Debian's packages, and MySQL, which Debian lacks.
+// native launches the programs of Debian's packages, and those that the project's scripts install.
 type native struct{}
 
 var debianPackages = map[string]string{
@@ -89,6 +90,9 @@ var debianPackages = map[string]string{
 	"mariadb":   "mariadb-server",
 	"pgbouncer": "pgbouncer",
 }
+
+// FromDebian reports whether a server is installed from a Debian package.
+func FromDebian(server string) bool { return debianPackages[server] != "" }
 
 // DebianClassPath holds ZooKeeper, whose jar names most of the libraries it needs, a
 // logger, and the rest of what TLS takes.
@@ -104,7 +108,15 @@ func (e MissingError) Error() string {
 	if e.Server == "mysql" {
 		return "the folder in ANYLOCK_MYSQL has no MySQL; run: make test-mysql"
 	}
+	if !FromDebian(e.Server) {
+		return e.Server + " is not installed; run: scripts/install-more-servers"
+	}
 	return fmt.Sprintf("%s is not installed; run: sudo apt-get install %s", e.Server, debianPackages[e.Server])
+}
+
+// Installed returns where scripts/install-more-servers puts a program.
+func Installed(program string) string {
+	return filepath.Join(cmp.Or(os.Getenv("ANYLOCK_SERVERS"), "/var/tmp/anylock-servers"), "bin", program)
 }
 
 // locate finds the program on the PATH or where Debian keeps it. MySQL's are only in
@@ -117,6 +129,9 @@ func locate(c Command) (string, error) {
 	versions, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + c.Program)
 	slices.Reverse(versions)
 	names := append([]string{c.Program, "/usr/sbin/" + c.Program}, versions...)
+	if !FromDebian(c.Server) {
+		names = []string{Installed(c.Program), c.Program}
+	}
 	if c.Server == "mysql" {
 		names = []string{filepath.Join(os.Getenv("ANYLOCK_MYSQL"), "bin", c.Program)}
 	}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 )
 
-// Leader waits until a node leads an etcd, ZooKeeper or Sentinel deployment, and returns
+// Leader waits until a node leads an etcd, ZooKeeper, NATS or Sentinel deployment, and returns
 // it. It passes over nodes that are down or frozen, and isolated etcd and ZooKeeper members.
 func (d *Deployment) Leader(ctx context.Context) (leader *Node, err error) {
 	if d.leader == nil {

@@ -157,7 +157,7 @@ func (f *flavor) addNode(d *Deployment, args ...string) error {
 	}
 	d.flavor, d.Nodes = f, append(d.Nodes, n)
 	common := append([]string{
-		"--no-defaults", "--datadir=" + n.data(), "--skip-name-resolve",
+		"--no-defaults", "--datadir=" + n.DataFolder(), "--skip-name-resolve",
 		"--tmpdir=" + n.dir, // a starting server deletes the temporary tables that it finds there
 		"--innodb-buffer-pool-size=32M",
 		"--innodb-use-native-aio=0", // containers forbid io_uring

@@ -52,7 +52,7 @@ func (d *Deployment) newNode(server, program string) (*Node, error) {
 	n := &Node{Addr: addr, d: d, server: server, program: program}
 	n.dir = filepath.Join(d.dir, fmt.Sprintf("%s%d", server, len(d.all)))
 	d.all = append(d.all, n)
-	return n, os.MkdirAll(n.data(), 0o700)
+	return n, os.MkdirAll(n.DataFolder(), 0o700)
 }
 
 // String names the node in errors and logs.
@@ -60,7 +60,8 @@ func (n *Node) String() string { return n.server + " at " + n.Addr }
 
 func (n *Node) path(name string) string { return filepath.Join(n.dir, name) }
 
-func (n *Node) data() string { return n.path("data") }
+// DataFolder returns where the node keeps its data.
+func (n *Node) DataFolder() string { return n.path("data") }
 
 // write writes one of the node's files, a line for each argument.
 func (n *Node) write(name string, lines ...string) error {
@@ -194,10 +195,10 @@ func (n *Node) Wipe() error {
 		return fmt.Errorf("wipe %s: kill it first", n)
 	}
 	n.filled = false
-	if err := os.RemoveAll(n.data()); err != nil {
+	if err := os.RemoveAll(n.DataFolder()); err != nil {
 		return err
 	}
-	return os.Mkdir(n.data(), 0o700)
+	return os.Mkdir(n.DataFolder(), 0o700)
 }
 
 // answers reports whether the node is up and thawed.

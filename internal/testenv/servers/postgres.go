@@ -38,7 +38,7 @@ func PostgresStandby(ctx context.Context, o Options) (*Deployment, error) {
 			return err
 		}
 		standby.setup = func(ctx context.Context) error {
-			return standby.run(ctx, "pg_basebackup", "--pgdata="+standby.data(), "--write-recovery-conf", "--checkpoint=fast",
+			return standby.run(ctx, "pg_basebackup", "--pgdata="+standby.DataFolder(), "--write-recovery-conf", "--checkpoint=fast",
 				"--no-sync", "--host="+loopback, "--port="+port(primary.Addr), "--username=postgres")
 		}
 		d.setPostgresURL(primary, standby)
@@ -123,7 +123,7 @@ func (d *Deployment) addPostgres() (*Node, error) {
 	o := d.opts
 
 	initdb := []string{
-		"--pgdata=" + n.data(), "--username=" + cmp.Or(o.User, "postgres"),
+		"--pgdata=" + n.DataFolder(), "--username=" + cmp.Or(o.User, "postgres"),
 		"--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync",
 	}
 	access := d.ifTLS("hostssl", "host") + " all all " + loopback + "/32 "
@@ -139,7 +139,7 @@ func (d *Deployment) addPostgres() (*Node, error) {
 	n.setup = func(ctx context.Context) error { return n.run(ctx, "initdb", initdb...) }
 
 	n.args = []string{
-		"-D", n.data(), "-h", loopback, "-p", port(n.Addr), "--unix_socket_directories=",
+		"-D", n.DataFolder(), "-h", loopback, "-p", port(n.Addr), "--unix_socket_directories=",
 		"--hba_file=" + n.path("hba.conf"), "--max_connections=400", "--shared_buffers=32MB",
 		"--dynamic_shared_memory_type=mmap", // in the data folder, so that a kill leaks none
 	}

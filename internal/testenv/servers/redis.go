@@ -84,7 +84,7 @@ func (d *Deployment) newRedis() (*Node, error) {
 // Go's quoting.
 func (n *Node) redisConf() []string {
 	d, o := n.d, n.d.opts
-	conf := []string{"bind " + loopback, fmt.Sprintf("dir %q", n.data())}
+	conf := []string{"bind " + loopback, fmt.Sprintf("dir %q", n.DataFolder())}
 	if o.TLS {
 		conf = append(conf, "port 0", "tls-port "+port(n.Addr), "tls-replication yes", "tls-cluster yes",
 			fmt.Sprintf("tls-ca-cert-file %q", d.CAFile),

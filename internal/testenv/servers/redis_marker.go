@@ -17,9 +17,12 @@ var (
 	ownSlots      = regexp.MustCompile(`myself,master.* \d+-(\d+)`)
 )
 
-// Age makes each Redis primary look as if it had been in use for long with no loss, so
+// Age makes each Redis primary, or NATS's bucket, look as if it had been in use for long with no loss, so
 // that nothing waits for its quarantine. A deployment starts so unless it is Fresh.
 func (d *Deployment) Age(ctx context.Context) error {
+	if d.Nodes[0].server == "nats" {
+		return poll(ctx, d.ageNATS)
+	}
 	return each(d.Nodes, func(n *Node) error {
 		if n.server != "redis" || !n.answers() {
 			return nil

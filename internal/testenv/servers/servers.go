@@ -31,7 +31,7 @@ type Options struct {
 	User, Password string
 	// Volatile turns off Redis's persistence, which otherwise syncs every write.
 	Volatile bool
-	// Fresh leaves Redis as it has just started, and so in quarantine.
+	// Fresh leaves Redis or NATS as it has just started, and so in quarantine.
 	Fresh bool
 	// Args are extra flags for each node that holds data. For ZooKeeper they are
 	// -D properties and lines of zoo.cfg.
@@ -56,6 +56,8 @@ type Deployment struct {
 	Pooler *Node
 	// DirectURL opens that node without the Pooler.
 	DirectURL string
+	// AdminConfig is the kubeconfig of a Kubernetes deployment's administrator.
+	AdminConfig string
 	// CAFile, CertFile and KeyFile are the PEM files of the authority and of a
 	// client. They are set with Options.TLS.
 	CAFile, CertFile, KeyFile string
@@ -146,6 +148,14 @@ func (d *Deployment) Start(ctx context.Context) error {
 // Restart kills every server and starts it again on the same ports and data.
 func (d *Deployment) Restart(ctx context.Context) error {
 	if err := d.Kill(); err != nil {
+		return err
+	}
+	return d.Start(ctx)
+}
+
+// RestartEmpty is Restart with no data.
+func (d *Deployment) RestartEmpty(ctx context.Context) error {
+	if err := errors.Join(d.Kill(), each(d.all, (*Node).Wipe)); err != nil {
 		return err
 	}
 	return d.Start(ctx)

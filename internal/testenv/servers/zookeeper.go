@@ -104,7 +104,7 @@ func (d *Deployment) linkZooKeeper() ([][]string, error) {
 func (n *Node) configureZooKeeper(members []string) error {
 	d := n.d
 	conf := append([]string{
-		"dataDir=" + n.data(), "tickTime=500", "maxSessionTimeout=60000", "maxClientCnxns=0",
+		"dataDir=" + n.DataFolder(), "tickTime=500", "maxSessionTimeout=60000", "maxClientCnxns=0",
 		"initLimit=20", "syncLimit=6",
 		"admin.enableServer=false", "4lw.commands.whitelist=*",
 		"preAllocSize=1024", // in kB; the default is 64 MB for each log

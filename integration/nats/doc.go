@@ -1,0 +1,2 @@
+// Package nats tests the NATS adapter against real servers, with the build tag slow.
+package nats

@@ -1,0 +1,115 @@
+// Package kubebackend keeps anylock's claims in Kubernetes Lease objects. Importing it
+// registers the URL schemes kubernetes:// and k8s://.
+//
+// It is a driver for casbackend. A record is an annotation of a Lease, and its version is the
+// Lease's resourceVersion. The Lease's spec shows the holder to kubectl, and to client-go's
+// leader election, so that the two exclude each other.
+package kubebackend
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync/atomic"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/casbackend"
+	"github.com/anylock/anylock/internal/httpclock"
+)
+
+// maxRecord leaves room for the rest in the 256 KiB that an object's annotations may have.
+const maxRecord = 250_000
+
+var namespaceShape = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// New returns a backend on the Leases of a Kubernetes namespace, which must exist.
+//
+// It makes connections of its own from config. The QPS and RateLimiter of config do not apply,
+// since a renewal that is held back can cost a lock.
+func New(config *rest.Config, namespace string) backend.Backend {
+	config = rest.CopyConfig(config)
+	return newBackend(config.Host, namespace, func() *rest.Config { return rest.CopyConfig(config) })
+}
+
+func newBackend(host, namespace string, config func() *rest.Config) backend.Backend {
+	var proven atomic.Bool
+	dial := func(ctx context.Context) (casbackend.Conn, error) {
+		if err := checkNamespace(namespace); err != nil {
+			return nil, err
+		}
+		c, err := connect(config(), namespace)
+		if err != nil {
+			return nil, err
+		}
+		greet := c.tryEachVerb
+		if proven.Load() {
+			greet = c.tryGet
+		}
+		if err := greet(ctx); err != nil {
+			c.Close()
+			return nil, deniedIfRefused(err)
+		}
+		proven.Store(true)
+		return c, nil
+	}
+	host = host[strings.LastIndex(host, "@")+1:]
+	return casbackend.Dial(dial, casbackend.Config{
+		Name:     "kubernetes://" + strings.TrimPrefix(host, "https://") + "/" + namespace,
+		Caveats:  []backend.Caveat{backend.ServerClock},
+		AgeError: httpclock.AgeError,
+		MaxBytes: maxRecord,
+	})
+}
+
+func checkNamespace(namespace string) error {
+	if !namespaceShape.MatchString(namespace) {
+		return fmt.Errorf("%w Kubernetes namespace %q: it takes up to 63 of a-z 0-9 and -", backend.ErrInvalid, namespace)
+	}
+	return nil
+}
+
+func init() { backend.Register(open, "kubernetes", "k8s") }
+
+func open(u *backend.URL) (backend.Backend, error) {
+	if err := u.Allow("kubeconfig", "context"); err != nil {
+		return nil, err
+	}
+	if len(u.Hosts) > 1 || u.Path != "" || u.User+u.Password != "" {
+		return nil, fmt.Errorf("%w URL: write %s://NAMESPACE; the server and the login come from a kubeconfig, or from the pod", backend.ErrInvalid, u.Scheme)
+	}
+	load := func() clientcmd.ClientConfig {
+		rules := clientcmd.NewDefaultClientConfigLoadingRules()
+		rules.ExplicitPath, rules.MigrationRules = u.Params["kubeconfig"], nil
+		return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: u.Params["context"]})
+	}
+	loaded := load()
+	first, err := loaded.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("%w URL: this is no pod with a service account, and there is no kubeconfig; set KUBECONFIG, or add ?kubeconfig=FILE", backend.ErrInvalid)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w kubeconfig: %w", backend.ErrInvalid, err)
+	}
+	usual, _, err := loaded.Namespace()
+	if err != nil {
+		return nil, fmt.Errorf("%w kubeconfig: %w", backend.ErrInvalid, err)
+	}
+	namespace := cmp.Or(strings.ToLower(strings.Join(u.Hosts, "")), usual)
+	if err := checkNamespace(namespace); err != nil {
+		return nil, err
+	}
+	return newBackend(first.Host, namespace, func() *rest.Config {
+		// A new login is followed. A switch to another cluster is not, since the locks are in this one.
+		config, err := load().ClientConfig()
+		if err != nil || config.Host != first.Host {
+			config = rest.CopyConfig(first)
+		}
+		config.Dial = u.Dial
+		return config
+	}), nil
+}

@@ -1,0 +1,17 @@
+package natsbackend
+
+import (
+	"regexp"
+	"testing"
+)
+
+func FuzzEscape(f *testing.F) {
+	f.Add("")
+	f.Add("a.* >=3D\xff=")
+	part := regexp.MustCompile(`^[\w=-]+$`)
+	f.Fuzz(func(t *testing.T, name string) {
+		if escaped := escape(name); !part.MatchString(escaped) || unescape(escaped) != name {
+			t.Errorf("%q becomes %q, and then %q", name, escaped, unescape(escaped))
+		}
+	})
+}

@@ -1,0 +1,140 @@
+package s3backend
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/casbackend"
+)
+
+const (
+	// probe is an object that stays, for each client to try the server's conditions on. No
+	// namespace's folder has a dot.
+	probe     = "anylock.probe"
+	probeText = "anylock tests the server's conditional writes on this object.\n"
+	wrongETag = `"00000000000000000000000000000000"`
+)
+
+func (b *bucket) ping(ctx context.Context) error {
+	_, err := b.get(ctx, b.path(probe))
+	return err
+}
+
+// prove refuses a server that ignores a condition, and finds a missing privilege now.
+func (b *bucket) prove(ctx context.Context) error {
+	if source := b.client.Options().Credentials; source != nil && !aws.IsCredentialsProvider(source, aws.AnonymousCredentials{}) {
+		if _, err := source.Retrieve(ctx); err != nil && ctx.Err() == nil {
+			return fmt.Errorf("%w: the AWS SDK finds no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE: %w", backend.ErrDenied, err)
+		}
+	}
+	path := b.path(probe)
+	if err := b.proveWrite(ctx, path); err != nil {
+		return err
+	}
+	put := func(path, version string) error {
+		_, err := b.put(ctx, path, []byte(probeText), version)
+		return err
+	}
+	const noLocks, noDeletes = "so it cannot keep locks", "so idle locks cannot be deleted safely; to leave them, add delete=off to the URL"
+	proofs := []func() error{
+		func() error { return mustFail(put(path, ""), "If-None-Match on a write, "+noLocks) },
+		func() error { return mustFail(put(path, wrongETag), "If-Match on a write, "+noLocks) },
+		func() error {
+			_, err := b.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: &path})
+			return b.explain(err)
+		},
+	}
+	if err := kit.Each(len(proofs), func(i int) error { return proofs[i]() }); err != nil || b.NoDelete {
+		return err
+	}
+	if err := mustFail(b.delete(ctx, path, wrongETag), "If-Match on a delete, "+noDeletes); err != nil {
+		return err
+	}
+	missing := path + "-" + rand.Text()
+	err := put(missing, wrongETag)
+	if err == nil {
+		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: &missing}) // the refusal matters more
+	}
+	return mustFail(err, "If-Match on a missing object, "+noDeletes)
+}
+
+// proveWrite leaves the probe in place, and sees that a condition which holds lets a write through.
+func (b *bucket) proveWrite(ctx context.Context, path string) error {
+	before, err := b.get(ctx, path)
+	if err != nil {
+		return err
+	}
+	_, refusal := b.put(ctx, path, []byte(probeText), before.Version)
+	if !errors.Is(refusal, casbackend.ErrConflict) {
+		return refusal
+	}
+	after, err := b.get(ctx, path)
+	switch {
+	case err != nil:
+		return err
+	case after.Version == before.Version && codeOf(refusal) == "PreconditionFailed":
+		return fmt.Errorf("%w server: it refuses a write whose condition holds, so it cannot keep locks", backend.ErrInvalid)
+	case after.Version == "":
+		return errors.New("another client is writing " + path)
+	default:
+		return nil
+	}
+}
+
+// mustFail takes the outcome of a request whose condition is false.
+func mustFail(err error, ignored string) error {
+	switch {
+	case errors.Is(err, casbackend.ErrConflict):
+		return nil
+	case err == nil || codeOf(err) == "NotImplemented":
+		return fmt.Errorf("%w server: it does not enforce %s", backend.ErrInvalid, ignored)
+	default:
+		return err
+	}
+}
+
+// Check says nothing of a setting that it may not read, since the least policy allows neither.
+func (b *bucket) Check(ctx context.Context) (warnings []backend.Warning, _ error) {
+	versioning, err := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: &b.Bucket})
+	if err != nil && codeOf(err) == "" {
+		return nil, b.explain(err)
+	}
+	if err == nil && versioning.Status == types.BucketVersioningStatusEnabled {
+		warnings = append(warnings, backend.Warning{
+			Problem: "the bucket has versioning, so it keeps every write of every lock",
+			Fix:     "use a bucket without it, or expire noncurrent versions with a lifecycle rule",
+		})
+	}
+	lifecycle, err := b.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &b.Bucket})
+	if codeOf(err) != "" {
+		return warnings, nil
+	}
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	for _, rule := range lifecycle.Rules {
+		if b.expiredBy(rule) {
+			warnings = append(warnings, backend.Warning{
+				Problem: fmt.Sprintf("the lifecycle rule %q deletes objects where the locks are, and so Once marks and long holds", aws.ToString(rule.ID)),
+				Fix:     "keep the locks under a prefix that no rule expires",
+			})
+		}
+	}
+	return warnings, nil
+}
+
+func (b *bucket) expiredBy(rule types.LifecycleRule) bool {
+	if rule.Status != types.ExpirationStatusEnabled || rule.Expiration == nil || rule.Expiration.Days == nil && rule.Expiration.Date == nil {
+		return false
+	}
+	return rule.Filter == nil || rule.Filter.Tag == nil && rule.Filter.And == nil && strings.HasPrefix(b.path(""), aws.ToString(rule.Filter.Prefix))
+}
