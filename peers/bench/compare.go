@@ -23,11 +23,16 @@ var metrics = []metric{
 	{"grants/s", func(s sample) float64 { return s.rate }, slices.Max[[]float64]},
 	{"p99 wait, ms", func(s sample) float64 { return milliseconds(s.p99) }, slices.Min[[]float64]},
 	{"worst wait, ms", func(s sample) float64 { return milliseconds(s.worst) }, slices.Min[[]float64]},
+	{"least served, % of the mean", func(s sample) float64 { return 100 * s.leastShare }, slices.Max[[]float64]},
+	{"writes for 100 grants", func(s sample) float64 { return 100 * s.writes }, slices.Min[[]float64]},
 }
 
 // compare has a store's libraries take turns at each load, and prints a table.
 func compare(ctx context.Context, s store, t target) error {
 	libraries := slices.DeleteFunc(slices.Clone(s.libraries), func(l library) bool { return !ofLocker.MatchString(l.name) })
+	if len(libraries) == 0 {
+		return nil
+	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	defer table.Flush()
 	for _, lib := range libraries {
@@ -50,8 +55,8 @@ func compare(ctx context.Context, s store, t target) error {
 				samples[i] = append(samples[i], got)
 			}
 		}
-		for i, m := range metrics {
-			if i == 0 || l.hold > 0 {
+		for _, m := range metrics {
+			if m.of(samples[0][0]) > 0 {
 				fmt.Fprintf(table, "%s: %s\t%s\n", l.name, m.unit, m.row(libraries, samples))
 			}
 		}

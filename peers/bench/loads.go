@@ -39,6 +39,8 @@ var (
 type sample struct {
 	rate       float64 // grants a second
 	p99, worst time.Duration
+	// Of a hot name: the fewest grants that a client had, as a share of the mean, and the writes for each.
+	leastShare, writes float64
 }
 
 // take connects a library, warms it up and measures one turn.
@@ -72,7 +74,7 @@ func (l load) run(ctx context.Context, clients []client, d time.Duration) (sampl
 	var grants, holders atomic.Int64
 	var group errgroup.Group
 	waits := make([][]time.Duration, l.goroutines)
-	end := time.Now().Add(d)
+	end, writesBefore := time.Now().Add(d), writesOf(clients)
 	for i := range l.goroutines {
 		waiting, cancel := context.WithDeadline(ctx, end.Add(overtime))
 		defer cancel()
@@ -112,6 +114,18 @@ func (l load) run(ctx context.Context, clients []client, d time.Duration) (sampl
 	if all := slices.Concat(waits...); len(all) > 0 {
 		slices.Sort(all)
 		s.p99, s.worst = all[len(all)*99/100], all[len(all)-1]
+		least := slices.MinFunc(waits, func(a, b []time.Duration) int { return len(a) - len(b) })
+		s.leastShare = float64(len(least)*len(waits)) / float64(len(all))
+		s.writes = float64(writesOf(clients)-writesBefore) / float64(len(all))
 	}
 	return s, err
+}
+
+func writesOf(clients []client) (sum int64) {
+	for _, c := range clients {
+		if c.writes != nil {
+			sum += c.writes.Load()
+		}
+	}
+	return sum
 }

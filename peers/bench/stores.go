@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/etcdbackend"
@@ -18,6 +19,8 @@ type client struct {
 	// lock waits for name, and returns what unlocks it.
 	lock  func(ctx context.Context, name string) (unlock, error)
 	close func()
+	// writes, unless nil, counts those that the client has sent, failed ones too.
+	writes *atomic.Int64
 }
 
 type unlock func(context.Context) error
@@ -73,14 +76,23 @@ var stores = []store{
 	}, postgresSize},
 	{"MariaDB", deployed(servers.MariaDB, durable), allLoads, []library{us, {"lease row", peer, mariaDB.connect}}, mariaDB.size},
 	{"SQLite", sqliteFile, []load{solo, spread, hot}, []library{us, {"lease row", peer, sqlite.connect}}, sqlite.size},
+	{"Kubernetes", deployed(servers.Kubernetes, durable), []load{solo, spread}, []library{us, {"two writes", peer, connectBareKubernetes}}, nil},
+	{"Kubernetes, hot", deployed(servers.Kubernetes, durable), []load{hot}, []library{countingOnKubernetes}, nil},
+	{"NATS", deployed(servers.NATS, durable), []load{solo, spread}, []library{us, {"two writes", peer, connectBareNATS}}, nil},
+	{"NATS, hot", deployed(servers.NATS, durable), []load{hot}, []library{countingOnTheWire("HPUB $KV.")}, nil},
+	{"NATS cluster", deployed(servers.NATSCluster, durable), []load{solo, spread}, []library{us, {"two writes", peer, connectBareNATS}}, nil},
+	{"NATS cluster, hot", deployed(servers.NATSCluster, durable), []load{hot}, []library{countingOnTheWire("HPUB $KV.")}, nil},
+	{"S3", deployed(servers.S3, durable), []load{solo, spread}, []library{us, {"two writes", peer, connectBareS3}}, nil},
+	{"S3, hot", deployed(servers.S3, durable), []load{hot}, []library{countingOnTheWire("PUT /")}, nil},
 	{"Commands, on etcd", deployed(servers.Etcd, durable), []load{solo}, commands, nil},
 }
 
 func connectAnylock(ctx context.Context, t target) (client, error) {
 	locks, err := anylock.Open(ctx, t.url)
-	if err != nil {
-		return client{}, err
-	}
+	return clientOf(locks), err
+}
+
+func clientOf(locks *anylock.Client) client {
 	return client{
 		lock: func(ctx context.Context, name string) (unlock, error) {
 			l, err := locks.Lock(ctx, name)
@@ -90,5 +102,5 @@ func connectAnylock(ctx context.Context, t target) (client, error) {
 			return l.Unlock, nil
 		},
 		close: func() { _ = locks.Close() },
-	}, nil
+	}
 }
