@@ -22,10 +22,10 @@ test test-mysql test-peers test-short soak: export GOFLAGS := $(shell go env GOF
 # Go's cache of results cannot see that a server has changed, hence -count=1. make lint vets.
 GOTEST = go test -race -count=1 -p=$(AT_ONCE) -parallel=$(AT_ONCE) -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
 # The packages that take longest start first.
-LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd)
+LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd ./integration/lab ./integration/nats ./integration/kubernetes)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker,mysql
 
-.PHONY: test test-all test-load test-mysql test-peers test-short soak bench lint check-api check-install
+.PHONY: test test-all test-load test-mysql test-peers test-short soak bench lint check-api check-builds check-install
 
 test:
 ifeq ($(strip $(SERVERS)),native)
@@ -83,6 +83,10 @@ endif
 
 check-api:
 	scripts/check-api
+
+# With -trimpath, check-install reuses what this has compiled.
+check-builds:
+	for os in linux darwin windows; do GOOS=$$os go build -trimpath ./... || exit; done
 
 check-install:
 	scripts/check-install

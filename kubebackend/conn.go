@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
@@ -45,7 +46,7 @@ func connect(config *rest.Config, namespace string) (*conn, error) {
 	}
 	err := rest.LoadTLSFiles(config)
 	if err == nil {
-		c.server, _, err = rest.DefaultServerUrlFor(config)
+		c.server, _, err = rest.DefaultServerURL(config.Host, "", schema.GroupVersion{}, rest.IsConfigTransportTLS(*config))
 	}
 	if err == nil {
 		c.client, err = rest.HTTPClientFor(config)

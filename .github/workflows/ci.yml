@@ -19,4 +19,5 @@ jobs:
         with:
           fetch-depth: 0 # integration/compat builds the last release
       - run: git config --global --add safe.directory "$PWD"
+      - uses: mamba-org/setup-micromamba@v2 # Kubernetes comes from conda-forge
       - run: .ci/run
