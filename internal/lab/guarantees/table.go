@@ -85,7 +85,7 @@ var Deployments = []Deployment{
 		DataLost: {TwoHolders, sql + "TestMariaDBDataLost"},
 	})},
 	{"Kubernetes", "kubernetes://locks", suite(kubernetes+"TestKubernetes", cells{
-		DataLost:  {TwoHolders, kubernetes + "TestKubernetesDataLost"},
+		DataLost:  {TokensFall, kubernetes + "TestKubernetesDataLost"},
 		ClockJump: {Outcome: TokensFall},
 	})},
 	{"NATS, one server", "nats://localhost", suite(nats+"TestNATS", cells{
@@ -98,7 +98,7 @@ var Deployments = []Deployment{
 		ClockJump: {Outcome: TokensFall},
 	})},
 	{"S3", "s3://key:secret@locks?endpoint=http://localhost", suite(s3+"TestS3", cells{
-		DataLost:  {TwoHolders, s3 + "TestS3DataLost"},
+		DataLost:  {TokensFall, s3 + "TestS3DataLost"},
 		ClockJump: {Outcome: TokensFall},
 	})},
 	{"SQLite", "sqlite:///locks.db", suite("sqlbackend/sqlite TestSQLite", cells{

@@ -162,6 +162,11 @@ func emptyNode(store Store) []script {
 			inflict: func(s *stage) { s.Inflict("a node restarted empty", bounce(s.nodes[0], true)) },
 		}.both()
 	case consensus:
+		if store.nats {
+			return lossOfGrant("Just after a grant, all three servers restart empty.", func(s *stage) {
+				s.Inflict("all servers restarted empty", s.d.RestartEmpty)
+			}).both()
+		}
 		return []script{{emptyMemberStory, emptyMember}}
 	case cluster:
 		return nil // an empty node has no identity and does not rejoin, so this is a failover
