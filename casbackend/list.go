@@ -17,7 +17,7 @@ func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 		return []Key{{f.Key, Queue}}, nil
 	}
 	return kit.ReadEach(32, keys, func(key Key) ([]backend.Entry, error) {
-		r, err := a.read(ctx, key)
+		r, err := a.read(ctx, key, nil)
 		if err != nil {
 			return nil, err
 		}

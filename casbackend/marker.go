@@ -67,7 +67,7 @@ func (m *marker) quarantineError(left time.Duration) error {
 // A store with only compare-and-swap cannot check the marker in the same step as a write. So an
 // answer counts once a marker that was asked for within vouchTime before it, or later, is unchanged.
 //
-// A nil *markers, which a backend with no quarantine has, vouches for everything.
+// A backend with no quarantine has a nil *markers, for which recent returns nil and vouchFor true.
 type markers struct {
 	store  Store
 	length time.Duration
@@ -128,7 +128,9 @@ func (ms *markers) readAhead(r *record) {
 	}
 	ms.mu.Lock()
 	spare, last := vouchTime-ms.latest.took, later(ms.latest.asked, ms.aheadAt)
-	if spare <= 0 || time.Since(last) < spare/2 && (r == nil || last.After(r.missed)) {
+	tooFar := spare <= 0 // even this marker would be too old
+	covered := time.Since(last) < spare/2 && (r == nil || last.After(r.missed))
+	if tooFar || covered {
 		ms.mu.Unlock()
 		return
 	}

@@ -8,7 +8,7 @@ import (
 // refresh reads the record of n, and remembers it. m is a marker that has been read before, or
 // nil if there is no quarantine. If that proves out of date, refresh returns ErrConflict.
 func (a *adapter) refresh(ctx context.Context, n *name, m *marker) (*record, error) {
-	r, err := a.read(ctx, n.key)
+	r, err := a.read(ctx, n.key, m)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +32,8 @@ func (a *adapter) refresh(ctx context.Context, n *name, m *marker) (*record, err
 	return r, nil
 }
 
-// read returns the record of a queue, with what this client already knows of its claims' ages.
-func (a *adapter) read(ctx context.Context, key Key) (*record, error) {
+// read returns the record of a queue, with what this client already knows of its claims' ages. m may be nil.
+func (a *adapter) read(ctx context.Context, key Key, m *marker) (*record, error) {
 	asked := time.Now()
 	stored, err := a.store.Get(ctx, key)
 	if err != nil {
@@ -49,7 +49,7 @@ func (a *adapter) read(ctx context.Context, key Key) (*record, error) {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if n := a.names[key.Key]; n != nil && n.known != nil {
+	if n := a.names[key.Key]; n != nil && n.known != nil && (m == nil || m.since == r.stamp) {
 		r.learnFrom(n.known)
 	}
 	return r, nil

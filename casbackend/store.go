@@ -154,7 +154,7 @@ type Config struct {
 	Scan time.Duration
 	// Forgets says that the store can lose a write that it has acknowledged. The backend is then
 	// a [backend.Quarantiner]. Records need an Incarnation and an Age, and their Counter must be
-	// the store's clock. A version may repeat in another incarnation. No incarnation may take a
-	// write within 100 ms of the last answer of the one before, except on another [Conn].
+	// the store's clock. A version may repeat in another incarnation. None that has lost a write may take
+	// another within 100 ms of the last answer of the one before, except on another [Conn].
 	Forgets bool
 }

@@ -21,7 +21,7 @@ const (
 	maxScanned = 256
 	// firstScanned is the same for sweepFirst, which Close gives firstSweepTime from its start.
 	firstScanned   = 8
-	firstSweepTime = 2 * time.Second
+	firstSweepTime = time.Second
 )
 
 // sweep looks at the names whose time has come.

@@ -70,6 +70,7 @@ type request struct {
 type statusError struct {
 	Code    int
 	Message string
+	Details struct{ Kind string }
 
 	header http.Header
 }
@@ -160,18 +161,13 @@ func (c *conn) sendOnce(ctx context.Context, method string, address *url.URL, bo
 	failure := &statusError{Message: http.StatusText(response.StatusCode), header: response.Header}
 	_ = json.NewDecoder(response.Body).Decode(failure) // a proxy or a busy server answers in plain text
 	failure.Code = response.StatusCode
+	if failure.Code == http.StatusNotFound && failure.Details.Kind != "leases" && failure.Details.Kind != "namespaces" {
+		return nil, errors.New("something other than the API server's Leases answers 404") // it says nothing of a Lease
+	}
 	return nil, failure
 }
 
 func (c *conn) ready(ctx context.Context) bool {
 	response, err := c.sendOnce(ctx, http.MethodGet, c.server.JoinPath("readyz"), nil)
 	return err == nil && response.Body.Close() == nil
-}
-
-// deniedIfRefused is for the failure of a connection that has just read its login.
-func deniedIfRefused(err error) error {
-	if errors.Is(err, casbackend.ErrDisconnected) {
-		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
-	}
-	return err
 }

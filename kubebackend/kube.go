@@ -9,10 +9,12 @@ package kubebackend
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -37,33 +39,54 @@ func New(config *rest.Config, namespace string) backend.Backend {
 }
 
 func newBackend(host, namespace string, config func() *rest.Config) backend.Backend {
-	var proven atomic.Bool
-	dial := func(ctx context.Context) (casbackend.Conn, error) {
-		if err := checkNamespace(namespace); err != nil {
-			return nil, err
-		}
-		c, err := connect(config(), namespace)
-		if err != nil {
-			return nil, err
-		}
-		greet := c.tryEachVerb
-		if proven.Load() {
-			greet = c.tryGet
-		}
-		if err := greet(ctx); err != nil {
-			c.Close()
-			return nil, deniedIfRefused(err)
-		}
-		proven.Store(true)
-		return c, nil
-	}
+	d := &dialer{namespace: namespace, config: config}
 	host = host[strings.LastIndex(host, "@")+1:]
-	return casbackend.Dial(dial, casbackend.Config{
+	return casbackend.Dial(d.dial, casbackend.Config{
 		Name:     "kubernetes://" + strings.TrimPrefix(host, "https://") + "/" + namespace,
 		Caveats:  []backend.Caveat{backend.ServerClock},
 		AgeError: httpclock.AgeError,
 		MaxBytes: maxRecord,
 	})
+}
+
+// loginGrace is how long a login that has worked may be refused before that counts as final. A
+// server refuses good ones while its identity provider is out of reach.
+const loginGrace = 30 * time.Second
+
+type dialer struct {
+	namespace string
+	config    func() *rest.Config
+
+	proven       atomic.Bool               // a connection has had every privilege
+	refusedSince atomic.Pointer[time.Time] // nil unless the last login was refused
+}
+
+func (d *dialer) dial(ctx context.Context) (casbackend.Conn, error) {
+	if err := checkNamespace(d.namespace); err != nil {
+		return nil, err
+	}
+	c, err := connect(d.config(), d.namespace)
+	if err != nil {
+		return nil, err
+	}
+	greet := c.tryEachVerb
+	if d.proven.Load() {
+		greet = c.tryGet
+	}
+	if err = greet(ctx); err == nil {
+		d.proven.Store(true)
+		d.refusedSince.Store(nil)
+		return c, nil
+	}
+	c.Close()
+	if refused := errors.Is(err, casbackend.ErrDisconnected); refused {
+		now := time.Now()
+		d.refusedSince.CompareAndSwap(nil, &now)
+		if since := cmp.Or(d.refusedSince.Load(), &now); !d.proven.Load() || now.Sub(*since) > loginGrace {
+			return nil, fmt.Errorf("%w: %w", backend.ErrDenied, err)
+		}
+	}
+	return nil, err
 }
 
 func checkNamespace(namespace string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,7 +27,7 @@ func (c *conn) openBucket(ctx context.Context) error {
 		}
 		info, err = persist(ctx, c.info)
 	}
-	if errors.Is(err, nats.ErrNoResponders) && !c.clustered() {
+	if errors.Is(err, nats.ErrNoResponders) && !c.clustered {
 		return fmt.Errorf("%w server: JetStream is off; start nats-server with --jetstream", backend.ErrInvalid)
 	}
 	if err != nil {
@@ -39,6 +40,7 @@ func (c *conn) openBucket(ctx context.Context) error {
 	unused := casbackend.Key{Kind: casbackend.Queue}
 	if r := info.Config.RePublish; r != nil && r.Source == c.republish().Source && r.Destination == c.republish().Destination {
 		c.announces = true
+		// This only tries the permission. A refusal comes before the answer to the next request.
 		if _, err := c.nc.SubscribeSync(c.announcements() + keyOf(unused)); err != nil {
 			return c.explain(err)
 		}
@@ -84,18 +86,13 @@ func (c *conn) republish() *jetstream.RePublish {
 	return &jetstream.RePublish{Source: c.subjects() + ">", Destination: c.announcements() + ">", HeadersOnly: true}
 }
 
-func (c *conn) clustered() bool {
-	name := c.nc.ConnectedClusterName()
-	return name != "" && name != c.nc.ConnectedServerName() // a lone leaf node takes its own name
-}
-
 func (c *conn) makeBucket(ctx context.Context) error {
 	js, err := jetstream.New(c.nc)
 	if err != nil {
 		return err
 	}
 	config := jetstream.KeyValueConfig{Bucket: c.bucket, Description: "anylock's locks", Replicas: 1, RePublish: c.republish()}
-	if c.clustered() {
+	if c.clustered {
 		config.Replicas = 3
 	}
 	if _, err := js.CreateKeyValue(ctx, config); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
@@ -116,13 +113,16 @@ func (c *conn) checkSettings(info *jetstream.StreamInfo) error {
 		return errors.New("it drops keys when it is full; set its stream to discard new messages")
 	case config.Mirror != nil || len(config.Sources) > 0:
 		return errors.New("it copies another bucket; use the original")
-	case config.Replicas > 1 && cluster != nil && cluster.Leader != "" && cluster.LeaderSince == nil:
-		return errors.New("its cluster does not tell when a leader took over; that takes NATS 2.12 or later")
-	case config.Replicas <= 1 && (c.clustered() || cluster != nil && cluster.Leader != c.nc.ConnectedServerName()):
+	case config.Replicas <= 1 && (c.clustered || cluster != nil && cluster.Leader != c.serverName):
 		return errors.New("it has one replica, whose restart a client of another server would not notice; give it three")
 	}
 	return nil
 }
+
+var (
+	errNoLeader       = errors.New("the bucket has no leader")
+	tooOldForClusters = regexp.MustCompile(`^2\.(\d|10|11)\.`)
+)
 
 // reading is the stream leader's time, which had come by the local time at.
 type reading struct{ time, at time.Time }
@@ -133,9 +133,12 @@ func (c *conn) info(ctx context.Context) (*jetstream.StreamInfo, error) {
 	if err := c.askStream(ctx, "INFO", map[string]any{}, info); err != nil {
 		return nil, err
 	}
-	// Without a leader, any replica answers.
-	if info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.Leader == "") {
-		return nil, errors.New("the bucket has no leader")
+	// Without a leader, any replica answers. Only one that leads says since when.
+	if info.Config.Replicas > 1 && (info.Cluster == nil || info.Cluster.LeaderSince == nil) {
+		if version := c.nc.ConnectedServerVersion(); tooOldForClusters.MatchString(version) {
+			return nil, fmt.Errorf("%w server: NATS %s does not tell when a leader took over; a cluster needs 2.12 or later", backend.ErrInvalid, version)
+		}
+		return nil, c.explain(errNoLeader)
 	}
 	c.clock.Store(&reading{info.TimeStamp, time.Now()})
 	return info, nil
@@ -160,11 +163,7 @@ func (c *conn) incarnation(ctx context.Context) (string, error) {
 	if info.Config.Replicas > 1 {
 		return fmt.Sprintf("%d/%s/%d", info.Created.Unix(), info.Cluster.Leader, info.Cluster.LeaderSince.UnixNano()), nil
 	}
-	server := c.nc.ConnectedServerId()
-	if server == "" {
-		return "", c.explain(nats.ErrConnectionClosed)
-	}
-	return fmt.Sprintf("%d/%s", info.Created.Unix(), server), nil
+	return fmt.Sprintf("%d/%s", info.Created.Unix(), c.serverID), nil
 }
 
 func (c *conn) Check(ctx context.Context) (warnings []backend.Warning, err error) {

@@ -26,6 +26,11 @@ type conn struct {
 	closeSockets func()
 	bucket       string
 	announces    bool // the bucket republishes its writes
+	// These are of the server at the other end. nats.go forgets them when the connection closes.
+	serverName, serverID string
+	clustered            bool
+	// subscribing ends when the server refuses a subscription as one too many.
+	subscribing context.Context
 
 	failure atomic.Pointer[error] // why the connection was closed, if the server gave a reason
 	clock   atomic.Pointer[reading]
@@ -35,6 +40,9 @@ type conn struct {
 func connect(ctx context.Context, options nats.Options, dial sockets.Dial, bucket string) (casbackend.Conn, error) {
 	if err := checkBucketName(bucket); err != nil {
 		return nil, err
+	}
+	if dial == nil && options.Dialer != nil {
+		dial = options.Dialer.DialContext
 	}
 	if custom := options.CustomDialer; custom != nil {
 		dial = func(_ context.Context, network, addr string) (net.Conn, error) { return custom.Dial(network, addr) }
@@ -47,8 +55,14 @@ func connect(ctx context.Context, options nats.Options, dial sockets.Dial, bucke
 	options.AllowReconnect, options.RetryOnFailedConnect, options.FlusherTimeout = false, false, 2*time.Second
 	options.ConnectedCB, options.DisconnectedCB, options.DisconnectedErrCB, options.ClosedCB = nil, nil, nil, nil //nolint:staticcheck // a user may have set the deprecated one
 	options.DiscoveredServersCB, options.LameDuckModeHandler = nil, nil
-	// The server answers a forbidden request only in this way, and its caller would wait for ever.
+	subscribing, stopSubscribing := context.WithCancel(context.Background())
+	c.subscribing = subscribing
 	options.AsyncErrorCB = func(nc *nats.Conn, _ *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+			stopSubscribing()
+			return
+		}
+		// The server answers a forbidden request only in this way, and its caller would wait for ever.
 		c.failure.CompareAndSwap(nil, &err)
 		c.closeSockets()
 		nc.Close()
@@ -59,6 +73,9 @@ func connect(ctx context.Context, options nats.Options, dial sockets.Dial, bucke
 		c.closeSockets()
 		return nil, c.explain(err)
 	}
+	c.serverName, c.serverID = c.nc.ConnectedServerName(), c.nc.ConnectedServerId()
+	cluster := c.nc.ConnectedClusterName()
+	c.clustered = cluster != "" && cluster != c.serverName // a lone leaf node takes its own name
 	if err := c.openBucket(ctx); err != nil {
 		c.Close()
 		return nil, err
@@ -109,6 +126,7 @@ func (c *conn) askStream(ctx context.Context, verb string, params map[string]any
 
 // JetStream's codes that nats.go has no name for.
 const (
+	codeNoMetaLeader    = 10008
 	codeWriteUnderWay   = 10164
 	codeMessageTooLarge = 10054
 	codePurgeFailed     = 10110
@@ -133,8 +151,10 @@ func (c *conn) explain(err error) error {
 		hasCode(err, codeMessageTooLarge, codePurgeFailed, jetstream.JSErrCodeJetStreamNotEnabled, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
 		err = fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	}
-	// The next connection will make the bucket again, or say that it is missing.
-	if c.nc == nil || c.nc.IsClosed() || hasCode(err, jetstream.JSErrCodeStreamNotFound) {
+	// A server that is cut off from its cluster says so at once, so the next connection tries another.
+	cutOff := errors.Is(err, errNoLeader) || errors.Is(err, nats.ErrNoResponders) || hasCode(err, codeNoMetaLeader)
+	// That one will also make a bucket again, or say that it is missing.
+	if cutOff || c.nc == nil || c.nc.IsClosed() || hasCode(err, jetstream.JSErrCodeStreamNotFound) {
 		return disconnected{err}
 	}
 	return err

@@ -38,6 +38,7 @@ var bucketShape = regexp.MustCompile(`^[\w-]{1,200}$`)
 func New(nc *nats.Conn, bucket string) backend.Backend {
 	bucket = cmp.Or(bucket, defaultBucket)
 	options := nc.Opts
+	options.Servers = append(slices.Clone(options.Servers), nc.DiscoveredServers()...)
 	return newBackend("nats://"+kit.ClientName(nc)+"/"+bucket, bucket, nil, func() nats.Options { return options })
 }
 

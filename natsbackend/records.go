@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/casbackend"
+	"github.com/anylock/anylock/internal/plainkey"
 )
 
 // subjects starts the subject of each of the bucket's keys.
@@ -22,19 +22,7 @@ func (c *conn) subjects() string { return "$KV." + c.bucket + "." }
 
 // keyOf returns KIND.NAMESPACE.NAME.
 func keyOf(key casbackend.Key) string {
-	return string(key.Kind) + "." + escape(key.Namespace) + "." + escape(key.Name)
-}
-
-// escape writes as =XX each byte that one part of a key may not have. No part may be empty.
-func escape(text string) string {
-	refused := func(r rune) bool {
-		return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_", r)
-	}
-	return cmp.Or(strings.ReplaceAll(kit.Escape(text, refused), "%", "="), "=")
-}
-
-func unescape(part string) string {
-	return kit.Unescape(strings.ReplaceAll(strings.TrimSuffix(part, "="), "=", "%"))
+	return string(key.Kind) + "." + plainkey.Escape(key.Namespace) + "." + plainkey.Escape(key.Name)
 }
 
 // Get asks the leader. The Get of nats.go may be answered by a replica that is behind.
@@ -101,7 +89,7 @@ func (c *conn) Delete(ctx context.Context, key casbackend.Key, version string) e
 }
 
 func (c *conn) Keys(ctx context.Context, prefix casbackend.Key) iter.Seq2[casbackend.Key, error] {
-	head := c.subjects() + string(prefix.Kind) + "." + escape(prefix.Namespace) + "."
+	head := c.subjects() + string(prefix.Kind) + "." + plainkey.Escape(prefix.Namespace) + "."
 	return func(yield func(casbackend.Key, error) bool) {
 		for offset := 0; ; {
 			var page struct {
@@ -114,7 +102,7 @@ func (c *conn) Keys(ctx context.Context, prefix casbackend.Key) iter.Seq2[casbac
 			}
 			for subject := range page.State.Subjects {
 				key := prefix
-				key.Name = unescape(strings.TrimPrefix(subject, head))
+				key.Name = plainkey.Unescape(strings.TrimPrefix(subject, head))
 				if strings.HasPrefix(key.Name, prefix.Name) && !yield(key, nil) {
 					return
 				}
@@ -130,16 +118,19 @@ func (c *conn) Keys(ctx context.Context, prefix casbackend.Key) iter.Seq2[casbac
 // Watch takes the bucket's announcements. The watch of nats.go would make a consumer, which a
 // cluster has to agree on.
 func (c *conn) Watch(ctx context.Context, key casbackend.Key, changed func()) error {
-	if !c.announces {
+	if !c.announces || c.subscribing.Err() != nil {
 		return errors.ErrUnsupported
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.subscribing, cancel)()
 	sub, err := c.nc.SubscribeSync(c.announcements() + keyOf(key))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
 	changed()
-	if c.clustered() {
+	if c.clustered {
 		// The other servers hear of a subscription a little later.
 		defer time.AfterFunc(250*time.Millisecond, changed).Stop()
 	}

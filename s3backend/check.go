@@ -5,11 +5,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials/ec2rolecreds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -31,10 +35,8 @@ func (b *bucket) ping(ctx context.Context) error {
 
 // prove refuses a server that ignores a condition, and finds a missing privilege now.
 func (b *bucket) prove(ctx context.Context) error {
-	if source := b.client.Options().Credentials; source != nil && !aws.IsCredentialsProvider(source, aws.AnonymousCredentials{}) {
-		if _, err := source.Retrieve(ctx); err != nil && ctx.Err() == nil {
-			return fmt.Errorf("%w: the AWS SDK finds no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE: %w", backend.ErrDenied, err)
-		}
+	if err := b.findCredentials(ctx); err != nil {
+		return err
 	}
 	path := b.path(probe)
 	if err := b.proveWrite(ctx, path); err != nil {
@@ -65,6 +67,25 @@ func (b *bucket) prove(ctx context.Context) error {
 		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: &missing}) // the refusal matters more
 	}
 	return mustFail(err, "If-Match on a missing object, "+noDeletes)
+}
+
+// findCredentials tells credentials that are missing from a provider that fails for now. With none
+// configured, the SDK ends at the metadata service of EC2, which it finds disabled or cannot dial.
+func (b *bucket) findCredentials(ctx context.Context) error {
+	source := b.client.Options().Credentials
+	if source == nil || aws.IsCredentialsProvider(source, aws.AnonymousCredentials{}) {
+		return nil
+	}
+	_, err := source.Retrieve(ctx)
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	answer, answered := errors.AsType[*smithyhttp.ResponseError](err)
+	busy := answered && (answer.HTTPStatusCode() == http.StatusTooManyRequests || answer.HTTPStatusCode() >= http.StatusInternalServerError)
+	if busy || !aws.IsCredentialsProvider(source, (*ec2rolecreds.Provider)(nil)) {
+		return fmt.Errorf("get the AWS credentials: %w", err)
+	}
+	return fmt.Errorf("%w: the AWS SDK finds no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE: %w", backend.ErrDenied, err)
 }
 
 // proveWrite leaves the probe in place, and sees that a condition which holds lets a write through.
@@ -102,24 +123,33 @@ func mustFail(err error, ignored string) error {
 	}
 }
 
-// Check says nothing of a setting that it may not read, since the least policy allows neither.
+// absent reports whether err says that a setting is not there, or that the server has none of its kind.
+func absent(err error) bool {
+	return codeOf(err) != "" && slices.Contains([]int{http.StatusNotFound, http.StatusNotImplemented}, responseOf(err).StatusCode)
+}
+
 func (b *bucket) Check(ctx context.Context) (warnings []backend.Warning, _ error) {
-	versioning, err := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: &b.Bucket})
-	if err != nil && codeOf(err) == "" {
-		return nil, b.explain(err)
+	versioning, versioningErr := b.client.GetBucketVersioning(ctx, &s3.GetBucketVersioningInput{Bucket: &b.Bucket})
+	lifecycle, lifecycleErr := b.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &b.Bucket})
+	for _, err := range []error{versioningErr, lifecycleErr} {
+		switch {
+		case codeOf(err) == "AccessDenied":
+			return []backend.Warning{{
+				Problem: "this login may not read the bucket's versioning and lifecycle rules",
+				Fix:     "run the check once with s3:GetBucketVersioning and s3:GetLifecycleConfiguration",
+			}}, nil
+		case err != nil && !absent(err):
+			return nil, b.explain(err)
+		}
 	}
-	if err == nil && versioning.Status == types.BucketVersioningStatusEnabled {
+	if versioningErr == nil && versioning.Status == types.BucketVersioningStatusEnabled {
 		warnings = append(warnings, backend.Warning{
 			Problem: "the bucket has versioning, so it keeps every write of every lock",
 			Fix:     "use a bucket without it, or expire noncurrent versions with a lifecycle rule",
 		})
 	}
-	lifecycle, err := b.client.GetBucketLifecycleConfiguration(ctx, &s3.GetBucketLifecycleConfigurationInput{Bucket: &b.Bucket})
-	if codeOf(err) != "" {
+	if lifecycleErr != nil {
 		return warnings, nil
-	}
-	if err != nil {
-		return nil, b.explain(err)
 	}
 	for _, rule := range lifecycle.Rules {
 		if b.expiredBy(rule) {
@@ -136,5 +166,11 @@ func (b *bucket) expiredBy(rule types.LifecycleRule) bool {
 	if rule.Status != types.ExpirationStatusEnabled || rule.Expiration == nil || rule.Expiration.Days == nil && rule.Expiration.Date == nil {
 		return false
 	}
-	return rule.Filter == nil || rule.Filter.Tag == nil && rule.Filter.And == nil && strings.HasPrefix(b.path(""), aws.ToString(rule.Filter.Prefix))
+	if rule.Filter == nil {
+		return true
+	}
+	theirs, ours := aws.ToString(rule.Filter.Prefix), b.path("")
+	// With no prefix of its own, the backend cannot tell a namespace's folder from any other.
+	overlaps := strings.HasPrefix(ours, theirs) || ours != "" && strings.HasPrefix(theirs, ours)
+	return rule.Filter.Tag == nil && rule.Filter.And == nil && overlaps
 }

@@ -1,13 +1,12 @@
 package s3backend
 
 import (
-	"cmp"
 	"encoding/base64"
 	"slices"
 	"strings"
 
-	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/casbackend"
+	"github.com/anylock/anylock/internal/plainkey"
 )
 
 // maxSegment suits servers that keep each object in a file.
@@ -20,16 +19,13 @@ func (c Config) path(key string) string { return strings.TrimPrefix(c.Prefix+"/"
 func (c Config) pathOf(key casbackend.Key) string { return c.headOf(key) + escape(key.Name) }
 
 func (c Config) headOf(key casbackend.Key) string {
-	return c.path(cmp.Or(escape(key.Namespace), "=") + "/" + string(key.Kind) + "=")
+	return c.path(escape(key.Namespace) + "/" + string(key.Kind) + "=")
 }
 
 // escape writes as =XX each byte that some server or tool would take amiss. If that is too long, it
 // gives ~ and base64, in segments. A folder ends in ~, so that none is named like an object.
 func escape(text string) string {
-	refused := func(r rune) bool {
-		return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_", r)
-	}
-	if plain := strings.ReplaceAll(kit.Escape(text, refused), "%", "="); len(plain) <= maxSegment {
+	if plain := plainkey.Escape(text); len(plain) <= maxSegment {
 		return plain
 	}
 	var segments []string
@@ -42,7 +38,7 @@ func escape(text string) string {
 func unescape(escaped string) (string, error) {
 	encoded, long := strings.CutPrefix(escaped, "~")
 	if !long {
-		return kit.Unescape(strings.ReplaceAll(escaped, "=", "%")), nil
+		return plainkey.Unescape(escaped), nil
 	}
 	text, err := base64.RawURLEncoding.DecodeString(strings.ReplaceAll(encoded, "~/", ""))
 	return string(text), err

@@ -5,7 +5,9 @@ package kubernetes_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -40,7 +42,7 @@ func TestOneCluster(t *testing.T) {
 	t.Run("TooManyRequests", c.tooManyRequests)
 	for name, test := range map[string]func(*testing.T){
 		"Kubectl": c.showsHolder, "Election": c.election, "WatchExpires": c.watchExpires,
-		"Logins": c.logins, "LeastRole": c.leastRole, "InAPod": c.inAPod,
+		"Logins": c.logins, "LeastRole": c.leastRole, "InAPod": c.inAPod, "NotFoundFromAProxy": c.notFoundFromAProxy,
 		"ShortLivedClients": func(t *testing.T) {
 			locktest.ShortLivedClients(t, c.URL, func() []string {
 				names, err := traces(t.Context(), c.Deployment, "brief")
@@ -195,4 +197,22 @@ func (c cluster) tooManyRequests(t *testing.T) {
 		return refusals.Load() >= 5
 	})
 	locktest.Must(t, held.Renew(t.Context()))
+}
+
+// A proxy that is being reloaded may answer 404, which must not read as a mark that is missing.
+func (c cluster) notFoundFromAProxy(t *testing.T) {
+	var reloading atomic.Bool
+	client := c.observed(t, func(r *http.Response) {
+		if reloading.Load() && r.StatusCode == http.StatusOK && strings.HasSuffix(r.Request.URL.Path, ".anylock") && r.Request.Method == http.MethodGet {
+			r.StatusCode, r.Body = http.StatusNotFound, io.NopCloser(strings.NewReader("404 page not found"))
+		}
+	})
+	tick := time.Now()
+	_, err := client.Once(t.Context(), "proxied", tick, func(context.Context, anylock.Lease) error { return nil })
+	locktest.Must(t, err)
+	reloading.Store(true)
+	ctx, cancel := context.WithTimeout(t.Context(), locktest.Generous)
+	defer cancel()
+	_, err = client.Once(ctx, "proxied", tick, func(context.Context, anylock.Lease) error { return errors.New("the tick has run twice") }, anylock.AtLeastOnce())
+	locktest.WantError(t, err, anylock.ErrUnavailable, "404")
 }

@@ -3,11 +3,14 @@
 package nats_test
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -63,7 +66,9 @@ func TestNATSClusterFailover(t *testing.T) {
 	faults.Wait()
 }
 
-func TestNATSClusterMinority(t *testing.T) { locktest.Minority(t, servers.NATSCluster, "?ttl=4s&quarantine=4s") }
+func TestNATSClusterMinority(t *testing.T) {
+	locktest.Minority(t, servers.NATSCluster, "?ttl=4s&quarantine=4s")
+}
 
 func jetStream(t *testing.T, n *servers.Node) jetstream.JetStream {
 	nc, err := n.ConnectNATS()
@@ -201,5 +206,47 @@ func TestLeastPermissions(t *testing.T) {
 	locktest.Granted(t, waiter)
 	for i, subject := range needed {
 		locktest.Refused(t, as(fmt.Sprint("user", i)), anylock.ErrDenied, strings.TrimSuffix(subject, ">"))
+	}
+}
+
+// A server that is cut off comes to know that, and then refuses at once. Its clients must move on.
+func TestIdleClientLeavesAServerThatIsCutOff(t *testing.T) {
+	t.Parallel()
+	d := testenv.Start(t, servers.NATSCluster, servers.Options{})
+	follower := locktest.Follower(t, d)
+	dial, widen := locktest.NearTo(follower)
+	c := locktest.OpenThrough(t, d.URL, dial)
+	locktest.Must(t, c.Ping(t.Context()))
+	widen()
+	locktest.Must(t, follower.Isolate())
+	js := jetStream(t, follower)
+	locktest.Eventually(t, "the server knows that it has no leader", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		stream, err := js.Stream(ctx, "KV_anylock")
+		return ctx.Err() == nil && (err != nil || stream.CachedInfo().Cluster.Leader == "")
+	})
+	locktest.Lock(t, c, "name")
+}
+
+func TestWaitersPollPastTheLimitOfSubscriptions(t *testing.T) {
+	d := testenv.Start(t, servers.NATS, servers.Options{Args: []string{"max_subscriptions: 5"}})
+	var dials atomic.Int32
+	holder, c := locktest.Open(t, d.URL), locktest.OpenThrough(t, d.URL, func(ctx context.Context, network, addr string) (net.Conn, error) {
+		dials.Add(1)
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	})
+	waiters := map[anylock.Lease]<-chan locktest.Outcome{}
+	for i := range 8 {
+		l := locktest.Lock(t, holder, fmt.Sprint(i))
+		waiters[l] = locktest.Queue(t, c, l.Name())
+	}
+	time.Sleep(2 * time.Second)
+	for l, waiter := range waiters {
+		locktest.Must(t, l.Unlock(t.Context()))
+		locktest.Granted(t, waiter)
+	}
+	if n := dials.Load(); n > 4 {
+		t.Errorf("the client has connected %d times", n)
 	}
 }

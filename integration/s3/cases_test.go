@@ -4,6 +4,7 @@ package s3_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -81,6 +83,17 @@ func TestOneServer(t *testing.T) {
 		locktest.Refused(t, d.URL+"&region=eu-west-1", anylock.ErrInvalid, "region=")
 		locktest.Refused(t, "s3://localhost:9000/locks", anylock.ErrInvalid, "endpoint=")
 		locktest.Refused(t, "s3://locks?endpoint=localhost:9000", anylock.ErrInvalid, "https://")
+	})
+	t.Run("CredentialsComeLate", func(t *testing.T) {
+		var asked atomic.Int32
+		options := raw.Options()
+		options.Credentials = aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
+			if asked.Add(1) == 1 {
+				return aws.Credentials{}, errors.New("sts: 503 Service Unavailable")
+			}
+			return raw.Options().Credentials.Retrieve(ctx)
+		})
+		locktest.Lock(t, locktest.Over(t, s3backend.New(s3.New(options), s3backend.Config{Bucket: servers.S3Bucket})), "late")
 	})
 	t.Run("IgnoredConditions", func(t *testing.T) {
 		for ignored, says := range map[[2]string]string{

@@ -1,4 +1,4 @@
-package natsbackend
+package plainkey
 
 import (
 	"regexp"
@@ -10,8 +10,8 @@ func FuzzEscape(f *testing.F) {
 	f.Add("a.* >=3D\xff=")
 	part := regexp.MustCompile(`^[\w=-]+$`)
 	f.Fuzz(func(t *testing.T, name string) {
-		if escaped := escape(name); !part.MatchString(escaped) || unescape(escaped) != name {
-			t.Errorf("%q becomes %q, and then %q", name, escaped, unescape(escaped))
+		if escaped := Escape(name); !part.MatchString(escaped) || Unescape(escaped) != name {
+			t.Errorf("%q becomes %q, and then %q", name, escaped, Unescape(escaped))
 		}
 	})
 }
