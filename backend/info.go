@@ -15,6 +15,8 @@ type Info struct {
 	Grace time.Duration
 	// MaxTTL is the longest TTL that the store takes, or zero for any.
 	MaxTTL time.Duration
+	// MaxClaims is the most holders and waiters of one name. It may be left zero if that is over 1,000.
+	MaxClaims int
 	// Quarantine is how long the store grants nothing after it may have forgotten a
 	// claim, and so the longest that a lease is trusted without a renewal. It is zero
 	// if the store has no quarantine. See [Quarantiner].

@@ -20,7 +20,7 @@ func New(store Store, config Config) backend.Backend { return newAdapter(store, 
 
 func newAdapter(store Store, config Config) *adapter {
 	config.MaxBytes = cmp.Or(config.MaxBytes, 1_000_000)
-	config.MaxClaims = cmp.Or(config.MaxClaims, 1200)
+	config.MaxClaims = cmp.Or(config.MaxClaims, 500)
 	config.Poll = cmp.Or(config.Poll, 100*time.Millisecond)
 	config.Scan = cmp.Or(config.Scan, time.Minute)
 	a := &adapter{store: store, config: config, tasks: kit.NewTasks(), names: map[backend.Key]*name{}, namespaces: map[string]bool{}}
@@ -164,10 +164,11 @@ func check(ctx context.Context, store Store) ([]backend.Warning, error) {
 
 func (a *adapter) Info() backend.Info {
 	info := backend.Info{
-		Store:   a.config.Name,
-		Slack:   a.config.AgeError + a.config.Poll,
-		Grace:   a.config.AgeError + max(a.config.Scan, 0) + idleTime + 2*sweepEvery,
-		Caveats: slices.Clone(a.config.Caveats),
+		Store:     a.config.Name,
+		Slack:     a.config.AgeError + a.config.Poll,
+		Grace:     a.config.AgeError + max(a.config.Scan, 0) + idleTime + 2*sweepEvery,
+		MaxClaims: a.config.MaxClaims,
+		Caveats:   slices.Clone(a.config.Caveats),
 	}
 	if a.markers != nil {
 		info.Quarantine = a.markers.length

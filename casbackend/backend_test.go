@@ -80,7 +80,7 @@ func churn(ctx context.Context, b backend.Backend) {
 func TestRequestsOfOneClientShareWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newMemory()
-		b := open(t, distant{memory: store, oneWay: 5 * time.Millisecond}, casbackend.Config{})
+		b := open(t, distant{memory: store, oneWay: 5 * time.Millisecond}, casbackend.Config{MaxClaims: 1000})
 		must(t, kit.Each(1000, func(int) error {
 			_, err := b.Acquire(t.Context(), newClaim(backend.Exclusive))
 			return err

@@ -141,7 +141,8 @@ type Config struct {
 	// AgeError is the most by which a Record's Age is too low. If Age is always zero, give the
 	// longest TTL in use.
 	AgeError time.Duration
-	// MaxClaims is the most holders and waiters of one name, by default 1,200.
+	// MaxClaims is the most holders and waiters of one name, by default 500. Each change
+	// rewrites them all, and each client that waits reads them all.
 	MaxClaims int
 	// MaxBytes is the longest value that the store takes, by default a million bytes. A claim
 	// takes about 120 bytes and its owner.

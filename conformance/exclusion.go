@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -92,7 +93,9 @@ var exclusion = []testCase{
 	{name: "MixedModes", alone: true, run: func(s *scene) {
 		s.contend(16, 6, backend.Shared, backend.Exclusive, backend.Shared, 2, 3)
 	}},
-	{name: "ThousandGoroutines", alone: true, run: func(s *scene) { s.contend(1000, 1, backend.Exclusive) }},
+	{name: "ThousandGoroutines", alone: true, run: func(s *scene) {
+		s.contend(min(1000, cmp.Or(s.info.MaxClaims, 1000)), 1, backend.Exclusive)
+	}},
 }
 
 func mode(limit int) anylock.Option {

@@ -34,6 +34,7 @@ type bucket struct {
 // connect sends nothing.
 func connect(options s3.Options, c Config) *bucket {
 	b := &bucket{Config: c, closeSockets: func() {}}
+	options.ExpressCredentials = nil // a new client would take it from the user's
 	b.client = s3.New(options, func(o *s3.Options) {
 		o.Retryer, o.RetryMaxAttempts, o.Logger = aws.NopRetryer{}, 0, logging.Nop{}
 		// Many servers other than Amazon's refuse the newer checksums.

@@ -35,8 +35,8 @@ type cluster struct{ *servers.Deployment }
 func TestOneCluster(t *testing.T) {
 	c := cluster{testenv.Start(t, servers.Kubernetes, servers.Options{Args: []string{"--min-request-timeout=1"}})}
 	t.Run("FullQueue", func(t *testing.T) {
-		if short, long := locktest.FullQueue(t, c.URL, 30), locktest.FullQueue(t, c.URL, 256); short != 1200 || long < 550 || long > 700 {
-			t.Errorf("a name took %d claims with short owners, and %d with long ones", short, long)
+		if taken := locktest.FullQueue(t, c.URL); taken != 500 {
+			t.Errorf("a name took %d claims", taken)
 		}
 	})
 	t.Run("TooManyRequests", c.tooManyRequests)

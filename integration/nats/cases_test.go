@@ -85,7 +85,7 @@ func TestOneServer(t *testing.T) {
 	js := jetStream(t, d.Nodes[0])
 
 	t.Run("FullQueue", func(t *testing.T) {
-		if taken := locktest.FullQueue(t, d.URL, 256); taken != 1200 {
+		if taken := locktest.FullQueue(t, d.URL); taken != 500 {
 			t.Errorf("a name took %d claims", taken)
 		}
 	})

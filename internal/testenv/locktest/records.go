@@ -16,17 +16,17 @@ import (
 
 // This file has cases for the stores of casbackend.
 
-// FullQueue offers a name more claims than it takes, each with an owner of ownerBytes. It
+// FullQueue offers a name more claims than it takes, each with the longest owner. It
 // returns how many were taken.
-func FullQueue(t *testing.T, url string, ownerBytes int) int {
+func FullQueue(t *testing.T, url string) int {
 	b := OpenBackend(t, url)
 	_, err := b.Check(t.Context()) // it connects
 	Must(t, err)
 	var mu sync.Mutex
 	var tickets []backend.Ticket
-	Must(t, kit.Each(1300, func(int) error {
-		c := NewClaim("full"+strings.Repeat("l", ownerBytes), 10*time.Minute)
-		c.Owner = strings.Repeat("o", ownerBytes)
+	Must(t, kit.Each(600, func(int) error {
+		c := NewClaim("full", 10*time.Minute)
+		c.Owner = strings.Repeat("o", 256)
 		ticket, err := b.Acquire(t.Context(), c)
 		if errors.Is(err, backend.ErrInvalid) && strings.Contains(err.Error(), "holders and waiters") {
 			return nil
