@@ -22,6 +22,7 @@ type Client struct {
 	log      *slog.Logger
 	gate     gate
 	sleepers atomic.Int64 // waiters that are between two requests
+	lends    bool         // its leases go to other processes: see lend.go
 	// quarantineLog is log if the user gave one, and otherwise slog's default.
 	quarantineLog *slog.Logger
 

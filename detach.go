@@ -43,15 +43,24 @@ func (l *lease) detach(ctx context.Context) (Handle, error) {
 	if err := l.renew(ctx, byDetach); err != nil {
 		return "", err
 	}
+	h, err := l.leave()
+	if err != nil {
+		return "", err
+	}
+	return h.encode(), nil
+}
 
+// leave ends l, and leaves its claim, which must be lasting, in the store.
+func (l *lease) leave() (handle, error) {
+	cl := l.claim
 	h := handle{name: cl.name, token: cl.token, limit: cl.opts.limit, ttl: cl.opts.ttl, hold: cl.opts.holdFrom(cl.grantedAt)}
 	h.id, h.stores = cl.queued.handle()
 	defer cl.releaseInBackground() // in case a hook panics
 	cl.becomeEnding(ErrDetached)
 	if err := cl.err(); !errors.Is(err, ErrDetached) {
-		return "", err
+		return handle{}, err
 	}
 	// This only has the backend let go, and must be over before the handle can be resumed here.
-	_ = cl.releaseAndWait(context.WithoutCancel(ctx), callTimeout)
-	return h.encode(), nil
+	_ = cl.releaseAndWait(context.Background(), callTimeout)
+	return h, nil
 }

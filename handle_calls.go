@@ -66,15 +66,28 @@ func (c *Client) renewHandle(ctx context.Context, h handle, ttl time.Duration) e
 	if err != nil {
 		return err
 	}
+	_, err = c.renewParts(ctx, parts, ttl)
+	return err
+}
+
+// renewParts returns the earliest time at which another claim can take the place of one of them.
+func (c *Client) renewParts(ctx context.Context, parts []part, ttl time.Duration) (time.Time, error) {
 	ttl = min(ttl, c.longestTTL())
-	return inEach(parts, func(p part) error {
-		adopted, err := p.adopt(ctx, p.entry.ID, backend.Claim{TTL: ttl})
+	ends := make([]time.Time, len(parts))
+	err := cmp.Or(inParallel(len(parts), len(parts), func(i int) error {
+		adopted, err := parts[i].adopt(ctx, parts[i].entry.ID, backend.Claim{TTL: ttl})
 		defer adopted.disown()
-		if err == nil {
-			_, err = adopted.renew(ctx, ttl)
+		if err != nil {
+			return err
 		}
+		got, err := adopted.renew(ctx, ttl)
+		if err == nil && !got.held {
+			return errStale
+		}
+		ends[i] = got.until
 		return err
-	})
+	})...)
+	return slices.MinFunc(ends, time.Time.Compare), err
 }
 
 // checkHandle decodes a handle that this client can use.

@@ -101,7 +101,7 @@ func (w *waiter) acquire(ctx context.Context) (status, error) {
 	cl.queued = cl.client.store.newClaim(backend.Claim{
 		Key: backend.Key{Name: cl.name}, ID: id, Lost: func() { cl.removed(id) },
 		Owner: cl.opts.owner, Limit: cl.opts.limit, TTL: cl.opts.ttl,
-		Try: cl.opts.maxWait == 0, Lasting: cl.opts.minHold > 0,
+		Try: cl.opts.maxWait == 0, Lasting: cl.opts.minHold > 0 || cl.client.lends,
 	})
 	return cl.queued.acquire(ctx)
 }

@@ -113,6 +113,6 @@ func newRoot() *cobra.Command {
 	s := &store{}
 	root.PersistentFlags().StringVar(&s.url, "url", "", "the store's `URL` (default $ANYLOCK_URL)")
 	root.PersistentFlags().BoolVar(&s.local, "local", false, "use an SQLite file in your state folder: one host, no server")
-	root.AddCommand(newRun(s), newAcquire(s), newRenew(s), newUnlock(s), newWatch(s), newList(s), newRelease(s), newCheck(s), newForget(s), newSchema())
+	root.AddCommand(newRun(s), newAcquire(s), newRenew(s), newUnlock(s), newWatch(s), newList(s), newRelease(s), newCheck(s), newForget(s), newServe(s), newSchema())
 	return root
 }

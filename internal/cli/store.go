@@ -123,18 +123,27 @@ func (s *store) resolve() (string, error) {
 }
 
 func localURL() (string, error) {
+	dir, err := stateFolder()
+	if _, unwritable := errors.AsType[*fs.PathError](err); unwritable {
+		return "", exit{code: exitUnavailable, err: fmt.Errorf("--local needs a state folder: %w", err)}
+	}
+	if err != nil {
+		return "", fmt.Errorf("--local needs a state folder: %w", err)
+	}
+	path := strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
+	return "sqlite:///" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20"), nil
+}
+
+// stateFolder makes the folder if it is missing.
+func stateFolder() (string, error) {
 	state := os.Getenv("XDG_STATE_HOME")
 	if !filepath.IsAbs(state) {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return "", fmt.Errorf("--local needs a state folder: %w", err)
+			return "", err
 		}
 		state = filepath.Join(home, ".local", "state")
 	}
 	dir := filepath.Join(state, "anylock")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", exit{code: exitUnavailable, err: fmt.Errorf("--local needs a state folder: %w", err)}
-	}
-	path := strings.TrimPrefix(filepath.ToSlash(filepath.Join(dir, "locks.db")), "/")
-	return "sqlite:///" + strings.ReplaceAll(url.QueryEscape(path), "+", "%20"), nil
+	return dir, os.MkdirAll(dir, 0o700)
 }
