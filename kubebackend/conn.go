@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -153,6 +154,10 @@ func (c *conn) sendOnce(ctx context.Context, method string, address *url.URL, bo
 	response, err := c.client.Do(request)
 	if err != nil && kit.IsCertificateError(err) {
 		return nil, fmt.Errorf("%w, so %w", err, casbackend.ErrDisconnected)
+	}
+	// client-go keeps only the text of this.
+	if err != nil && strings.Contains(err.Error(), "getting credentials: exec: executable") && strings.Contains(err.Error(), "not found") {
+		return nil, fmt.Errorf("%w kubeconfig: %w", backend.ErrInvalid, err)
 	}
 	if err != nil || response.StatusCode < http.StatusMultipleChoices {
 		return response, err

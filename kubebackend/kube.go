@@ -102,7 +102,7 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if err := u.Allow("kubeconfig", "context"); err != nil {
 		return nil, err
 	}
-	if len(u.Hosts) > 1 || u.Path != "" || u.User+u.Password != "" {
+	if strings.ContainsAny(strings.Join(u.Hosts, ","), ",.:") || u.Path != "" || u.User+u.Password != "" {
 		return nil, fmt.Errorf("%w URL: write %s://NAMESPACE; the server and the login come from a kubeconfig, or from the pod", backend.ErrInvalid, u.Scheme)
 	}
 	load := func() clientcmd.ClientConfig {

@@ -19,8 +19,8 @@ func (c *conn) openBucket(ctx context.Context) error {
 	info, err := persist(ctx, c.info)
 	if hasCode(err, jetstream.JSErrCodeStreamNotFound) {
 		if c.bucket != defaultBucket {
-			return fmt.Errorf("%w bucket %q: it does not exist; make it with: nats kv add %[2]s --replicas 3 --republish-source '%[3]s' --republish-destination '%[4]s' --republish-headers",
-				backend.ErrInvalid, c.bucket, c.republish().Source, c.republish().Destination)
+			return fmt.Errorf("%w bucket %q: it does not exist; make it with: nats kv add %[2]s --replicas %[5]d --republish-source '%[3]s' --republish-destination '%[4]s' --republish-headers",
+				backend.ErrInvalid, c.bucket, c.republish().Source, c.republish().Destination, c.replicas())
 		}
 		if err := c.makeBucket(ctx); err != nil {
 			return fmt.Errorf("make the bucket %q: %w", c.bucket, err)
@@ -86,15 +86,19 @@ func (c *conn) republish() *jetstream.RePublish {
 	return &jetstream.RePublish{Source: c.subjects() + ">", Destination: c.announcements() + ">", HeadersOnly: true}
 }
 
+func (c *conn) replicas() int {
+	if c.clustered {
+		return 3
+	}
+	return 1
+}
+
 func (c *conn) makeBucket(ctx context.Context) error {
 	js, err := jetstream.New(c.nc)
 	if err != nil {
 		return err
 	}
-	config := jetstream.KeyValueConfig{Bucket: c.bucket, Description: "anylock's locks", Replicas: 1, RePublish: c.republish()}
-	if c.clustered {
-		config.Replicas = 3
-	}
+	config := jetstream.KeyValueConfig{Bucket: c.bucket, Description: "anylock's locks", Replicas: c.replicas(), RePublish: c.republish()}
 	if _, err := js.CreateKeyValue(ctx, config); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
 		return c.explain(err)
 	}

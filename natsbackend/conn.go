@@ -53,7 +53,7 @@ func connect(ctx context.Context, options nats.Options, dial sockets.Dial, bucke
 
 	options.CustomDialer = dialer{dial, options.Timeout}
 	options.AllowReconnect, options.RetryOnFailedConnect, options.FlusherTimeout = false, false, 2*time.Second
-	options.ConnectedCB, options.DisconnectedCB, options.DisconnectedErrCB, options.ClosedCB = nil, nil, nil, nil //nolint:staticcheck // a user may have set the deprecated one
+	options.ConnectedCB, options.DisconnectedCB, options.DisconnectedErrCB, options.ClosedCB = nil, nil, nil, nil
 	options.DiscoveredServersCB, options.LameDuckModeHandler = nil, nil
 	subscribing, stopSubscribing := context.WithCancel(context.Background())
 	c.subscribing = subscribing

@@ -121,17 +121,21 @@ func (b *bucket) explain(err error) error {
 		if err != nil && kit.IsCertificateError(err) {
 			return kit.CertificateDenied(err)
 		}
+		if errors.Is(err, http.ErrSchemeMismatch) {
+			return fmt.Errorf("%w endpoint: its server has no TLS; write http://", backend.ErrInvalid)
+		}
 		return err
 	case "PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey":
 		return fmt.Errorf("%w: %w", casbackend.ErrConflict, err)
 	case "NoSuchBucket":
 		return fmt.Errorf("%w bucket %q: it does not exist", backend.ErrInvalid, b.Bucket)
 	case "PermanentRedirect", "AuthorizationHeaderMalformed":
-		return fmt.Errorf("%w region for the bucket %q: add region=%s to the URL: %w", backend.ErrInvalid, b.Bucket, cmp.Or(responseOf(err).Header.Get("X-Amz-Bucket-Region"), "ITS-REGION"), err)
+		region := responseOf(err).Header.Get("X-Amz-Bucket-Region")
+		return fmt.Errorf("%w region=%s: the bucket %q is in %s: %w", backend.ErrInvalid, b.client.Options().Region, b.Bucket, cmp.Or(region, "another"), err)
 	case "NotImplemented", "InvalidBucketName", "KeyTooLongError":
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
 	case "AccessDenied", "AllAccessDisabled", "InvalidAccessKeyId", "SignatureDoesNotMatch":
-		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
+		return fmt.Errorf("%w: %s: %w", backend.ErrDenied, codeOf(err), err)
 	default:
 		return err
 	}

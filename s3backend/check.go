@@ -39,6 +39,13 @@ func (b *bucket) prove(ctx context.Context) error {
 		return err
 	}
 	path := b.path(probe)
+	_, err := b.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: &path})
+	if codeOf(err) == "NoSuchKey" {
+		return fmt.Errorf("%w endpoint: it leads into a bucket; leave the bucket's name out of it", backend.ErrInvalid)
+	}
+	if err != nil {
+		return b.explain(err)
+	}
 	if err := b.proveWrite(ctx, path); err != nil {
 		return err
 	}
@@ -50,10 +57,6 @@ func (b *bucket) prove(ctx context.Context) error {
 	proofs := []func() error{
 		func() error { return mustFail(put(path, ""), "If-None-Match on a write, "+noLocks) },
 		func() error { return mustFail(put(path, wrongETag), "If-Match on a write, "+noLocks) },
-		func() error {
-			_, err := b.client.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &b.Bucket, Prefix: &path})
-			return b.explain(err)
-		},
 	}
 	if err := kit.Each(len(proofs), func(i int) error { return proofs[i]() }); err != nil || b.NoDelete {
 		return err
@@ -62,7 +65,7 @@ func (b *bucket) prove(ctx context.Context) error {
 		return err
 	}
 	missing := path + "-" + rand.Text()
-	err := put(missing, wrongETag)
+	err = put(missing, wrongETag)
 	if err == nil {
 		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.Bucket, Key: &missing}) // the refusal matters more
 	}

@@ -81,6 +81,8 @@ func TestOneServer(t *testing.T) {
 		locktest.Refused(t, strings.Replace(d.URL, "@locks", "@mistyped", 1), anylock.ErrInvalid, `"mistyped"`, "does not exist")
 		locktest.Refused(t, strings.Replace(d.URL, servers.S3Secret+"@", "s3cret@", 1), anylock.ErrDenied)
 		locktest.Refused(t, d.URL+"&region=eu-west-1", anylock.ErrInvalid, "region=")
+		locktest.Refused(t, d.URL+"/locks", anylock.ErrInvalid, "leads into a bucket")
+		locktest.Refused(t, strings.Replace(d.URL, "=http", "=https", 1), anylock.ErrInvalid, "no TLS")
 		locktest.Refused(t, "s3://localhost:9000/locks", anylock.ErrInvalid, "endpoint=")
 		locktest.Refused(t, "s3://locks?endpoint=localhost:9000", anylock.ErrInvalid, "https://")
 	})
