@@ -52,7 +52,7 @@ var stores = []struct {
 		{"redislock", redislockLock, "my-key", "", "my-key"},
 		{"redis-py", redisPy, "lock:stock:7", "lock", "stock:7"},
 		{"SET-NX", setNX, "app:lock:{user/9}", "app", "lock:{user/9}"},
-		{"Redisson-shape", redissonShape, "orderLock", "", "orderLock"},
+		{"Redisson", redisson, "orderLock", "", "orderLock"},
 	}},
 	{"Redlock", servers.Redlock, []row{
 		{"redsync", redsyncMutex, "lock:orders:42", "lock", "orders:42"},

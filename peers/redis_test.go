@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"errors"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -20,12 +21,8 @@ import (
 // expiry outlasts a case, so a key that goes was removed.
 const expiry = 2 * patience
 
-var (
-	//go:embed testdata/release.lua
-	releaseScript string
-	//go:embed testdata/hash_lock.lua
-	hashLockScript string
-)
+//go:embed testdata/release.lua
+var releaseScript string
 
 func dialRedis(t testing.TB, addr string) *redis.Client {
 	client := redis.NewClient(&redis.Options{Addr: addr, ReadTimeout: time.Minute})
@@ -101,23 +98,13 @@ func setNX(t testing.TB, addrs []string, key string) peer {
 	}
 }
 
-// redissonShape is not Redisson, but keeps what its RLock does: a hash from the
-// holder's client and thread to a count. Asking for that field of anylock's key,
-// which is a string, is an error.
-func redissonShape(t testing.TB, addrs []string, key string) peer {
-	const holder = "8743c9c0-0795-4907-87fd-6c719a6b4586:1"
-	client := dialRedis(t, addrs[0])
-	return peer{
-		lock: func(ctx context.Context) error {
-			ok, err := client.Eval(ctx, hashLockScript, []string{key}, holder, expiry.Milliseconds()).Bool()
-			if redis.HasErrorPrefix(err, "WRONGTYPE") {
-				return errRefused
-			}
-			return taken(ok, err)
-		},
-		unlock: func(ctx context.Context) error {
-			n, err := client.HDel(ctx, key, holder).Result()
-			return released(n == 1, err)
-		},
+func redisson(t testing.TB, addrs []string, key string) peer {
+	jars := t.TempDir()
+	fetch := exec.CommandContext(t.Context(), "mvn", "--quiet", "--batch-mode", "--file", "testdata/redisson",
+		"org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies", "-DoutputDirectory="+jars, "-DmarkersDirectory="+jars)
+	if output, err := fetch.CombinedOutput(); err != nil {
+		t.Fatalf("%v (%s)\n%s", err, installHint, output)
 	}
+	return converse(t, "java", "-XX:TieredStopAtLevel=1", "-Dslf4j.internal.verbosity=ERROR",
+		"-cp", jars+"/*", "testdata/redisson/RedissonLock.java", addrs[0], key)
 }
