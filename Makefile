@@ -5,7 +5,9 @@ SERVERS   ?= native
 TESTFLAGS ?=
 SOAK      ?= 10m
 AT_ONCE   ?= 4
+PACKAGES_AT_ONCE = $(AT_ONCE)
 MYSQL     ?= 8.4
+CLIENTS   ?= /var/tmp/anylock-clients
 
 ifeq ($(strip $(SERVERS)),docker)
 TAGS := docker
@@ -20,12 +22,12 @@ BUILDFLAGS := '-toolexec=env GOGC=800 GOMEMLIMIT=2GiB' -gcflags=all=-dwarf=false
 test test-mysql test-peers test-short soak: export GOFLAGS := $(shell go env GOFLAGS) $(BUILDFLAGS)
 
 # Go's cache of results cannot see that a server has changed, hence -count=1. make lint vets.
-GOTEST = go test -race -count=1 -p=$(AT_ONCE) -parallel=$(AT_ONCE) -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
+GOTEST = go test -race -count=1 -p=$(PACKAGES_AT_ONCE) -parallel=$(AT_ONCE) -vet=off -timeout=30m -tags='$(TAGS)' $(TESTFLAGS)
 # The packages that take longest start first.
 LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd ./integration/lab ./integration/nats ./integration/kubernetes)
-LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker,mysql
+LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker,mysql,clients
 
-.PHONY: test test-all test-load test-mysql test-peers test-short soak bench lint check-api check-builds check-install
+.PHONY: test test-all test-clients test-load test-mysql test-peers test-short soak bench lint lint-clients check-api check-builds check-install
 
 test:
 ifeq ($(strip $(SERVERS)),native)
@@ -38,12 +40,13 @@ test-all: TAGS += slow
 test-all: NEEDS := all
 # Two cores keep up with four tests that mostly wait, but not with four clusters.
 test-all: AT_ONCE := 2
-test-all: test test-peers test-load
+test-all: PACKAGES_AT_ONCE := 3
+test-all: test test-peers test-clients test-load
 
 # Renewing 10,000 leases takes more than the processor that the race detector and other packages leave.
 test-load:
 	scripts/install-servers
-	go test -count=1 -p=1 -tags='slow $(filter docker,$(TAGS))' -run 'TenThousandLeases|AfterAFlood' ./integration/load ./integration/redis
+	go test -count=1 -p=1 -tags='slow $(filter docker,$(TAGS))' -run 'TenThousandLeases|AfterAFlood' ./integration/load ./integration/redis ./integration/serve
 
 # Debian has no MySQL. It is installed where all can read it, since root's tests run servers as nobody.
 test-mysql: TAGS += slow mysql
@@ -61,6 +64,11 @@ test-peers:
 	scripts/install-servers all
 	cd peers && $(GOTEST) ./...
 
+test-clients:
+	scripts/install-servers all
+	scripts/build-clients '$(CLIENTS)'
+	ANYLOCK_CLIENTS='$(CLIENTS)' go test -count=1 -vet=off -tags='clients $(filter docker,$(TAGS))' $(TESTFLAGS) ./integration/clients
+
 test-short:
 	packages=$$(go list $(PKGS)) && $(GOTEST) $$(echo "$$packages" | grep -Ev '/integration(/|$$)')
 
@@ -75,18 +83,21 @@ bench:
 
 lint:
 	$(LINT) $(PKGS)
-	go vet -tags=slow,docker,mysql $(PKGS)
+	go vet -tags=slow,docker,mysql,clients $(PKGS)
 	go vet $(PKGS)
 ifeq ($(PKGS),./...)
 	cd peers && $(LINT) ./... && go vet ./...
 endif
 
+lint-clients:
+	scripts/lint-clients
+
 check-api:
 	scripts/check-api
 
-# With -trimpath, check-install reuses what this has compiled.
+# With -trimpath, check-install and the wheel reuse what this has compiled.
 check-builds:
-	for os in linux darwin windows; do GOOS=$$os go build -trimpath ./... || exit; done
+	for os in linux darwin windows; do CGO_ENABLED=0 GOOS=$$os go build -trimpath ./... || exit; done
 
 check-install:
 	scripts/check-install

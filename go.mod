@@ -144,3 +144,6 @@ require (
 	sigs.k8s.io/structured-merge-diff/v4 v4.2.3 // indirect
 	sigs.k8s.io/yaml v1.6.0 // indirect
 )
+
+// Some of their dependencies have Go files.
+ignore ./clients

@@ -20,4 +20,8 @@ jobs:
           fetch-depth: 0 # integration/compat builds the last release
       - run: git config --global --add safe.directory "$PWD"
       - uses: mamba-org/setup-micromamba@v2 # Kubernetes comes from conda-forge
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - run: apt-get update && apt-get install --yes python3-venv
       - run: .ci/run
