@@ -189,7 +189,7 @@ var scenarios = map[string]func(*scene){
 
 	"PrivateServer": func(s *scene) {
 		p := ready(s.User, s.language, "open", s.URL)
-		holder := p.lock(2*short)
+		holder := p.lock(2 * short)
 		holder.granted()
 		locktest.Must(s.T, syscall.Kill(privateServer(p), syscall.SIGKILL))
 		time.Sleep(2 * short)
