@@ -83,14 +83,18 @@ func (s *server) use(ctx context.Context, priority kit.Priority, f func(context.
 func query[T any](ctx context.Context, s *server, f func(context.Context, *redis.Client) (T, error)) (T, error) {
 	return lingering(ctx, func(call context.Context) (result T, err error) {
 		for range 2 {
-			call, cancel := context.WithCancel(call)
-			keep := context.AfterFunc(ctx, cancel)
-			err = s.use(call, kit.Normal, func(call context.Context, client *redis.Client) (err error) {
-				keep()
-				result, err = f(call, client)
+			// ctx ends only the wait for a connection. To end the call would cost that connection.
+			held, unsent := s.pool.Hold(ctx, kit.Normal)
+			if unsent != nil {
+				return result, unsent
+			}
+			use, cancel := context.WithCancel(context.WithoutCancel(held))
+			stop := context.AfterFunc(call, cancel)
+			err = s.use(use, kit.Normal, func(use context.Context, client *redis.Client) (err error) {
+				result, err = f(use, client)
 				return err
 			})
-			keep()
+			stop()
 			cancel()
 			if !errors.Is(err, kit.ErrSilent) {
 				break

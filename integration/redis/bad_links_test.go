@@ -3,6 +3,7 @@
 package redis_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -45,12 +46,20 @@ func TestAnswersTakeAFifthOfALongTTL(t *testing.T) {
 		if len(d.Sentinels) > 0 && strings.HasSuffix(t.Name(), "OwnClient") {
 			ttl /= 2 // it takes three round trips to ask who the primary is, within each quarantine
 		}
-		b, link := open(t)
-		l := lock(t, wrap(t, b), t.Name(), anylock.WithTTL(ttl))
-		link.Delay(ttl / 10)
-		defer link.Delay(0)
+		leases := make([]anylock.Lease, 1)
+		if len(d.Sentinels) > 0 && ttl == backend.DefaultTTL {
+			leases = make([]anylock.Lease, 12) // in only some does an inquiry begin just as another ends
+		}
+		for i := range leases {
+			b, link := open(t)
+			leases[i] = lock(t, wrap(t, b), fmt.Sprint(t.Name(), i), anylock.WithTTL(ttl))
+			link.Delay(ttl / 10)
+			defer link.Delay(0)
+		}
 		for end := time.Now().Add(2 * ttl); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
-			check(t, l.Err())
+			for _, l := range leases {
+				check(t, l.Err())
+			}
 		}
 	})
 }
