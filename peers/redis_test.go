@@ -30,14 +30,6 @@ func dialRedis(t testing.TB, addr string) *redis.Client {
 	return client
 }
 
-// taken turns a library's answer to a try into a peer's.
-func taken(ok bool, err error) error {
-	if err == nil && !ok {
-		return errRefused
-	}
-	return err
-}
-
 // released fails an unlock that did not find its own entry.
 func released(ok bool, err error) error {
 	if err == nil && !ok {

@@ -97,7 +97,11 @@ func (b *bucket) proveWrite(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	_, refusal := b.put(ctx, path, []byte(probeText), before.Version)
+	written, refusal := b.put(ctx, path, []byte(probeText), before.Version)
+	if refusal == nil && before.Version == "" { // so If-Match has yet to be tried
+		before.Version = written
+		_, refusal = b.put(ctx, path, []byte(probeText), written)
+	}
 	if !errors.Is(refusal, casbackend.ErrConflict) {
 		return refusal
 	}

@@ -109,11 +109,14 @@ func TestOneServer(t *testing.T) {
 				}
 			}), anylock.ErrInvalid, says)
 		}
-		locktest.Refused(t, through(t, d, func(r *http.Request) {
+		neverMatches := strings.Replace(through(t, d, func(r *http.Request) {
 			if etag := r.Header.Get("If-Match"); etag != "" {
 				r.Header.Set("If-Match", `"other"`)
 			}
-		}), anylock.ErrInvalid, "whose condition holds")
+		}), "?", "/new?", 1)
+		for range 2 { // the first makes the probe
+			locktest.Refused(t, neverMatches, anylock.ErrInvalid, "whose condition holds")
+		}
 	})
 	t.Run("TombstoneOfADeadClient", func(t *testing.T) {
 		t.Parallel()
