@@ -191,13 +191,10 @@ func (a *arbiters[T]) conclude(v verdict[T], err error) {
 	if err == nil {
 		a.last, a.stale, a.took = v, false, time.Since(v.asked)
 		// The others are likely to be waiting for its connections, and would be old when answered.
-		// But one that has just begun may have the connections, so that the next would wait for them.
-		for began, cancel := range a.running {
-			if began.Before(v.asked) || time.Since(began) > askEvery/2 {
-				cancel()
-				delete(a.running, began)
-			}
+		for _, cancel := range a.running {
+			cancel()
 		}
+		clear(a.running)
 		a.askLater(askEvery - a.took)
 	}
 	a.failure = err
