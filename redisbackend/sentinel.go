@@ -47,6 +47,7 @@ func (s *sentinels) meet(addrs []string) []*server {
 	for _, addr := range addrs {
 		if s.known[addr] == nil {
 			s.known[addr] = newServer(addr, s.ofSentinel(addr), "ping", 0)
+			s.known[addr].isSentinel = true
 		}
 	}
 	return slices.Collect(maps.Values(s.known))

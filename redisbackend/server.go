@@ -17,15 +17,18 @@ const (
 	// callLinger is how long a call goes on after its caller has left. To end it costs its
 	// connection, and on a slow link a new one takes several round trips.
 	callLinger = 15 * time.Second
+	// A query to a sentinel that has waited longWait for a connection waits giveWay more.
+	longWait, giveWay = 500 * time.Millisecond, 20 * time.Millisecond
 	// reconnectAfter is how old a connection must be for a refusal to end it.
 	reconnectAfter = 250 * time.Millisecond
 )
 
 // server is the connections to one address.
 type server struct {
-	addr string
-	opts *redis.Options
-	pool *kit.Pool[*conn]
+	addr       string
+	opts       *redis.Options
+	pool       *kit.Pool[*conn]
+	isSentinel bool
 	// life ends at close.
 	life context.Context
 	end  context.CancelFunc
@@ -84,9 +87,15 @@ func query[T any](ctx context.Context, s *server, f func(context.Context, *redis
 	return lingering(ctx, func(call context.Context) (result T, err error) {
 		for range 2 {
 			// ctx ends only the wait for a connection. To end the call would cost that connection.
+			asked := time.Now()
 			held, unsent := s.pool.Hold(ctx, kit.Normal)
 			if unsent != nil {
 				return result, unsent
+			}
+			// The answer that has freed the connection may be about to make this query needless,
+			// and the next one would then wait a round trip behind it.
+			if s.isSentinel && time.Since(asked) > longWait && !kit.Sleep(ctx, giveWay) {
+				return result, ctx.Err()
 			}
 			use, cancel := context.WithCancel(context.WithoutCancel(held))
 			stop := context.AfterFunc(call, cancel)
