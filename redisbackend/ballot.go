@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/anylock/anylock/backend"
 )
 
@@ -14,7 +12,6 @@ import (
 type ballot[T any] struct {
 	// ctx ends the questions that have no answer yet.
 	ctx context.Context
-	ask func(context.Context, *redis.Client) (T, error)
 
 	mu      sync.Mutex
 	asked   map[string]bool // by address
@@ -23,31 +20,31 @@ type ballot[T any] struct {
 	changed chan struct{}
 }
 
-func newBallot[T any](ctx context.Context, ask func(context.Context, *redis.Client) (T, error)) *ballot[T] {
-	return &ballot[T]{ctx: ctx, ask: ask, asked: map[string]bool{}, answers: map[string]T{}, changed: make(chan struct{})}
+func newBallot[T any](ctx context.Context) *ballot[T] {
+	return &ballot[T]{ctx: ctx, asked: map[string]bool{}, answers: map[string]T{}, changed: make(chan struct{})}
 }
 
-// include asks each of servers, unless it has been asked.
-func (b *ballot[T]) include(servers ...*server) {
+// include asks each of arbiters, unless it has been asked.
+func (b *ballot[T]) include(arbiters ...*arbiter[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, s := range servers {
-		if !b.asked[s.addr] {
-			b.asked[s.addr] = true
-			go b.collect(s)
+	for _, a := range arbiters {
+		if !b.asked[a.server.addr] {
+			b.asked[a.server.addr] = true
+			go b.collect(a)
 		}
 	}
 }
 
-func (b *ballot[T]) collect(s *server) {
-	answer, err := query(b.ctx, s, b.ask)
+func (b *ballot[T]) collect(a *arbiter[T]) {
+	answer, err := a.ask(b.ctx)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
-		b.errs = append(b.errs, fmt.Errorf("%s: %w", s.addr, explain(err)))
+		b.errs = append(b.errs, fmt.Errorf("%s: %w", a.server.addr, explain(err)))
 	} else {
-		b.answers[s.addr] = answer
+		b.answers[a.server.addr] = answer
 	}
 	close(b.changed)
 	b.changed = make(chan struct{})

@@ -157,12 +157,12 @@ func (c *cluster) send(ctx context.Context, m *slotMap, n *node, req request) re
 	if c.quarantine.length == 0 {
 		return n.do(ctx, &req)
 	}
-	if err := c.confirm(ctx, m.ballot, n.server, &req); err != nil {
+	if err := c.confirm(ctx, m, n, &req); err != nil {
 		return reply{err: notSent(err)}
 	}
 	r := n.do(ctx, &req)
 	r.confirmed = m.asked
-	if newer := c.latest().answer; newer != m && r.err == nil && c.hasConfirmed(newer, n.server, req) {
+	if newer := c.latest().answer; newer != m && r.err == nil && c.hasConfirmed(newer, n, req) {
 		r.confirmed = newer.asked
 	}
 	return r
@@ -229,13 +229,13 @@ func (c *cluster) node(addr string) *node {
 	return c.nodes[addr]
 }
 
-func (c *cluster) servers(addrs []string) (servers []*server) {
+func (c *cluster) arbitersAt(addrs []string) (found []*arbiter[clusterView]) {
 	for _, addr := range addrs {
 		if n := c.node(addr); n != nil {
-			servers = append(servers, n.server)
+			found = append(found, n.arbiter)
 		}
 	}
-	return servers
+	return found
 }
 
 func (c *cluster) primaries(ctx context.Context) ([]*server, error) {
@@ -243,7 +243,11 @@ func (c *cluster) primaries(ctx context.Context) ([]*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.servers(m.primaries), nil
+	var servers []*server
+	for _, a := range c.arbitersAt(m.primaries) {
+		servers = append(servers, a.server)
+	}
+	return servers, nil
 }
 
 func (c *cluster) close() {

@@ -78,6 +78,13 @@ func (v clusterView) server(req *request, addr string) (id string, ok bool) {
 	return v.ranges[at].Nodes[0].ID, true
 }
 
+// agrees reports whether both views give slot to the same primary, at addr and with the same highest slot.
+func (v clusterView) agrees(other clusterView, slot uint16, addr string) bool {
+	ours, _ := v.owner(slot)
+	theirs, _ := other.owner(slot)
+	return ours.Addr == addr && ours.ID == theirs.ID && v.highest[ours.ID] == other.highest[ours.ID]
+}
+
 // commonest returns the view that most others agree with on who the primaries are.
 func commonest(views map[string]clusterView) (best clusterView) {
 	most := 0
@@ -97,15 +104,13 @@ func commonest(views map[string]clusterView) (best clusterView) {
 
 // inquire asks the primaries for their maps, and returns once a majority has answered.
 func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error) {
-	view, err := c.firstView(ctx)
-	if err != nil {
-		return nil, err
-	}
 	// The ballot goes on after that, since a request needs the answer of its own node.
 	asking, stopAsking := context.WithTimeout(c.tasks.Context(), askWait)
-	m := &slotMap{clusterView: view, ballot: newBallot(asking, viewCluster), asked: began}
-	named := slices.Clone(view.primaries)
-	if c.userSlots == nil || c.quarantine.length > 0 {
+	m := &slotMap{ballot: newBallot[clusterView](asking), asked: began}
+	var err error
+	m.clusterView, err = c.firstView(ctx, m.ballot)
+	named := slices.Clone(m.primaries)
+	if err == nil && (c.userSlots == nil || c.quarantine.length > 0) {
 		named, err = c.askPrimaries(ctx, m)
 	}
 	if err != nil {
@@ -122,8 +127,9 @@ func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error
 }
 
 // firstView returns a map that says whom to ask. That is the last one, unless an inquiry has
-// made nothing of it. Then any node will do that the client has heard of.
-func (c *cluster) firstView(ctx context.Context) (clusterView, error) {
+// made nothing of it. Then any node will do that the client has heard of. Meanwhile the last
+// map's primaries are asked in coming, which saves a round trip if they are only slow.
+func (c *cluster) firstView(ctx context.Context, coming *ballot[clusterView]) (clusterView, error) {
 	if c.userSlots != nil {
 		ranges, err := lingering(ctx, c.userSlots)
 		return newClusterView(ranges), explain(err)
@@ -135,8 +141,9 @@ func (c *cluster) firstView(ctx context.Context) (clusterView, error) {
 	if len(view.primaries) > 0 && !unsure {
 		return view, nil
 	}
-	b := newBallot(ctx, viewCluster)
-	b.include(c.servers(slices.Concat(c.seeds, view.primaries, view.replicas))...)
+	coming.include(c.arbitersAt(view.primaries)...)
+	b := newBallot[clusterView](ctx)
+	b.include(c.arbitersAt(slices.Concat(c.seeds, view.primaries, view.replicas))...)
 	err := b.await(ctx, func(views map[string]clusterView) bool {
 		view = commonest(views)
 		return len(view.primaries) > 0
@@ -147,7 +154,7 @@ func (c *cluster) firstView(ctx context.Context) (clusterView, error) {
 // askPrimaries holds m's ballot, and gives m the view that prevails. It returns the
 // address of every node that some answer counts as a primary.
 func (c *cluster) askPrimaries(ctx context.Context, m *slotMap) (named []string, err error) {
-	m.ballot.include(c.servers(m.primaries)...)
+	m.ballot.include(c.arbitersAt(m.primaries)...)
 	var prevailing clusterView
 	err = m.ballot.await(ctx, func(views map[string]clusterView) bool {
 		if len(views) < c.quorum(len(m.primaries)) {
@@ -164,7 +171,7 @@ func (c *cluster) askPrimaries(ctx context.Context, m *slotMap) (named []string,
 	}
 	if err == nil {
 		m.clusterView = prevailing
-		m.ballot.include(c.servers(m.primaries)...)
+		m.ballot.include(c.arbitersAt(m.primaries)...)
 	}
 	return named, err
 }
@@ -183,13 +190,18 @@ func (c *cluster) keepOnly(addrs []string) {
 	}
 }
 
-// confirm returns once a majority of the primaries counts s as one of them,
-// and tells req where s has its marker.
-func (c *cluster) confirm(ctx context.Context, b *ballot[clusterView], s *server, req *request) error {
-	b.include(s)
-	err := b.await(ctx, func(views map[string]clusterView) bool {
-		own, answered := views[s.addr]
-		id, owner := own.server(req, s.addr)
+// confirm returns once a majority of the primaries counts n as one of them,
+// and tells req where n has its marker.
+func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request) error {
+	m.ballot.include(n.arbiter)
+	err := m.ballot.await(ctx, func(views map[string]clusterView) bool {
+		own, answered := views[n.addr]
+		// On a slow link, n's answer and a renewal take turns at its one connection.
+		// So a renewal makes do with n's last answer, if the others show no change.
+		if last := n.arbiter.last.Load(); !answered && req.lane == holders && last != nil && last.agrees(m.clusterView, req.slot(), n.addr) {
+			own, answered = *last, true
+		}
+		id, owner := own.server(req, n.addr)
 		req.ownsNoSlot = !owner
 		if !owner {
 			return answered // it is importing its first slot, and has the word of that slot's primary
@@ -204,17 +216,17 @@ func (c *cluster) confirm(ctx context.Context, b *ballot[clusterView], s *server
 		return agreeing >= c.quorum(len(own.highest))
 	})
 	if err != nil {
-		return fmt.Errorf("asking the Cluster about %s: %w", s.addr, err)
+		return fmt.Errorf("asking the Cluster about %s: %w", n.addr, err)
 	}
 	return nil
 }
 
-// hasConfirmed reports whether m routes req to s, and the answers that confirm s are in.
-func (c *cluster) hasConfirmed(m *slotMap, s *server, req request) bool {
+// hasConfirmed reports whether m routes req to n, and the answers that confirm n are in.
+func (c *cluster) hasConfirmed(m *slotMap, n *node, req request) bool {
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
 	owner, _ := m.owner(req.slot())
-	return owner.Addr == s.addr && c.confirm(now, m.ballot, s, &req) == nil
+	return owner.Addr == n.addr && c.confirm(now, m, n, &req) == nil
 }
 
 func (c *cluster) mayBeSharded() bool { return true }

@@ -54,6 +54,7 @@ type node struct {
 	nodeConfig
 	*server
 	lanes    [laneCount]*kit.Lane[*request, reply]
+	arbiter  *arbiter[clusterView] // only a Cluster asks it
 	markers  markers
 	sharding sharding
 }
@@ -64,6 +65,7 @@ func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
 		wait = replicaWait
 	}
 	n := &node{nodeConfig: config, server: newServer(addr, opts, "time", wait)}
+	n.arbiter = newArbiter(n.server, viewCluster)
 	for l := range laneCount {
 		depth := depth
 		if config.nodeWait > 0 && l != holders {
@@ -88,7 +90,7 @@ func (n *node) do(ctx context.Context, req *request) reply {
 func (n *node) primaries(context.Context) ([]*server, error) { return []*server{n.server}, nil }
 
 func (n *node) close() {
-	n.server.close()
+	n.arbiter.close()
 	for _, lane := range n.lanes {
 		lane.Close()
 	}

@@ -22,7 +22,7 @@ type sentinels struct {
 	ofServer, ofSentinel func(addr string) *redis.Options
 
 	knownMu sync.Mutex
-	known   map[string]*server // by address
+	known   map[string]*arbiter[sentinelView] // by address
 }
 
 // sentinelView is what one sentinel says.
@@ -34,20 +34,19 @@ type sentinelView struct {
 }
 
 func newSentinels(masterName string, addrs []string, config nodeConfig, ofServer, ofSentinel func(string) *redis.Options) *sentinels {
-	s := &sentinels{masterName: masterName, ofServer: ofServer, ofSentinel: ofSentinel, known: map[string]*server{}}
+	s := &sentinels{masterName: masterName, ofServer: ofServer, ofSentinel: ofSentinel, known: map[string]*arbiter[sentinelView]{}}
 	s.listed = slices.Compact(slices.Sorted(slices.Values(addrs)))
 	s.config, s.arbiters = config, newArbiters(config.quarantine, s.inquire)
 	return s
 }
 
 // meet adds the sentinels at addrs, and returns all that are known.
-func (s *sentinels) meet(addrs []string) []*server {
+func (s *sentinels) meet(addrs []string) []*arbiter[sentinelView] {
 	s.knownMu.Lock()
 	defer s.knownMu.Unlock()
 	for _, addr := range addrs {
 		if s.known[addr] == nil {
-			s.known[addr] = newServer(addr, s.ofSentinel(addr), "ping", 0)
-			s.known[addr].isSentinel = true
+			s.known[addr] = newArbiter(newServer(addr, s.ofSentinel(addr), "ping", 0), s.view)
 		}
 	}
 	return slices.Collect(maps.Values(s.known))
@@ -118,7 +117,7 @@ func (s *sentinels) unlisted(views map[string]sentinelView) (addrs []string) {
 
 // inquire returns the primary, and forgets the sentinels that nobody tells of any more.
 func (s *sentinels) inquire(ctx context.Context, began time.Time) (*node, error) {
-	b := newBallot(ctx, s.view)
+	b := newBallot[sentinelView](ctx)
 	b.include(s.meet(s.listed)...)
 	var addrs []string
 	err := b.await(ctx, func(views map[string]sentinelView) bool {

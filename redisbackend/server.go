@@ -17,18 +17,15 @@ const (
 	// callLinger is how long a call goes on after its caller has left. To end it costs its
 	// connection, and on a slow link a new one takes several round trips.
 	callLinger = 15 * time.Second
-	// A query to a sentinel that has waited longWait for a connection waits giveWay more.
-	longWait, giveWay = 500 * time.Millisecond, 20 * time.Millisecond
 	// reconnectAfter is how old a connection must be for a refusal to end it.
 	reconnectAfter = 250 * time.Millisecond
 )
 
 // server is the connections to one address.
 type server struct {
-	addr       string
-	opts       *redis.Options
-	pool       *kit.Pool[*conn]
-	isSentinel bool
+	addr string
+	opts *redis.Options
+	pool *kit.Pool[*conn]
 	// life ends at close.
 	life context.Context
 	end  context.CancelFunc
@@ -84,33 +81,31 @@ func (s *server) use(ctx context.Context, priority kit.Priority, f func(context.
 // query makes a round trip that is safe to repeat. It returns when ctx ends, and f goes on
 // for callLinger if it has begun.
 func query[T any](ctx context.Context, s *server, f func(context.Context, *redis.Client) (T, error)) (T, error) {
-	return lingering(ctx, func(call context.Context) (result T, err error) {
-		for range 2 {
-			// ctx ends only the wait for a connection. To end the call would cost that connection.
-			asked := time.Now()
-			held, unsent := s.pool.Hold(ctx, kit.Normal)
-			if unsent != nil {
-				return result, unsent
-			}
-			// The answer that has freed the connection may be about to make this query needless,
-			// and the next one would then wait a round trip behind it.
-			if s.isSentinel && time.Since(asked) > longWait && !kit.Sleep(ctx, giveWay) {
-				return result, ctx.Err()
-			}
-			use, cancel := context.WithCancel(context.WithoutCancel(held))
-			stop := context.AfterFunc(call, cancel)
-			err = s.use(use, kit.Normal, func(use context.Context, client *redis.Client) (err error) {
-				result, err = f(use, client)
-				return err
-			})
-			stop()
-			cancel()
-			if !errors.Is(err, kit.ErrSilent) {
-				break
-			}
+	return lingering(ctx, func(call context.Context) (result T, _ error) {
+		// ctx ends only the wait for a connection. To end the call would cost that connection.
+		held, err := s.pool.Hold(ctx, kit.Normal)
+		if err != nil {
+			return result, err
 		}
-		return result, err
+		use, cancel := context.WithCancel(context.WithoutCancel(held))
+		defer cancel()
+		defer context.AfterFunc(call, cancel)()
+		return roundTripOrTwo(use, s, f)
 	})
+}
+
+// roundTripOrTwo calls f with a connection, and with another if the first has fallen silent.
+func roundTripOrTwo[T any](ctx context.Context, s *server, f func(context.Context, *redis.Client) (T, error)) (result T, err error) {
+	for range 2 {
+		err = s.use(ctx, kit.Normal, func(ctx context.Context, client *redis.Client) (err error) {
+			result, err = f(ctx, client)
+			return err
+		})
+		if !errors.Is(err, kit.ErrSilent) {
+			break
+		}
+	}
+	return result, err
 }
 
 // lingering returns when ctx ends, but lets f go on for callLinger.

@@ -47,7 +47,7 @@ func TestAnswersTakeAFifthOfALongTTL(t *testing.T) {
 			ttl /= 2 // it takes three round trips to ask who the primary is, within each quarantine
 		}
 		leases := make([]anylock.Lease, 1)
-		if len(d.Sentinels) > 0 && ttl == backend.DefaultTTL {
+		if hasArbiters := len(d.Sentinels) > 0 || strings.Contains(d.URL, "+cluster:"); hasArbiters && ttl == backend.DefaultTTL {
 			leases = make([]anylock.Lease, 12) // in only some does an inquiry begin just as another ends
 		}
 		for i := range leases {
