@@ -30,17 +30,7 @@ func (c *Client) UnlockHandle(ctx context.Context, text Handle) error {
 		if !inDoubt {
 			parts, err = c.locate(ctx, h, h.id)
 		}
-		return cmp.Or(err, inEach(parts, func(p part) error {
-			wasLive, err := p.store.remove(ctx, h.name, p.entry.ID)
-			if err != nil {
-				return err
-			}
-			p.store.restorer.dropHold(p.entry.ID) // in case this client detached it
-			if !wasLive && !inDoubt {
-				return errStale
-			}
-			return nil
-		}))
+		return cmp.Or(err, inEach(parts, func(_ int, p part) error { return p.release(ctx, inDoubt) }))
 	})
 }
 
@@ -57,8 +47,8 @@ func (c *Client) callWithHandle(ctx context.Context, op string, text Handle, req
 	return c.wrapError(op, h.name, err)
 }
 
-func inEach(parts []part, f func(part) error) error {
-	return cmp.Or(inParallel(len(parts), len(parts), func(i int) error { return f(parts[i]) })...)
+func inEach(parts []part, f func(int, part) error) error {
+	return cmp.Or(inParallel(len(parts), len(parts), func(i int) error { return f(i, parts[i]) })...)
 }
 
 func (c *Client) renewHandle(ctx context.Context, h handle, ttl time.Duration) error {
@@ -74,8 +64,8 @@ func (c *Client) renewHandle(ctx context.Context, h handle, ttl time.Duration) e
 func (c *Client) renewParts(ctx context.Context, parts []part, ttl time.Duration) (time.Time, error) {
 	ttl = min(ttl, c.longestTTL())
 	ends := make([]time.Time, len(parts))
-	err := cmp.Or(inParallel(len(parts), len(parts), func(i int) error {
-		adopted, err := parts[i].adopt(ctx, parts[i].entry.ID, backend.Claim{TTL: ttl})
+	err := inEach(parts, func(i int, p part) error {
+		adopted, err := p.adopt(ctx, p.entry.ID, backend.Claim{TTL: ttl})
 		defer adopted.disown()
 		if err != nil {
 			return err
@@ -86,7 +76,7 @@ func (c *Client) renewParts(ctx context.Context, parts []part, ttl time.Duration
 		}
 		ends[i] = got.until
 		return err
-	})...)
+	})
 	return slices.MinFunc(ends, time.Time.Compare), err
 }
 

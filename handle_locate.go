@@ -145,3 +145,16 @@ func (p part) disown(id string) {
 func (p part) replace(ctx context.Context, oldID, newID string) error {
 	return p.adopter().Replace(ctx, p.store.key(p.entry.Name), oldID, newID)
 }
+
+// release removes p's claim. inDoubt says that an earlier try may have done so.
+func (p part) release(ctx context.Context, inDoubt bool) error {
+	wasLive, err := p.store.remove(ctx, p.entry.Name, p.entry.ID)
+	if err != nil {
+		return err
+	}
+	p.store.restorer.dropHold(p.entry.ID) // in case this client detached it
+	if !wasLive && !inDoubt {
+		return errStale
+	}
+	return nil
+}

@@ -3,7 +3,6 @@ package anylock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -117,21 +116,16 @@ func (c lender) releasePart(ctx context.Context, h handle, p part) error {
 		return err
 	}
 	defer done()
-	inDoubt := false // an earlier try may have removed it
+	tries := 0
 	return c.call(ctx, func(ctx context.Context) error {
-		p.store.restorer.dropHold(h.id)
-		wasLive, err := p.store.remove(ctx, h.name, h.id)
-		if err == nil && !wasLive && !inDoubt {
-			return errStale
-		}
-		inDoubt = true
-		return err
+		tries++
+		return p.release(ctx, tries > 1)
 	})
 }
 
 func (c lender) markDone(ctx context.Context, h handle, tick time.Time) error {
-	if tick.UnixMilli() <= 0 || time.Until(tick) > maxAhead {
-		return fmt.Errorf("%w tick: it must be after 1970, and at most an hour ahead of this host's clock", ErrInvalid)
+	if err := checkTick(tick); err != nil {
+		return err
 	}
 	return c.call(ctx, func(ctx context.Context) error {
 		_, err := c.store.mark(ctx, h.name, tick.UnixMilli())

@@ -1,6 +1,7 @@
 package anylock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,9 +30,7 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 	o := c.defaults.with(opts, c.info)
 	o.reentrant = false // handles of one lease would not exclude each other
 	o.require(o.limit == backend.Exclusive, "options: a job that runs once needs an exclusive lock")
-	o.require(tick.UnixMilli() > 0, "tick %v: it must be after 1970", tick)
-	o.require(time.Until(tick) <= maxAhead, "tick %v: it is over an hour ahead of this host's clock", tick)
-	if err := errors.Join(checkName(name), o.err); err != nil {
+	if err := errors.Join(checkName(name), cmp.Or(o.err, checkTick(tick))); err != nil {
 		return false, c.wrapError("once", name, err)
 	}
 	j := job{client: c, name: name, tick: tick.UnixMilli(), doneFrom: tick.UnixMilli()}
@@ -71,6 +70,16 @@ func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(
 		return j.raise(context.WithoutCancel(ctx))
 	}).join()
 	return ran, err
+}
+
+func checkTick(tick time.Time) error {
+	switch {
+	case tick.UnixMilli() <= 0:
+		return fmt.Errorf("%w tick %v: it must be after 1970", ErrInvalid, tick)
+	case time.Until(tick) > maxAhead:
+		return fmt.Errorf("%w tick %v: it is over an hour ahead of this host's clock", ErrInvalid, tick)
+	}
+	return nil
 }
 
 // Forget removes the mark that Once keeps for name, so that any tick runs again.

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/jsonform"
 )
 
 // acquire is one anylock acquire.
@@ -70,10 +71,10 @@ func (a *acquire) detach(ctx context.Context, l anylock.Lease) error {
 	}
 	if a.asJSON {
 		err = printJSON(a.out, struct {
-			jsonName
+			jsonform.Name
 			Handle anylock.Handle `json:"handle"`
 			Token  anylock.Token  `json:"token"`
-		}{newJSONName(a.name), h, l.Token()})
+		}{jsonform.NameOf(a.name), h, l.Token()})
 	} else {
 		_, err = fmt.Fprintln(a.out, h)
 	}

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"strings"
 	"text/tabwriter"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -80,17 +79,4 @@ func collect[T any](items iter.Seq2[T, error]) ([]T, error) {
 		all = append(all, item)
 	}
 	return all, nil
-}
-
-type jsonName struct {
-	Name string `json:"name"`
-	// NameBytes is the exact name, when a JSON string cannot hold it.
-	NameBytes []byte `json:"name_base64,omitempty"`
-}
-
-func newJSONName(name string) jsonName {
-	if utf8.ValidString(name) {
-		return jsonName{Name: name}
-	}
-	return jsonName{Name: name, NameBytes: []byte(name)}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/claimid"
+	"github.com/anylock/anylock/internal/jsonform"
 )
 
 // claimList is holders and waiters, by name and then in queue order.
@@ -67,29 +68,15 @@ func (entries claimList) writeTable(table io.Writer) {
 }
 
 type jsonEntry struct {
-	jsonName
-	ID      string        `json:"id"`
-	Owner   string        `json:"owner"`
-	Token   anylock.Token `json:"token"`
-	Held    bool          `json:"held"`
-	Revoked bool          `json:"revoked"`
-	Limit   int           `json:"limit"`
-	Foreign bool          `json:"foreign"`
-	Waiters int           `json:"waiters"`
-	Since   time.Time     `json:"since,omitzero"`
-	Granted time.Time     `json:"granted,omitzero"`
-	Expires time.Time     `json:"expires,omitzero"`
+	jsonform.Entry
+	Waiters int `json:"waiters"`
 }
 
 func (entries claimList) jsonRows() any {
 	waiters := entries.waitersByName()
 	rows := make([]jsonEntry, len(entries))
 	for i, e := range entries {
-		rows[i] = jsonEntry{
-			jsonName: newJSONName(e.Name), ID: e.ID, Owner: e.Owner, Token: e.Token, Held: e.Held, Limit: e.Limit,
-			Revoked: claimid.IsRevoked(e.ID), Foreign: e.Foreign, Waiters: waiters[e.Name],
-			Since: e.Since.UTC(), Granted: e.Granted.UTC(), Expires: e.Expires.UTC(),
-		}
+		rows[i] = jsonEntry{jsonform.EntryOf(e), waiters[e.Name]}
 	}
 	return rows
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/jsonform"
 )
 
 // markList is the latest tick of each job, by name.
@@ -37,14 +38,14 @@ func (marks markList) writeTable(table io.Writer) {
 }
 
 type jsonMark struct {
-	jsonName
+	jsonform.Name
 	Tick time.Time `json:"tick"`
 }
 
 func (marks markList) jsonRows() any {
 	rows := make([]jsonMark, len(marks))
 	for i, m := range marks {
-		rows[i] = jsonMark{jsonName: newJSONName(m.Name), Tick: m.Tick.UTC()}
+		rows[i] = jsonMark{Name: jsonform.NameOf(m.Name), Tick: m.Tick.UTC()}
 	}
 	return rows
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/jsonform"
 )
 
 func newWatch(s *store) *cobra.Command {
@@ -58,9 +59,9 @@ func printHolders(out io.Writer, name string, holders []anylock.Entry, asJSON bo
 	if asJSON {
 		return printJSON(out, struct {
 			Time time.Time `json:"time"`
-			jsonName
+			jsonform.Name
 			Holders []jsonHolder `json:"holders"`
-		}{time.Now().UTC(), newJSONName(name), rows})
+		}{time.Now().UTC(), jsonform.NameOf(name), rows})
 	}
 	state := "free"
 	if len(holders) > 0 {

@@ -8,32 +8,20 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/jsonform"
 )
 
 // maxListed bounds the memory that one answer takes.
 const maxListed = 100_000
 
-type entry struct {
-	lockName
-	ID      string        `json:"id"`
-	Owner   string        `json:"owner"`
-	Token   anylock.Token `json:"token"`
-	Held    bool          `json:"held"`
-	Limit   int           `json:"limit"`
-	Foreign bool          `json:"foreign"`
-	Since   time.Time     `json:"since,omitzero"`
-	Granted time.Time     `json:"granted,omitzero"`
-	Expires time.Time     `json:"expires,omitzero"`
-}
-
 type entries struct {
-	Entries []entry `json:"entries"`
+	Entries []jsonform.Entry `json:"entries"`
 }
 
 func entriesOf(found []anylock.Entry) entries {
-	all := entries{make([]entry, len(found))}
+	all := entries{make([]jsonform.Entry, len(found))}
 	for i, e := range found {
-		all.Entries[i] = entry{nameOf(e.Name), e.ID, e.Owner, e.Token, e.Held, e.Limit, e.Foreign, e.Since.UTC(), e.Granted.UTC(), e.Expires.UTC()}
+		all.Entries[i] = jsonform.EntryOf(e)
 	}
 	return all
 }
@@ -108,12 +96,12 @@ func (s *Server) observe(w http.ResponseWriter, r *http.Request) error {
 }
 
 type revokeRequest struct {
-	lockName
+	jsonform.Name
 	ID string `json:"id"`
 }
 
 func (s *Server) revoke(ctx context.Context, r revokeRequest) (*struct{}, error) {
-	name, err := r.text()
+	name, err := r.Decode()
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/anylock/anylock"
+	"github.com/anylock/anylock/internal/jsonform"
 	"github.com/anylock/anylock/internal/lending"
 )
 
@@ -36,7 +37,7 @@ func (t timing) options() (opts []anylock.Option) {
 }
 
 type lockRequest struct {
-	lockName
+	jsonform.Name
 	timing
 	Shared  bool          `json:"shared"`
 	Permits *int          `json:"permits"`
@@ -71,7 +72,7 @@ func validUntil(t time.Time) validity {
 }
 
 type grant struct {
-	lockName
+	jsonform.Name
 	Handle string        `json:"handle"`
 	Token  anylock.Token `json:"token"`
 	validity
@@ -87,11 +88,11 @@ func (s *Server) lend(ctx context.Context, l anylock.Lease) (*grant, error) {
 		_ = s.lender.Unlock(context.WithoutCancel(ctx), lending.Release{Handle: handle, LiftMinHold: true}) // or else it runs out
 		return nil, ctx.Err()
 	}
-	return &grant{nameOf(l.Name()), handle, l.Token(), validUntil(until)}, nil
+	return &grant{jsonform.NameOf(l.Name()), handle, l.Token(), validUntil(until)}, nil
 }
 
 func (s *Server) lock(ctx context.Context, r lockRequest) (*grant, error) {
-	name, err := r.text()
+	name, err := r.Decode()
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +118,7 @@ var errNotYetRun = errors.New("the job has yet to run")
 
 // once grants nothing if the tick is done.
 func (s *Server) once(ctx context.Context, r onceRequest) (g *grant, _ error) {
-	name, err := r.text()
+	name, err := r.Decode()
 	if err != nil {
 		return nil, err
 	}
