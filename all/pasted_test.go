@@ -92,6 +92,8 @@ func TestPastedStringsNameTheirStore(t *testing.T) {
 
 func TestRefusalsSayWhatToWrite(t *testing.T) {
 	for text, want := range map[string]string{
+		"http://minio:9000":                                    "s3://BUCKET?endpoint=",
+		"tls://nats1:4222":                                     "natss://",
 		"http://etcd1:2379":                                    "etcd://",
 		"https://root:SECRET@etcd1:2379":                       "etcds://",
 		"tcp://db:5432":                                        "postgres://",

@@ -30,7 +30,7 @@ type URL struct {
 	// case. A value has lost a trailing slash, unless its key ends in "password".
 	Params map[string]string
 
-	// Namespace and Epoch are the core's business; an adapter ignores them.
+	// Namespace and Epoch are the core's business; an adapter gets the namespace in each Key.
 	Namespace string
 	Epoch     int
 	// TTL is what most claims will ask for, should the adapter need to size a session.

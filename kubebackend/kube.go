@@ -105,6 +105,11 @@ func open(u *backend.URL) (backend.Backend, error) {
 	if strings.ContainsAny(strings.Join(u.Hosts, ","), ",.:") || u.Path != "" || u.User+u.Password != "" {
 		return nil, fmt.Errorf("%w URL: write %s://NAMESPACE; the server and the login come from a kubeconfig, or from the pod", backend.ErrInvalid, u.Scheme)
 	}
+	// Were this taken for a Kubernetes namespace, clients whose contexts differ would not exclude each other.
+	if len(u.Hosts) == 0 && u.Namespace != "" && u.Namespace != backend.DefaultNamespace {
+		return nil, fmt.Errorf("%[1]w URL: the parameter namespace is anylock's own; for the Kubernetes namespace write %[2]s://%[3]s, and for anylock's write %[2]s://NAMESPACE?namespace=%[3]s",
+			backend.ErrInvalid, u.Scheme, u.Namespace)
+	}
 	load := func() clientcmd.ClientConfig {
 		rules := clientcmd.NewDefaultClientConfigLoadingRules()
 		rules.ExplicitPath, rules.MigrationRules = u.Params["kubeconfig"], nil

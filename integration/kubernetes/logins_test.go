@@ -42,6 +42,7 @@ func (c cluster) logins(t *testing.T) {
 	locktest.Refused(t, c.as(t, "mistyped", "token: admin"), anylock.ErrInvalid, `"mistyped"`, "does not exist")
 	locktest.Refused(t, c.as(t, "", "exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: no-such-plugin}"), anylock.ErrInvalid, "no-such-plugin")
 	locktest.Refused(t, c.URL+"&context=other", anylock.ErrInvalid, `"other"`)
+	locktest.Refused(t, "kubernetes://?namespace=shop&kubeconfig=/nowhere", anylock.ErrInvalid, "kubernetes://shop")
 	locktest.Refused(t, "kubernetes://locks?kubeconfig=/nowhere", anylock.ErrInvalid, "/nowhere")
 }
 

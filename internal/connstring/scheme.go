@@ -39,10 +39,12 @@ func fromScheme(scheme, rest string) (string, error) {
 	case "file":
 		return "", errFile
 	case "http", "grpc":
-		return "", fmt.Errorf("%s:// does not say which store this is; for etcd, write etcd://HOST:2379", scheme)
+		return "", fmt.Errorf("%s:// does not say which store this is; for etcd, write etcd://HOST:2379, and for S3, s3://BUCKET?endpoint=http://HOST", scheme)
 	case "https", "grpcs":
-		return "", fmt.Errorf("%s:// does not say which store this is; for etcd:// with TLS, write etcds://HOST:2379", scheme)
-	case "tcp", "tls":
+		return "", fmt.Errorf("%s:// does not say which store this is; for etcd:// with TLS, write etcds://HOST:2379, and for S3, s3://BUCKET?endpoint=https://HOST", scheme)
+	case "tls":
+		return "", errors.New("tls:// does not say which store this is; write the store's scheme, as in rediss://HOST for Redis or natss://HOST for NATS")
+	case "tcp":
 		return "", fmt.Errorf("%s:// does not say which store this is; write the store's scheme, as in %s", scheme, exampleFor(rest))
 	case "sentinel", "redis-sentinel", "rediss-sentinel":
 		return "", errors.New("for Sentinel, write redis+sentinel://h1,h2,h3?master_name=M, or rediss+sentinel:// with TLS")

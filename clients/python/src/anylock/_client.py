@@ -249,10 +249,9 @@ class Client:
                 in_doubt = in_doubt or away.may_have_arrived and spends_tick(request)
                 failed = time.monotonic()
                 away_since = failed if failed - asked > CALL_TIME else min(away_since, failed)
-                if failed - away_since > request.get("ttl_ms", 15_000) / 1000:
-                    raise
-                if wait is not None and failed - start > max(wait / 1000, PATIENCE):
-                    raise
+                away_for_a_ttl = failed - away_since > request.get("ttl_ms", 15_000) / 1000
+                if away_for_a_ttl or wait is not None and failed - start > max(wait / 1000, PATIENCE):
+                    raise Unavailable(*away.args) from None
                 time.sleep(0.05)
 
     def close(self) -> None:
