@@ -27,7 +27,7 @@ GOTEST = go test -race -count=1 -p=$(PACKAGES_AT_ONCE) -parallel=$(AT_ONCE) -vet
 LONGEST = $(if $(filter ./...,$(PKGS)),./integration/sql ./integration/redis ./integration/zookeeper ./integration/etcd ./integration/lab ./integration/nats ./integration/kubernetes)
 LINT = "$$(go -C $(CURDIR)/tools tool -n golangci-lint)" run --build-tags=slow,docker,mysql,clients
 
-.PHONY: test test-all test-clients test-load test-mysql test-peers test-short soak bench lint lint-clients check-api check-builds check-install
+.PHONY: test test-all test-clients test-load test-mysql test-peers test-short soak bench lint lint-clients lint-scripts check-api check-builds check-install check-release
 
 test:
 ifeq ($(strip $(SERVERS)),native)
@@ -92,6 +92,9 @@ endif
 lint-clients:
 	scripts/lint-clients
 
+lint-scripts:
+	PATH=$$(scripts/install-tools):$$PATH && shellcheck .ci/run scripts/* $$(git ls-files '*.sh') && actionlint
+
 check-api:
 	scripts/check-api
 
@@ -101,3 +104,6 @@ check-builds:
 
 check-install:
 	scripts/check-install
+
+check-release:
+	scripts/check-release

@@ -19,7 +19,7 @@ jobs:
         with:
           fetch-depth: 0 # integration/compat builds the last release
       - run: git config --global --add safe.directory "$PWD"
-      - uses: mamba-org/setup-micromamba@v2 # Kubernetes comes from conda-forge
+      - uses: mamba-org/setup-micromamba@v2 # Kubernetes and some tools come from conda-forge
       - uses: actions/setup-node@v4
         with:
           node-version: 20

@@ -49,7 +49,7 @@ func Main() int {
 	supervise.Main(sayEnded)
 	logging.Disable() // go-redis would repeat on stderr what our errors say
 
-	err := newRoot().ExecuteContext(context.Background())
+	err := Root().ExecuteContext(context.Background())
 	if i, ok := errors.AsType[interrupted](err); ok {
 		defer i.Raise()
 		err = i.outcome
@@ -95,10 +95,18 @@ func version() string {
 	return build.Main.Version
 }
 
-func newRoot() *cobra.Command {
+// Root returns the command, with its subcommands and their help.
+func Root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "anylock",
 		Short: "One distributed lock, on Redis, Redlock, etcd, ZooKeeper, SQL, Kubernetes, NATS or S3",
+		Long: `Run a command under a distributed lock, and see and free locks.
+
+The store is --url, or ANYLOCK_URL, or --local. A URL is redis://HOST, redlock://H1,H2,H3,
+etcd://H1,H2,H3, zk://H1,H2,H3, postgres://HOST/DB, mysql://HOST/DB, sqlite:///PATH,
+kubernetes://NAMESPACE, nats://HOST or s3://BUCKET.
+
+The manual is at https://github.com/anylock/anylock#manual`,
 		Example: `  anylock run --local backup -- ./backup.sh
   export ANYLOCK_URL=redis://localhost:6379
   anylock run -n report -- ./report.sh

@@ -74,7 +74,7 @@ func (f *runFlags) register(set *pflag.FlagSet) {
 	f.StringVarP(&f.shellCommand, "command", "c", "", "run this `STRING` with $SHELL -c, in place of COMMAND")
 	f.BoolVarP(&f.spareLeftovers, "close", "o", false, "let what the command leaves running go on, without the lock")
 	f.Var(&f.grace, "grace", "the time between TERM and KILL; the TTL must be three times as long (default a twelfth of the lease)")
-	f.Var(&f.maxHold, "max-hold", "end the command within this long; TERM comes earlier by a tenth of this or of the TTL, whichever is less, and 12s at most, and by --grace")
+	f.Var(&f.maxHold, "max-hold", "end the command within this long, even if it hangs; it gets TERM a little earlier, or earlier by --grace")
 	f.Var(&f.oncePer, "once-per", "run on one host only in each such period of the local clock")
 	f.Var(&f.tick, "tick", "run on one host only for this scheduled time")
 	f.BoolVar(&f.atLeastOnce, "at-least-once", false, "let another host run the tick if this run fails or dies")
