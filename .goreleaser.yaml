@@ -4,16 +4,14 @@ project_name: anylock
 
 before:
   hooks:
-    - env CGO_ENABLED=0 SOURCE_DATE_EPOCH={{ .CommitTimestamp }} go run -trimpath ./internal/cli/manpages .release/man1
+    - env CGO_ENABLED=0 go run -trimpath ./internal/cli/manpages .release/man1
 
 builds:
   - main: ./cmd/anylock
     env: [CGO_ENABLED=0]
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64, windows_amd64]
     flags: [-trimpath]
-    # The go command takes the version from the tag.
-    ldflags: [-s]
-    mod_timestamp: "{{ .CommitTimestamp }}"
+    ldflags: ["-s -X github.com/anylock/anylock/internal/cli.releaseVersion=v{{ .Version }}"]
 
 archives:
   - formats: [tar.gz]

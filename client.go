@@ -133,5 +133,5 @@ func asLease(l *lease, err error) (Lease, error) {
 // Ping reports within 5 s whether the store answers and accepts the credentials. A
 // store in quarantine does.
 func (c *Client) Ping(ctx context.Context) error {
-	return c.wrapError("ping", "", backend.DespiteQuarantine(c.call(ctx, c.store.ping)))
+	return c.wrapError("ping", "", backend.IgnoreQuarantine(c.call(ctx, c.store.ping)))
 }

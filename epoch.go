@@ -2,6 +2,7 @@ package anylock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -42,8 +43,12 @@ func (s *singleStore) checkEpoch(ctx context.Context, ttl time.Duration) error {
 	case <-check.done:
 		return check.err
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	// A backend that keeps dialling tells why only in the error of a call whose context has ended.
+	if _, err := s.epochMark(ctx); errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return ctx.Err()
 }
 
 // beginEpochCheck returns the check that is under way, which may be new.
@@ -77,7 +82,7 @@ func (s *singleStore) runEpochCheck(check *epochCheck) {
 func (s *singleStore) verifyEpoch(ctx context.Context) error {
 	epoch, moved, err := s.namespaceMarks(ctx, s.epoch)
 	switch {
-	case backend.DespiteQuarantine(err) != nil:
+	case backend.IgnoreQuarantine(err) != nil:
 		return err
 	case epoch > s.epoch:
 		return fmt.Errorf("%w epoch %d: namespace %q has moved on to epoch=%d", ErrInvalid, s.epoch, s.namespace, epoch)

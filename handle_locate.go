@@ -76,7 +76,7 @@ func (d *dualStore) canHandOver() error {
 
 func (d *dualStore) locate(ctx context.Context, h handle, newID string) ([]part, error) {
 	marks, err := d.checkEpochs(ctx)
-	if backend.DespiteQuarantine(err) != nil {
+	if backend.IgnoreQuarantine(err) != nil {
 		return nil, err
 	}
 	// Once the new store has clients of its own, the old one refuses those of it alone.

@@ -84,7 +84,7 @@ type lister[T any] func(ctx context.Context, yield func(T) bool) error
 func listing[T any](ctx context.Context, c *Client, prefix string, list lister[T]) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		// A listing cannot be repeated once begun, so a stale connection is found first.
-		err := backend.DespiteQuarantine(c.call(ctx, c.store.ping))
+		err := backend.IgnoreQuarantine(c.call(ctx, c.store.ping))
 		if err == nil && len(prefix) <= backend.MaxName {
 			err = list.unlessStalled(ctx, yield)
 		}

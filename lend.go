@@ -129,6 +129,6 @@ func (c lender) markDone(ctx context.Context, h handle, tick time.Time) error {
 	}
 	return c.call(ctx, func(ctx context.Context) error {
 		_, err := c.store.mark(ctx, h.name, tick.UnixMilli())
-		return backend.DespiteQuarantine(err)
+		return backend.IgnoreQuarantine(err)
 	})
 }

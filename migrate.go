@@ -186,7 +186,7 @@ func (d *dualStore) list(ctx context.Context, name string, prefix bool, yield fu
 	if err == nil {
 		marks, err = d.readEpochMarks(ctx)
 	}
-	if backend.DespiteQuarantine(err) != nil {
+	if backend.IgnoreQuarantine(err) != nil {
 		return err
 	}
 	epoch, fromNew := marks.tokenSource(d.from.epoch)

@@ -130,7 +130,7 @@ func (j job) lockUnlessDone(ctx context.Context, o options) (*lease, error) {
 // done reports whether the mark has reached the tick. In a quarantine only a yes is sure.
 func (j job) done(ctx context.Context) (bool, error) {
 	mark, err := j.mark(ctx, 0)
-	if backend.DespiteQuarantine(err) == nil && mark >= j.doneFrom {
+	if backend.IgnoreQuarantine(err) == nil && mark >= j.doneFrom {
 		return true, nil
 	}
 	return false, err
@@ -154,7 +154,7 @@ func (j job) awaitDone(ctx context.Context, maxWait time.Duration) (bool, error)
 
 func (j job) raise(ctx context.Context) error {
 	_, err := j.mark(ctx, j.tick)
-	return backend.DespiteQuarantine(err)
+	return backend.IgnoreQuarantine(err)
 }
 
 func (j job) mark(ctx context.Context, n int64) (mark int64, err error) {
@@ -162,7 +162,7 @@ func (j job) mark(ctx context.Context, n int64) (mark int64, err error) {
 		mark, err = j.client.store.mark(ctx, j.name, n)
 		return err
 	})
-	if backend.DespiteQuarantine(err) == nil && isWild(mark) {
+	if backend.IgnoreQuarantine(err) == nil && isWild(mark) {
 		err = fmt.Errorf("%w mark %v: it is over an hour ahead of this host's clock; mend the clock that is wrong, then forget the mark", ErrInvalid, time.UnixMilli(mark))
 	}
 	return mark, j.client.wrapError("once", j.name, err)

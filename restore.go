@@ -75,7 +75,7 @@ func (r *restorer) mark(ctx context.Context, name string, n int64) (int64, error
 	r.mu.Unlock()
 
 	value, err := r.raise(ctx, name, n)
-	if backend.DespiteQuarantine(err) != nil || value >= known.value {
+	if backend.IgnoreQuarantine(err) != nil || value >= known.value {
 		return value, err
 	}
 	loss, lossErr := r.losses.LastLoss(ctx, r.store.namespace)
@@ -99,7 +99,7 @@ func (r *restorer) mark(ctx context.Context, name string, n int64) (int64, error
 func (r *restorer) raise(ctx context.Context, name string, n int64) (int64, error) {
 	sent := time.Now()
 	value, err := r.store.backend.Mark(ctx, r.store.key(name), n)
-	if backend.DespiteQuarantine(err) == nil {
+	if backend.IgnoreQuarantine(err) == nil {
 		r.mu.Lock()
 		r.learnMark(name, knownMark{value, sent})
 		r.mu.Unlock()
@@ -207,7 +207,7 @@ func (r *restorer) restore() error {
 		if r.mayHaveLost(m.seen, loss) {
 			requests = append(requests, func(ctx context.Context) error {
 				_, err := r.raise(ctx, name, m.value)
-				return backend.DespiteQuarantine(err)
+				return backend.IgnoreQuarantine(err)
 			})
 		}
 	}

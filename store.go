@@ -120,7 +120,7 @@ func (s *singleStore) ping(ctx context.Context) error {
 
 func (s *singleStore) list(ctx context.Context, name string, prefix bool, yield func(Entry) bool) error {
 	epoch, err := s.epochMark(ctx)
-	if backend.DespiteQuarantine(err) != nil {
+	if backend.IgnoreQuarantine(err) != nil {
 		return err
 	}
 	for e, err := range s.backend.List(ctx, backend.Filter{Key: s.key(name), Prefix: prefix}) {

@@ -50,7 +50,8 @@ func ParseURL(raw string) (*URL, error) {
 	switch at := strings.LastIndex(rest, "@"); {
 	case strings.Contains(rest, "->") || strings.Contains(rest, "=>"):
 		return nil, invalidURL("a move is two whole URLs, as in redis://old -> etcd://new?epoch=1")
-	case at >= 0 && strings.Contains(authority+rest[:at], ":"):
+	case at >= 0 && strings.Contains(authority+rest[:at], ":"),
+		at >= 0 && strings.HasPrefix(strings.ToLower(parts[1]), "nats"): // its token has no user before it
 		return nil, errUnescaped
 	case strings.Contains(authority+path, "://") || authority != "" && strings.Contains(path, ","):
 		// Taken for a path, a stray host would give this client locks that exclude nobody else's.

@@ -79,9 +79,9 @@ func IsQuarantine(err error) bool {
 	return is
 }
 
-// DespiteQuarantine returns err unless it is a [QuarantineError]. It is for a call
+// IgnoreQuarantine returns err unless it is a [QuarantineError]. It is for a call
 // that needs only the result which comes with one.
-func DespiteQuarantine(err error) error {
+func IgnoreQuarantine(err error) error {
 	if IsQuarantine(err) {
 		return nil
 	}
@@ -89,15 +89,19 @@ func DespiteQuarantine(err error) error {
 }
 
 // parseQuarantine reads a URL's parameter. It returns a negative length for off.
-// A bare 1 or 0 is a switch, and any other number is seconds.
 func parseQuarantine(value string) (time.Duration, error) {
 	switch strings.ToLower(value) {
-	case "on", "true", "yes", "1":
+	case "on", "true", "yes":
 		return DefaultQuarantine, nil
-	case "off", "false", "no", "0", "0s":
+	case "off", "false", "no":
 		return -1, nil
+	case "1":
+		return 0, invalidURL("quarantine=1 could be a length or a switch; write 1s, or on")
 	}
 	length, err := connstring.Duration(value)
+	if err == nil && length == 0 {
+		return -1, nil
+	}
 	if err != nil || length < MinQuarantine || length > MaxQuarantine {
 		return 0, invalidURL("quarantine=%q is neither off nor a duration from 100ms to 24h", value)
 	}

@@ -46,7 +46,7 @@ func TestTrailingSlashEndsNoValue(t *testing.T) {
 
 func TestQuarantineAsTyped(t *testing.T) {
 	for written, want := range map[string]time.Duration{
-		"30s": 30 * time.Second, " 1M ": time.Minute, "on": DefaultQuarantine, "1": DefaultQuarantine, "Off": -1, "false": -1, "0": -1,
+		"30s": 30 * time.Second, " 1M ": time.Minute, "on": DefaultQuarantine, "1s": time.Second, "0ms": -1, "Off": -1, "false": -1, "0": -1,
 		"30": 30 * time.Second, "2.5": 2500 * time.Millisecond, "1d": 24 * time.Hour,
 	} {
 		u, err := ParseURL("x://h?Quarantine=" + written)
@@ -54,7 +54,7 @@ func TestQuarantineAsTyped(t *testing.T) {
 			t.Errorf("%q gives %+v, %v; want %v", written, u, err, want)
 		}
 	}
-	for _, written := range []string{"", "2d", "0.05", "-5s", "99ms", "25h", "never"} {
+	for _, written := range []string{"", "1", "2d", "0.05", "-5s", "99ms", "25h", "never"} {
 		if _, err := ParseURL("x://h?quarantine=" + written); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%q gives the error %v", written, err)
 		}
@@ -147,4 +147,12 @@ func FuzzParseURL(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestErrorsHideAnUnescapedToken(t *testing.T) {
+	for _, token := range []string{"SEC/RET", "SEC?RET", "SEC/%RET", "SEC+/RET", "SEC?RET=x"} {
+		if _, err := ParseURL("nats://" + token + "@host"); !errors.Is(err, errUnescaped) {
+			t.Errorf("%s gives the error %v", token, err)
+		}
+	}
 }

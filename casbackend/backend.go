@@ -21,12 +21,12 @@ func New(store Store, config Config) backend.Backend { return newAdapter(store, 
 func newAdapter(store Store, config Config) *adapter {
 	config.MaxBytes = cmp.Or(config.MaxBytes, 1_000_000)
 	config.MaxClaims = cmp.Or(config.MaxClaims, 500)
-	config.Poll = cmp.Or(config.Poll, 100*time.Millisecond)
-	config.Scan = cmp.Or(config.Scan, time.Minute)
+	config.PollInterval = cmp.Or(config.PollInterval, 100*time.Millisecond)
+	config.ScanInterval = cmp.Or(config.ScanInterval, time.Minute)
 	a := &adapter{store: store, config: config, tasks: kit.NewTasks(), names: map[backend.Key]*name{}, namespaces: map[string]bool{}}
 	a.tasks.Every(sweepEvery, a.sweep)
-	if config.Scan > 0 {
-		a.tasks.Every(config.Scan, a.scan)
+	if config.ScanInterval > 0 {
+		a.tasks.Every(config.ScanInterval, a.scan)
 	}
 	return a
 }
@@ -90,7 +90,7 @@ func (a *adapter) use(key backend.Key) (n *name, done func(), err error) {
 	n = a.nameOf(key)
 	n.users++
 	a.namespaces[key.Namespace] = true
-	if a.firstSweep == nil && a.config.Scan > 0 {
+	if a.firstSweep == nil && a.config.ScanInterval > 0 {
 		a.firstSweep = a.sweepFirst(key.Namespace)
 	}
 	return n, func() {
@@ -104,7 +104,7 @@ func (a *adapter) use(key backend.Key) (n *name, done func(), err error) {
 // nameOf needs a.mu.
 func (a *adapter) nameOf(key backend.Key) *name {
 	if a.names[key] == nil {
-		n := &name{key: Key{key, Queue}, changed: make(chan struct{}, 1), waiters: map[string]bool{}}
+		n := &name{key: Key{key, KindQueue}, changed: make(chan struct{}, 1), waiters: map[string]bool{}}
 		n.lane = a.newLane(n)
 		a.names[key] = n
 	}
@@ -165,8 +165,8 @@ func check(ctx context.Context, store Store) ([]backend.Warning, error) {
 func (a *adapter) Info() backend.Info {
 	info := backend.Info{
 		Store:     a.config.Name,
-		Slack:     a.config.AgeError + a.config.Poll,
-		Grace:     a.config.AgeError + max(a.config.Scan, 0) + idleTime + 2*sweepEvery,
+		Slack:     a.config.MaxAgeLag + a.config.PollInterval,
+		Grace:     a.config.MaxAgeLag + max(a.config.ScanInterval, 0) + idleTime + 2*sweepEvery,
 		MaxClaims: a.config.MaxClaims,
 		Caveats:   slices.Clone(a.config.Caveats),
 	}

@@ -124,7 +124,7 @@ func TestDeadClaimExpiresWhileOthersWrite(t *testing.T) {
 			must(t, err)
 			time.Sleep(time.Second)
 		}
-		if strings.Contains(string(store.all()[casbackend.Key{Key: key, Kind: casbackend.Queue}].Value), held.ID) {
+		if strings.Contains(string(store.all()[casbackend.Key{Key: key, Kind: casbackend.KindQueue}].Value), held.ID) {
 			t.Error("the dead claim is still there")
 		}
 	})
@@ -193,7 +193,7 @@ func TestFullQueueRefusesAndStaysWhole(t *testing.T) {
 func TestUnknownRecordIsRefusedAndKept(t *testing.T) {
 	for _, value := range []string{"x", "anylock/2 NONCE 1\n", "anylock/1 NONCE 1\nclaim x\n", "anylock/1 NONCE 1\nrefused x -1\n"} {
 		store := newMemory()
-		_, err := store.Put(t.Context(), casbackend.Key{Key: key, Kind: casbackend.Queue}, casbackend.Write{Value: []byte(value)})
+		_, err := store.Put(t.Context(), casbackend.Key{Key: key, Kind: casbackend.KindQueue}, casbackend.Write{Value: []byte(value)})
 		must(t, err)
 		if _, err := tryLock(t.Context(), open(t, store, casbackend.Config{})); !errors.Is(err, backend.ErrInvalid) || store.puts.Load() != 1 {
 			t.Errorf("over %q, a try gave %v, after %d writes", value, err, store.puts.Load()-1)
@@ -224,7 +224,7 @@ func (l late) Put(ctx context.Context, key casbackend.Key, w casbackend.Write) (
 func TestTwoLateCreationsAreNotBothGranted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newMemory()
-		_, err := open(t, store, casbackend.Config{Scan: time.Second}).Release(t.Context(), backend.Claim{Key: backend.Key{Namespace: key.Namespace, Name: "other"}, ID: claimid.New()})
+		_, err := open(t, store, casbackend.Config{ScanInterval: time.Second}).Release(t.Context(), backend.Claim{Key: backend.Key{Namespace: key.Namespace, Name: "other"}, ID: claimid.New()})
 		must(t, err)
 		first := make(chan error)
 		go func() {

@@ -29,7 +29,7 @@ var shared = newMemory()
 
 func init() {
 	backend.Register(func(u *backend.URL) (backend.Backend, error) {
-		config := casbackend.Config{Name: u.String(), Caveats: []backend.Caveat{backend.OneProcess}, Poll: 5 * time.Millisecond, Scan: time.Second}
+		config := casbackend.Config{Name: u.String(), Caveats: []backend.Caveat{backend.OneProcess}, PollInterval: 5 * time.Millisecond, ScanInterval: time.Second}
 		return casbackend.New(shared, config), u.Allow()
 	}, "casmemory")
 }

@@ -12,9 +12,9 @@ import (
 func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
 	keys := func() ([]Key, error) {
 		if f.Prefix {
-			return allKeys(ctx, a.store, Key{f.Key, Queue})
+			return allKeys(ctx, a.store, Key{f.Key, KindQueue})
 		}
-		return []Key{{f.Key, Queue}}, nil
+		return []Key{{f.Key, KindQueue}}, nil
 	}
 	return kit.ReadEach(32, keys, func(key Key) ([]backend.Entry, error) {
 		r, err := a.read(ctx, key, nil)
@@ -27,7 +27,7 @@ func (a *adapter) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.
 }
 
 func (a *adapter) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend.Mark, error] {
-	keys := func() ([]Key, error) { return allKeys(ctx, a.store, Key{prefix, Mark}) }
+	keys := func() ([]Key, error) { return allKeys(ctx, a.store, Key{prefix, KindMark}) }
 	return kit.ReadEach(32, keys, func(key Key) ([]backend.Mark, error) {
 		value, _, err := a.readMark(ctx, key)
 		if err != nil || value == 0 || key.Name == "" {

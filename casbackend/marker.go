@@ -27,7 +27,7 @@ var causes = map[string]string{
 	"replaced": "the server has restarted, or another has become the leader",
 }
 
-// marker is one reading of the store's Marker. It does not change.
+// marker is one reading of the store's marker. It does not change.
 type marker struct {
 	incarnation string
 	// since is when the last quarantine began, on the store's clock. It identifies that quarantine.
@@ -205,7 +205,7 @@ func (ms *markers) send(ctx context.Context, batch []struct{}) ([]*marker, error
 // read brings the marker up to date, and returns it.
 func (ms *markers) read(ctx context.Context) (*marker, error) {
 	asked := time.Now()
-	stored, err := ms.store.Get(ctx, Key{Kind: Marker})
+	stored, err := ms.store.Get(ctx, Key{Kind: KindMarker})
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +215,7 @@ func (ms *markers) read(ctx context.Context) (*marker, error) {
 		return nil, err
 	}
 	if ms.update(m, stored) {
-		if _, err := ms.store.Put(ctx, Key{Kind: Marker}, Write{Value: m.encode(), Version: stored.Version}); err != nil {
+		if _, err := ms.store.Put(ctx, Key{Kind: KindMarker}, Write{Value: m.encode(), Version: stored.Version}); err != nil {
 			return nil, err
 		}
 	}

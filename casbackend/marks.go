@@ -12,7 +12,7 @@ import (
 
 func (a *adapter) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	start := time.Now()
-	value, err := a.raise(ctx, Key{k, Mark}, n)
+	value, err := a.raise(ctx, Key{k, KindMark}, n)
 	if err != nil || a.markers == nil {
 		return value, err
 	}
@@ -41,7 +41,7 @@ func (a *adapter) raise(ctx context.Context, key Key, n int64) (int64, error) {
 }
 
 func (a *adapter) Unmark(ctx context.Context, k backend.Key) error {
-	key := Key{k, Mark}
+	key := Key{k, KindMark}
 	for {
 		stored, err := a.store.Get(ctx, key)
 		if err != nil || stored.Version == "" {

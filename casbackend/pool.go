@@ -56,7 +56,7 @@ type pooledConn struct {
 type pool struct{ conns *kit.Pool[*pooledConn] }
 
 func call[Reply any](ctx context.Context, p *pool, request func(context.Context, *pooledConn) (Reply, error)) (reply Reply, err error) {
-	unsent := p.conns.Use(ctx, kit.Normal, func(ctx context.Context, c *pooledConn) (fit bool) {
+	unsent := p.conns.Use(ctx, kit.PriorityNormal, func(ctx context.Context, c *pooledConn) (fit bool) {
 		reply, err = request(ctx, c)
 		if err != nil && errors.Is(context.Cause(ctx), kit.ErrSilent) {
 			err = kit.ErrSilent
@@ -66,7 +66,7 @@ func call[Reply any](ctx context.Context, p *pool, request func(context.Context,
 	return reply, cmp.Or(unsent, err)
 }
 
-// conn is for calls that may rightly be silent for long.
+// conn is for calls that may rightly take long: a watch, or many round trips.
 func (p *pool) conn(ctx context.Context) (*pooledConn, error) {
 	return call(ctx, p, func(_ context.Context, c *pooledConn) (*pooledConn, error) { return c, nil })
 }
@@ -93,21 +93,19 @@ func (p *pool) Delete(ctx context.Context, key Key, version string) error {
 }
 
 func (p *pool) Keys(ctx context.Context, prefix Key) iter.Seq2[Key, error] {
-	return func(yield func(Key, error) bool) {
-		keys, err := call(ctx, p, func(ctx context.Context, c *pooledConn) ([]Key, error) { return allKeys(ctx, c, prefix) })
-		for _, key := range keys {
-			if !yield(key, nil) {
-				return
-			}
-		}
-		if err != nil {
-			yield(Key{}, err)
-		}
+	c, err := p.conn(ctx)
+	if err != nil {
+		return func(yield func(Key, error) bool) { yield(Key{}, err) }
 	}
+	return c.Keys(ctx, prefix)
 }
 
 func (p *pool) Check(ctx context.Context) ([]backend.Warning, error) {
-	return call(ctx, p, func(ctx context.Context, c *pooledConn) ([]backend.Warning, error) { return check(ctx, c.Conn) })
+	c, err := p.conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return check(ctx, c.Conn)
 }
 
 func (p *pool) Watch(ctx context.Context, key Key, changed func()) error {

@@ -78,12 +78,12 @@ type Key struct {
 // Kind says what a record holds.
 type Kind string
 
-// A name can have a Queue and a Mark. A store that forgets also has one Marker, whose
+// A name can have a queue and a mark. A store that forgets also has one marker, whose
 // namespace and name are empty.
 const (
-	Queue  Kind = "queue"
-	Mark   Kind = "mark"
-	Marker Kind = "marker"
+	KindQueue  Kind = "queue"
+	KindMark   Kind = "mark"
+	KindMarker Kind = "marker"
 )
 
 // Record is the answer to Get.
@@ -105,7 +105,7 @@ type Record struct {
 	Counter int64
 	// Foreign is set if another lock library has taken a queue's record, and not given it back.
 	Foreign *Foreign
-	// Incarnation is needed only with [Config.Forgets], and only for the Marker, even a missing one. It
+	// Incarnation is needed only with [Config.Forgets], and only for the marker, even a missing one. It
 	// is a text that changes whenever the store may have lost a write, and never comes back.
 	Incarnation string
 }
@@ -124,9 +124,9 @@ type Write struct {
 	Value []byte
 	// Version is the one that the record must have.
 	Version string
-	// Keep, unless zero, is how long after the call the store may drop the record. It need
+	// KeepFor, unless zero, is how long after the call the store may drop the record. It need
 	// not: the backend deletes what is idle.
-	Keep time.Duration
+	KeepFor time.Duration
 	// Holders is who holds a queue's name once this is written, for a store that shows that to
 	// people or to another library. Its times are on this client's clock. If the holder is
 	// Foreign, its hold must be left as it is. Any other foreign hold has run out.
@@ -138,21 +138,21 @@ type Config struct {
 	// Name and Caveats are for [backend.Info].
 	Name    string
 	Caveats []backend.Caveat
-	// AgeError is the most by which a Record's Age is too low. If Age is always zero, give the
+	// MaxAgeLag is the most by which a Record's Age is too low. If Age is always zero, give the
 	// longest TTL in use.
-	AgeError time.Duration
+	MaxAgeLag time.Duration
 	// MaxClaims is the most holders and waiters of one name, by default 500. Each change
 	// rewrites them all, and each client that waits reads them all.
 	MaxClaims int
 	// MaxBytes is the longest value that the store takes, by default a million bytes. A claim
 	// takes about 120 bytes and its owner.
 	MaxBytes int
-	// Poll is the longest that a client with no watch goes without reading a queue that it
+	// PollInterval is the longest that a client with no watch goes without reading a queue that it
 	// waits in. It reads sooner while the name changes hands. The default is 100 ms.
-	Poll time.Duration
-	// Scan is how often a client looks for the records that dead clients have left in its
+	PollInterval time.Duration
+	// ScanInterval is how often a client looks for the records that dead clients have left in its
 	// namespaces, until it finds none. The default is a minute. If it is negative, no client looks.
-	Scan time.Duration
+	ScanInterval time.Duration
 	// Forgets says that the store can lose a write that it has acknowledged. The backend is then
 	// a [backend.Quarantiner]. Records need an Incarnation and an Age, and their Counter must be
 	// the store's clock. A version may repeat in another incarnation. None that has lost a write may take

@@ -106,9 +106,9 @@ func (a *adapter) scan(ctx context.Context) {
 }
 
 func (a *adapter) scanNamespace(ctx context.Context, namespace string, most int) {
-	ctx, cancel := context.WithTimeout(ctx, max(a.config.Scan, batchTimeout))
+	ctx, cancel := context.WithTimeout(ctx, max(a.config.ScanInterval, batchTimeout))
 	defer cancel()
-	keys, err := allKeys(ctx, a.store, Key{backend.Key{Namespace: namespace}, Queue})
+	keys, err := allKeys(ctx, a.store, Key{backend.Key{Namespace: namespace}, KindQueue})
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(keys) > 0 || err != nil && !backend.IsPermanent(err) {

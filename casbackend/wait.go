@@ -88,15 +88,15 @@ func (a *adapter) readForWaiters(ctx context.Context, n *name, watched *atomic.B
 	defer cancel()
 	// In the lane, the read shares a write's round trips. It changes nothing itself.
 	if _, err := n.lane.Do(ctx, request{caller: ctx}); err != nil {
-		return a.config.Poll
+		return a.config.PollInterval
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	pause := idleFollow
 	if !watched.Load() {
 		// A name that has just changed hands may soon do so again, and that matters most to the next in line.
-		soonest := a.config.Poll / 100 * time.Duration(n.turn)
-		pause = min(max(time.Since(n.movedAt)/4, soonest), a.config.Poll)
+		soonest := a.config.PollInterval / 100 * time.Duration(n.turn)
+		pause = min(max(time.Since(n.movedAt)/4, soonest), a.config.PollInterval)
 	}
 	if n.nextExpiry.IsZero() {
 		return pause
@@ -116,7 +116,7 @@ func (a *adapter) watch(ctx context.Context, n *name, watched *atomic.Bool) {
 			n.signal()
 		}
 		// The waiters' renewals report a store that fails.
-		ok = !errors.Is(err, errors.ErrUnsupported) && kit.Sleep(ctx, a.config.Poll)
+		ok = !errors.Is(err, errors.ErrUnsupported) && kit.Sleep(ctx, a.config.PollInterval)
 	}
 }
 

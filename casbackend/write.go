@@ -158,7 +158,7 @@ func (a *adapter) write(ctx context.Context, n *name, r *record) (err error) {
 	now, creates := time.Now(), r.version == ""
 	keep := max(r.lastExpiry().Sub(now), 0) + 2*linger
 	value := r.encode(now)
-	r.version, err = a.store.Put(ctx, n.key, Write{Value: value, Version: r.version, Keep: keep, Holders: r.holders()})
+	r.version, err = a.store.Put(ctx, n.key, Write{Value: value, Version: r.version, KeepFor: keep, Holders: r.holders()})
 	if err != nil {
 		return err
 	}

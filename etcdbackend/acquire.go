@@ -15,6 +15,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/backend/queue"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 const (
@@ -32,7 +33,7 @@ type claim struct {
 	slot       string // what follows prefix in its key
 	limit      int
 	lost       func() // may be nil
-	wait       kit.WaitTime
+	wait       ordered.WaitTime
 
 	// turn is held throughout a Renew, and guards the four fields after it.
 	turn     sync.Mutex
@@ -50,8 +51,8 @@ type claim struct {
 
 func (c *claim) key() string { return c.prefix + c.slot }
 
-func (c *claim) position() kit.Position {
-	return kit.Position{Order: c.created, Key: c.slot, ID: c.id, Limit: c.limit}
+func (c *claim) position() ordered.Position {
+	return ordered.Position{Order: c.created, Key: c.slot, ID: c.id, Limit: c.limit}
 }
 
 // ownedIn reports whether a read of c's key found the key that c created, under c's ID.
@@ -79,14 +80,14 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	}
 	err = s.join(ctx, c, found, bc.Try)
 	if errors.Is(err, errTooManyClaims) || errors.Is(err, backend.ErrBusy) {
-		return kit.Withdraw(ctx, s, bc, err)
+		return ordered.Withdraw(ctx, s, bc, err)
 	}
 	if err != nil {
 		return backend.Ticket{}, err
 	}
 	t, err := s.ticket(c, bc)
 	if err == nil && !t.Held && bc.Try {
-		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
+		return ordered.Withdraw(ctx, s, bc, backend.ErrBusy)
 	}
 	if !t.Held {
 		c.wait.Begin()
@@ -159,7 +160,7 @@ func (s *store) put(ctx context.Context, c *claim, bc backend.Claim) (arrival, e
 	}
 	fresh, err := s.leases.grant(ctx, bc.TTL, s.arriving)
 	if err != nil {
-		return arrival{}, notSent(err)
+		return arrival{}, kit.NotSent(err)
 	}
 	return s.putOn(ctx, fresh, c, bc)
 }

@@ -41,14 +41,6 @@ func refused(err error) bool {
 	return is(err, rpctypes.ErrPermissionDenied, rpctypes.ErrLeaseNotFound, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge)
 }
 
-// notSent marks the error of a request that never left. One that is permanent says enough.
-func notSent(err error) error {
-	if errors.Is(err, kit.ErrNotSent) || backend.IsPermanent(err) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", kit.ErrNotSent, err)
-}
-
 // explain makes err definite if trying again cannot mend it.
 func explain(err error) error {
 	if err == nil {

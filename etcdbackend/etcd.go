@@ -20,6 +20,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // New returns a backend on the cluster of client, which it never closes.
@@ -53,7 +54,7 @@ type store struct {
 	tasks    *kit.Tasks
 	router   *router
 	leases   *leases
-	rollback *kit.RollbackDetector
+	rollback *ordered.RollbackDetector
 	wakeups  kit.Wakeups
 	// These bound the grants of leases in flight: for new claims, and for those that change lease.
 	arriving, moving *semaphore.Weighted
@@ -76,7 +77,7 @@ func newStore(c cluster) *store {
 		name:     storeName(c.endpoints()),
 		tasks:    tasks,
 		router:   &router{cluster: c, tasks: tasks},
-		rollback: kit.NewRollbackDetector("revision"),
+		rollback: ordered.NewRollbackDetector("revision"),
 		arriving: semaphore.NewWeighted(1024),
 		moving:   semaphore.NewWeighted(512),
 		claims:   map[string]*claim{},

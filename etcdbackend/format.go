@@ -12,6 +12,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/claimid"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // Every value starts with the family and the format's version.
@@ -49,7 +50,7 @@ func queuePrefix(k backend.Key) string {
 }
 
 func markKey(k backend.Key) string {
-	return namespacePrefix(k.Namespace) + kit.MarkPrefix + kit.Escape(k.Name, nil)
+	return namespacePrefix(k.Namespace) + ordered.MarkPrefix + kit.Escape(k.Name, nil)
 }
 
 func encodeClaim(c backend.Claim, since time.Time) []byte {

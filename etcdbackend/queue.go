@@ -9,13 +9,13 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // waitQueue is the queue of a name that this backend has waiters for. A position's Order is
 // its key's create revision, and its Key the slot: what follows the queue's prefix.
 type waitQueue struct {
-	*kit.View
+	*ordered.View
 	prefix string
 
 	// Guarded by store.mu.
@@ -30,7 +30,7 @@ func isAt(reply *pb.ResponseOp, revision int64) bool {
 }
 
 // reads asks for c's key, and then whether each of the sample's exists.
-func (c *claim) reads(sample kit.Sample) []*pb.RequestOp {
+func (c *claim) reads(sample ordered.Sample) []*pb.RequestOp {
 	ops := []*pb.RequestOp{opGet(c.key())}
 	for _, p := range sample.Positions {
 		ops = append(ops, opStat(c.prefix+p.Key))
@@ -40,7 +40,7 @@ func (c *claim) reads(sample kit.Sample) []*pb.RequestOp {
 
 // check takes in the replies to reads, and reports whether only a listing can tell
 // if the claim holds. q is nil for a holder.
-func (c *claim) check(q *waitQueue, sample kit.Sample, replies []*pb.ResponseOp) (refresh bool, err error) {
+func (c *claim) check(q *waitQueue, sample ordered.Sample, replies []*pb.ResponseOp) (refresh bool, err error) {
 	if !c.ownedIn(replies[0]) {
 		return false, backend.ErrLost
 	}
@@ -53,7 +53,7 @@ func (s *store) enterQueue(c *claim) *waitQueue {
 	q := s.queues[c.prefix]
 	if q == nil {
 		q = &waitQueue{prefix: c.prefix, waiters: map[string]string{}}
-		q.View = kit.NewView(func(ctx context.Context) ([]kit.Position, error) { return s.positions(ctx, q) }, &s.wakeups)
+		q.View = ordered.NewView(func(ctx context.Context) ([]ordered.Position, error) { return s.positions(ctx, q) }, &s.wakeups)
 	}
 	if !c.released {
 		s.queues[c.prefix], c.queue = q, q
@@ -88,12 +88,12 @@ func (s *store) leaveQueue(c *claim) {
 }
 
 // positions lists a queue. The view has the IDs of this backend's waiters.
-func (s *store) positions(ctx context.Context, q *waitQueue) ([]kit.Position, error) {
+func (s *store) positions(ctx context.Context, q *waitQueue) ([]ordered.Position, error) {
 	reply, err := s.read(ctx, rangeOf(q.prefix))
 	if err != nil {
 		return nil, err
 	}
-	positions := make([]kit.Position, len(reply.Kvs))
+	positions := make([]ordered.Position, len(reply.Kvs))
 	for i, kv := range reply.Kvs {
 		positions[i], err = q.decode(kv)
 		if err != nil {
@@ -106,9 +106,9 @@ func (s *store) positions(ctx context.Context, q *waitQueue) ([]kit.Position, er
 	return positions, nil
 }
 
-func (q *waitQueue) decode(kv *mvccpb.KeyValue) (kit.Position, error) {
+func (q *waitQueue) decode(kv *mvccpb.KeyValue) (ordered.Position, error) {
 	e, err := decodeClaim(kv)
-	return kit.Position{Order: kv.CreateRevision, Key: string(kv.Key[len(q.prefix):]), Limit: e.Limit}, err
+	return ordered.Position{Order: kv.CreateRevision, Key: string(kv.Key[len(q.prefix):]), Limit: e.Limit}, err
 }
 
 // readQueue returns the keys of one name in queue order, and what each says.

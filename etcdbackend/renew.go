@@ -8,7 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 func (s *store) Renew(ctx context.Context, t backend.Ticket) (backend.Ticket, error) {
@@ -70,7 +70,7 @@ func (s *store) extend(ctx context.Context, c *claim) (outdated bool, err error)
 	s.mu.Lock()
 	id, q := c.lease.id, c.queue
 	s.mu.Unlock()
-	lane, sample := s.holders, kit.Sample{}
+	lane, sample := s.holders, ordered.Sample{}
 	if q != nil {
 		lane, sample = s.waiters, q.Sample(c.position())
 	}

@@ -77,7 +77,7 @@ func (r *router) call(ctx context.Context, mode resend, f func(context.Context, 
 	for signedInAgain := false; ; kit.Sleep(ctx, minRedial) {
 		cn, err := r.await(ctx)
 		if err != nil && mode == once {
-			return notSent(err) // Any earlier try was refused.
+			return kit.NotSent(err) // Any earlier try was refused.
 		}
 		if err != nil {
 			return err

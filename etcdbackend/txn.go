@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 // request is one claim's share of a transaction.
 type request struct {
 	ops []*pb.RequestOp
-	// group keeps requests out of one transaction: see kit.Pack.
+	// group keeps requests out of one transaction: see ordered.Pack.
 	group string
 	// keepAlive is a lease to restart along with the transaction, or zero.
 	keepAlive int64
@@ -50,7 +51,7 @@ func (s *store) newLane(mode resend) *kit.Lane[request, result] {
 		for i, r := range requests {
 			jobs[i] = job{r, &results[i]}
 		}
-		s.commitAll(ctx, mode, kit.Pack(jobs, maxOps, func(j job) (int, string) { return len(j.ops), j.group }))
+		s.commitAll(ctx, mode, ordered.Pack(jobs, maxOps, func(j job) (int, string) { return len(j.ops), j.group }))
 		return results, nil
 	}
 	ready := func(ctx context.Context) (context.Context, error) { return ctx, s.router.ready(ctx) }

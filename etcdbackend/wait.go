@@ -9,6 +9,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // keepWatchFor is how long the watch of one key outlasts its waiter. On a busy name, that tends to be
@@ -69,7 +70,7 @@ func (s *store) watchBlockers(c *claim) bool {
 	if len(blockers) == 0 {
 		return false
 	}
-	var only kit.Position
+	var only ordered.Position
 	if len(q.waiters) == 1 && len(blockers) == 1 {
 		only = blockers[0]
 	}
@@ -142,7 +143,7 @@ func (s *store) follow(ctx context.Context, cn *conn, w *watch) error {
 			}
 		}
 		for _, event := range news.Events {
-			s.departed(w, kit.Position{Order: event.Kv.ModRevision - 1, Key: string(event.Kv.Key[len(w.prefix):])})
+			s.departed(w, ordered.Position{Order: event.Kv.ModRevision - 1, Key: string(event.Kv.Key[len(w.prefix):])})
 		}
 	}
 	return ctx.Err()
@@ -151,7 +152,7 @@ func (s *store) follow(ctx context.Context, cn *conn, w *watch) error {
 // catchUp finds the deletions that came before the watch.
 func (s *store) catchUp(ctx context.Context, w *watch) error {
 	s.mu.Lock()
-	q, only := s.queues[w.prefix], kit.Position{Order: w.created, Key: w.slot}
+	q, only := s.queues[w.prefix], ordered.Position{Order: w.created, Key: w.slot}
 	s.mu.Unlock()
 	switch {
 	case q == nil:
@@ -166,7 +167,7 @@ func (s *store) catchUp(ctx context.Context, w *watch) error {
 	return err
 }
 
-func (s *store) departed(w *watch, gone kit.Position) {
+func (s *store) departed(w *watch, gone ordered.Position) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := s.queues[w.prefix]

@@ -2,10 +2,13 @@ package kubebackend
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
@@ -19,9 +22,12 @@ func (c *conn) tryGet(ctx context.Context) error {
 	return c.try(ctx, request{method: http.MethodGet, name: probe})
 }
 
-// tryEachVerb finds a missing namespace or privilege now, and not when a lock depends on it.
-func (c *conn) tryEachVerb(ctx context.Context) error {
+// prove finds an old server, a missing namespace or a missing privilege now, and not when a lock depends on it.
+func (c *conn) prove(ctx context.Context) error {
 	if err := c.tryGet(ctx); err != nil { // this makes the connection that the rest share
+		return err
+	}
+	if err := c.checkVersion(ctx); err != nil {
 		return err
 	}
 	dryRun := url.Values{"dryRun": {"All"}}
@@ -33,6 +39,29 @@ func (c *conn) tryEachVerb(ctx context.Context) error {
 		watchRequest(probe),
 	}
 	return kit.Each(len(requests), func(i int) error { return c.try(ctx, requests[i]) })
+}
+
+// oldestServer is the first that moves the time in managedFields at each write. On an older
+// one, a holder that renews would look dead, and another would take its lock.
+var oldestServer = version.MustParseGeneric("1.25")
+
+func (c *conn) checkVersion(ctx context.Context) error {
+	response, err := c.sendOnce(ctx, http.MethodGet, c.server.JoinPath("version"), nil)
+	if hasStatus(err, http.StatusForbidden) {
+		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
+	}
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	var server struct{ GitVersion string }
+	if err := json.NewDecoder(response.Body).Decode(&server); err != nil {
+		return fmt.Errorf("the API server's version: %w", err)
+	}
+	if v, err := version.ParseGeneric(server.GitVersion); err != nil || v.LessThan(oldestServer) {
+		return fmt.Errorf("%w store: it is Kubernetes %q, and locks are safe only on %v or later", backend.ErrInvalid, server.GitVersion, oldestServer)
+	}
+	return nil
 }
 
 func (c *conn) try(ctx context.Context, r request) error {
@@ -55,7 +84,7 @@ func (c *conn) missingNamespace() error {
 
 // Check compares clocks. This machine's does not matter, but it is the only other one to hand.
 func (c *conn) Check(ctx context.Context) ([]backend.Warning, error) {
-	if err := c.tryEachVerb(ctx); err != nil {
+	if err := c.prove(ctx); err != nil {
 		return nil, err
 	}
 	header, err := c.call(ctx, request{method: http.MethodGet, name: probe}, nil)
@@ -63,7 +92,7 @@ func (c *conn) Check(ctx context.Context) ([]backend.Warning, error) {
 		return nil, err
 	}
 	now, err := httpclock.Now(header)
-	if off := time.Since(now).Abs(); err == nil && off > httpclock.AgeError {
+	if off := time.Since(now).Abs(); err == nil && off > httpclock.MaxAgeLag {
 		return []backend.Warning{{
 			Problem: fmt.Sprintf("the API server's clock is %v off this machine's; if it is put forward, or differs from another API server's, locks end early", off.Round(time.Second)),
 			Fix:     "keep the control plane's clocks in step with NTP",

@@ -151,7 +151,7 @@ func (c *conn) sendOnce(ctx context.Context, method string, address *url.URL, bo
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
-	response, err := c.client.Do(request)
+	response, err := c.do(request)
 	if err != nil && kit.IsCertificateError(err) {
 		return nil, fmt.Errorf("%w, so %w", err, casbackend.ErrDisconnected)
 	}
@@ -170,6 +170,32 @@ func (c *conn) sendOnce(ctx context.Context, method string, address *url.URL, bo
 		return nil, errors.New("something other than the API server's Leases answers 404") // it says nothing of a Lease
 	}
 	return nil, failure
+}
+
+// do returns when the request's context ends. The client would wait for a kubeconfig's
+// plugin, which may be waiting for a person to log in.
+func (c *conn) do(request *http.Request) (*http.Response, error) {
+	type outcome struct {
+		response *http.Response
+		err      error
+	}
+	ctx, done := request.Context(), make(chan outcome)
+	go func() {
+		response, err := c.client.Do(request)
+		select {
+		case done <- outcome{response, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = response.Body.Close()
+			}
+		}
+	}()
+	select {
+	case o := <-done:
+		return o.response, o.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 func (c *conn) ready(ctx context.Context) bool {

@@ -42,10 +42,10 @@ func newBackend(host, namespace string, config func() *rest.Config) backend.Back
 	d := &dialer{namespace: namespace, config: config}
 	host = host[strings.LastIndex(host, "@")+1:]
 	return casbackend.Dial(d.dial, casbackend.Config{
-		Name:     "kubernetes://" + strings.TrimPrefix(host, "https://") + "/" + namespace,
-		Caveats:  []backend.Caveat{backend.ServerClock},
-		AgeError: httpclock.AgeError,
-		MaxBytes: maxRecord,
+		Name:      "kubernetes://" + strings.TrimPrefix(host, "https://") + "/" + namespace,
+		Caveats:   []backend.Caveat{backend.ServerClock},
+		MaxAgeLag: httpclock.MaxAgeLag,
+		MaxBytes:  maxRecord,
 	})
 }
 
@@ -69,7 +69,7 @@ func (d *dialer) dial(ctx context.Context) (casbackend.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	greet := c.tryEachVerb
+	greet := c.prove
 	if d.proven.Load() {
 		greet = c.tryGet
 	}

@@ -72,7 +72,7 @@ func leaseName(key casbackend.Key) string {
 	if key.Namespace != "" {
 		name = key.Namespace + "." + name
 	}
-	unambiguous := key.Kind == casbackend.Queue && !strings.Contains(key.Namespace, ".") && !strings.HasSuffix(name, hashedSuffix)
+	unambiguous := key.Kind == casbackend.KindQueue && !strings.Contains(key.Namespace, ".") && !strings.HasSuffix(name, hashedSuffix)
 	if unambiguous && len(name) <= 253 && objectName.MatchString(name) {
 		return name
 	}

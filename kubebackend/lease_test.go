@@ -10,7 +10,7 @@ import (
 )
 
 func queue(namespace, name string) casbackend.Key {
-	return casbackend.Key{Key: backend.Key{Namespace: namespace, Name: name}, Kind: casbackend.Queue}
+	return casbackend.Key{Key: backend.Key{Namespace: namespace, Name: name}, Kind: casbackend.KindQueue}
 }
 
 // A change here would let old and new clients both hold.
@@ -19,7 +19,7 @@ func TestLeaseNames(t *testing.T) {
 		queue("anylock", "nightly"):   "anylock.nightly",
 		queue("", "boss.example.com"): "boss.example.com",
 		queue("anylock", "Orders:42"): "anylock-orders-42-d76edfcf2995fbf67b11d2e71005ebef.anylock",
-		{Key: backend.Key{Namespace: "anylock", Name: "nightly"}, Kind: casbackend.Mark}: "anylock-nightly-392a73bab036979904c8c9e1855121cc.anylock",
+		{Key: backend.Key{Namespace: "anylock", Name: "nightly"}, Kind: casbackend.KindMark}: "anylock-nightly-392a73bab036979904c8c9e1855121cc.anylock",
 	} {
 		if got := leaseName(key); got != want {
 			t.Errorf("%+v is in the Lease %s, want %s", key, got, want)

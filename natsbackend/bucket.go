@@ -37,7 +37,7 @@ func (c *conn) openBucket(ctx context.Context) error {
 		return fmt.Errorf("%w bucket %q: %w", backend.ErrInvalid, c.bucket, err)
 	}
 
-	unused := casbackend.Key{Kind: casbackend.Queue}
+	unused := casbackend.Key{Kind: casbackend.KindQueue}
 	if r := info.Config.RePublish; r != nil && r.Source == c.republish().Source && r.Destination == c.republish().Destination {
 		c.announces = true
 		// This only tries the permission. A refusal comes before the answer to the next request.
@@ -100,7 +100,7 @@ func (c *conn) makeBucket(ctx context.Context) error {
 	}
 	config := jetstream.KeyValueConfig{Bucket: c.bucket, Description: "anylock's locks", Replicas: c.replicas(), RePublish: c.republish()}
 	if _, err := js.CreateKeyValue(ctx, config); err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
-		return c.explain(err)
+		return fmt.Errorf("making the bucket %s, which takes %d running JetStream servers: %w", c.bucket, config.Replicas, c.explain(err))
 	}
 	return nil
 }

@@ -71,6 +71,9 @@ func connect(ctx context.Context, options nats.Options, dial sockets.Dial, bucke
 	var err error
 	if c.nc, err = options.Connect(); err != nil {
 		c.closeSockets()
+		if errors.Is(err, nats.ErrNoServers) {
+			err = fmt.Errorf("%w: connection refused", err) // the one cause that the driver leaves out
+		}
 		return nil, c.explain(err)
 	}
 	c.serverName, c.serverID = c.nc.ConnectedServerName(), c.nc.ConnectedServerId()

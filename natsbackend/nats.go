@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,7 +29,10 @@ import (
 // name gives an error, and not locks that exclude nobody.
 const defaultBucket = "anylock"
 
-var bucketShape = regexp.MustCompile(`^[\w-]{1,200}$`)
+var (
+	bucketShape = regexp.MustCompile(`^[\w-]{1,200}$`)
+	loginInURL  = regexp.MustCompile(`^(?:\w+://)?(.*@)?`)
+)
 
 // New returns a backend on a bucket of nc's servers. With an empty name it is the bucket
 // anylock, which is made if it is missing.
@@ -38,8 +42,31 @@ var bucketShape = regexp.MustCompile(`^[\w-]{1,200}$`)
 func New(nc *nats.Conn, bucket string) backend.Backend {
 	bucket = cmp.Or(bucket, defaultBucket)
 	options := nc.Opts
-	options.Servers = append(slices.Clone(options.Servers), nc.DiscoveredServers()...)
+	options.Servers = withDiscovered(options, nc.DiscoveredServers(), options.Secure || nc.TLSRequired())
 	return newBackend("nats://"+kit.ClientName(nc)+"/"+bucket, bucket, nil, func() nats.Options { return options })
+}
+
+// withDiscovered returns the servers of options, and those that its connection has learnt of.
+// The driver tells only their addresses. It gives them the login of the URL, and the name
+// that it expects in a certificate, behind the scenes.
+func withDiscovered(options nats.Options, discovered []string, secure bool) []string {
+	servers := slices.Clone(options.Servers)
+	if options.Url != "" {
+		servers = append(servers, options.Url)
+	}
+	var login string
+	if len(servers) > 0 {
+		login = loginInURL.FindStringSubmatch(servers[0])[1]
+	}
+	hasServerName := options.TLSConfig != nil && options.TLSConfig.ServerName != ""
+	for _, server := range discovered {
+		scheme, addr, _ := strings.Cut(server, "://")
+		if _, err := netip.ParseAddrPort(addr); err == nil && secure && !hasServerName {
+			continue // its certificate is unlikely to name an IP address
+		}
+		servers = append(servers, scheme+"://"+login+addr)
+	}
+	return servers
 }
 
 func newBackend(name, bucket string, dial sockets.Dial, options func() nats.Options) backend.Backend {
@@ -53,7 +80,7 @@ func newBackend(name, bucket string, dial sockets.Dial, options func() nats.Opti
 			o.Servers, o.NoRandomize = slices.Concat(o.Servers[first:], o.Servers[:first]), true
 			return connect(ctx, o, dial, bucket)
 		},
-		casbackend.Config{Name: name, Caveats: []backend.Caveat{backend.ServerClock}, AgeError: 100 * time.Millisecond, Forgets: true},
+		casbackend.Config{Name: name, Caveats: []backend.Caveat{backend.ServerClock}, MaxAgeLag: 100 * time.Millisecond, Forgets: true},
 	)
 }
 

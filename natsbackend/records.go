@@ -28,7 +28,7 @@ func keyOf(key casbackend.Key) string {
 // Get asks the leader. The Get of nats.go may be answered by a replica that is behind.
 func (c *conn) Get(ctx context.Context, key casbackend.Key) (record casbackend.Record, _ error) {
 	var clock errgroup.Group
-	if key.Kind == casbackend.Marker || time.Since(c.clock.Load().at) > time.Second {
+	if key.Kind == casbackend.KindMarker || time.Since(c.clock.Load().at) > time.Second {
 		clock.Go(func() (err error) {
 			record.Incarnation, err = c.incarnation(ctx)
 			return err

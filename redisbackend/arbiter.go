@@ -23,7 +23,7 @@ func newArbiter[T any](s *server, view func(context.Context, *redis.Client) (T, 
 	a := &arbiter[T]{server: s}
 	a.lane = kit.NewLane(kit.LaneConfig[struct{}, T]{
 		Max: math.MaxInt, Linger: callLinger,
-		Ready: func(ctx context.Context) (context.Context, error) { return s.pool.Hold(ctx, kit.Normal) },
+		Ready: func(ctx context.Context) (context.Context, error) { return s.pool.Hold(ctx, kit.PriorityNormal) },
 		Send: func(ctx context.Context, ballots []struct{}) ([]T, error) {
 			answer, err := roundTripOrTwo(ctx, s, view)
 			if err != nil {

@@ -74,7 +74,11 @@ func (b *ballot[T]) await(ctx context.Context, decided func(answers map[string]T
 // failure is permanent only if every error is. It needs b.mu.
 func (b *ballot[T]) failure() error {
 	for _, err := range b.errs {
-		if !backend.IsPermanent(err) {
+		switch {
+		case backend.IsPermanent(err):
+		case len(b.answers) == 0:
+			return fmt.Errorf("none has answered (%s)", err.Error())
+		default:
 			return fmt.Errorf("%w (%s)", errUndecided, err.Error())
 		}
 	}

@@ -23,7 +23,7 @@ const (
 // cluster routes requests in a Redis Cluster. The driver's client cannot: it would send WAIT to
 // any node, and a batch across nodes would wait for the slowest.
 type cluster struct {
-	*arbiters[*slotMap]
+	*inquirer[*slotMap]
 	config nodeConfig
 	seeds  []string
 	// ofNode says how to connect to an address.
@@ -35,6 +35,7 @@ type cluster struct {
 	nodes      map[string]*node     // by address; nil after close
 	redirected map[string]time.Time // when a request last was, by address
 	view       clusterView          // the last that was agreed on
+	viewAsked  time.Time            // when its inquiry began
 	unsure     bool                 // an inquiry has begun since
 	stopAsking context.CancelFunc   // ends the ballot that gave view
 }
@@ -45,7 +46,7 @@ func newCluster(seeds []string, config nodeConfig, ofNode func(string) *redis.Op
 		config: config, seeds: seeds, ofNode: ofNode,
 		nodes: map[string]*node{}, redirected: map[string]time.Time{}, stopAsking: func() {},
 	}
-	c.arbiters = newArbiters(config.quarantine, c.inquire)
+	c.inquirer = newInquirer(config.quarantine, c.inquire)
 	return c
 }
 
@@ -90,7 +91,7 @@ func (c *cluster) do(ctx context.Context, req *request) reply {
 			}
 		}
 		if !kit.Sleep(ctx, pause) {
-			return reply{err: notSent(fmt.Errorf("slot %d is migrating: %w", req.slot(), ctx.Err()))}
+			return reply{err: kit.NotSent(fmt.Errorf("slot %d is migrating: %w", req.slot(), ctx.Err()))}
 		}
 	}
 }
@@ -113,7 +114,7 @@ func (c *cluster) findAfter(ctx context.Context, t time.Time) (*slotMap, error) 
 			return m, err
 		}
 		if !kit.Sleep(ctx, askAgain/4) {
-			return nil, notSent(ctx.Err())
+			return nil, kit.NotSent(ctx.Err())
 		}
 	}
 }
@@ -123,12 +124,12 @@ func (c *cluster) follow(ctx context.Context, m *slotMap, req request) reply {
 	owner, ok := m.owner(req.slot())
 	if !ok {
 		c.expire()
-		return reply{err: notSent(fmt.Errorf("no node of the Cluster serves slot %d", req.slot()))}
+		return reply{err: kit.NotSent(fmt.Errorf("no node of the Cluster serves slot %d", req.slot()))}
 	}
 	for addr, hops := owner.Addr, 0; ; hops++ {
 		n := c.node(addr)
 		if n == nil {
-			return reply{err: notSent(kit.ErrClosed)}
+			return reply{err: kit.NotSent(kit.ErrClosed)}
 		}
 		r := c.send(ctx, m, n, req)
 		target, asking, redirected := redirection(r.err)
@@ -158,7 +159,7 @@ func (c *cluster) send(ctx context.Context, m *slotMap, n *node, req request) re
 		return n.do(ctx, &req)
 	}
 	if err := c.confirm(ctx, m, n, &req); err != nil {
-		return reply{err: notSent(err)}
+		return reply{err: kit.NotSent(err)}
 	}
 	r := n.do(ctx, &req)
 	r.confirmed = m.asked

@@ -120,8 +120,12 @@ func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if began.Before(c.viewAsked) { // a later inquiry has overtaken this one
+		time.AfterFunc(callLinger, stopAsking)
+		return m, nil
+	}
 	time.AfterFunc(callLinger, c.stopAsking) // requests may still wait for the former ballot
-	c.view, c.unsure, c.stopAsking = m.clusterView, false, stopAsking
+	c.view, c.viewAsked, c.unsure, c.stopAsking = m.clusterView, began, false, stopAsking
 	c.keepOnly(named)
 	return m, nil
 }
@@ -208,12 +212,12 @@ func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request
 		}
 		req.slotsAbove = uint16(slots - 1 - own.highest[id])
 		agreeing := 0
-		for _, v := range views {
-			if _, primary := v.highest[id]; primary {
+		for _, addr := range m.primaries { // the ballot may have asked former primaries too
+			if _, primary := views[addr].highest[id]; primary {
 				agreeing++
 			}
 		}
-		return agreeing >= c.quorum(len(own.highest))
+		return agreeing >= c.quorum(max(len(own.highest), len(m.primaries)))
 	})
 	if err != nil {
 		return fmt.Errorf("asking the Cluster about %s: %w", n.addr, err)

@@ -74,25 +74,13 @@ func mayBeDemoted(err error) bool {
 // mayBeReplaced reports whether err is a reason to ask who the primary is.
 func mayBeReplaced(err error) bool { return unlessRefusal(err) != nil || mayBeDemoted(err) }
 
-// unsentError is the error of a request that is known to have done nothing.
-type unsentError struct{ error }
-
-func (e unsentError) Unwrap() []error { return []error{e.error, kit.ErrNotSent} }
-
-func notSent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return unsentError{err}
-}
-
 // explain makes an error of the driver's definite, where it is.
 func explain(err error) error {
 	if err == nil || backend.IsPermanent(err) {
 		return err
 	}
 	if errors.Is(err, kit.ErrNotSent) {
-		return notSent(definite(err))
+		return kit.NotSent(definite(err))
 	}
 	return definite(err)
 }

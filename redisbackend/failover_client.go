@@ -27,7 +27,7 @@ type failoverClient struct {
 
 func newFailoverClient(opts *redis.Options, config nodeConfig) *failoverClient {
 	f := &failoverClient{opts: opts}
-	f.config, f.arbiters = config, newArbiters(config.quarantine, f.inquire)
+	f.config, f.inquirer = config, newInquirer(config.quarantine, f.inquire)
 	return f
 }
 

@@ -14,7 +14,7 @@ var errChanged = errors.New("the primary has just changed")
 
 // follower routes requests to one primary, which Sentinel may replace.
 type follower struct {
-	*arbiters[*node]
+	*inquirer[*node]
 	config nodeConfig
 
 	mu      sync.Mutex

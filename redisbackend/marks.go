@@ -34,8 +34,8 @@ func listMarks(ctx context.Context, b backend.Backend, prefix backend.Key, scan 
 	return kit.ReadEach(maxCall, names, func(name string) ([]backend.Mark, error) {
 		value, err := b.Mark(ctx, backend.Key{Namespace: prefix.Namespace, Name: name}, 0)
 		if value == 0 {
-			return nil, backend.DespiteQuarantine(err)
+			return nil, backend.IgnoreQuarantine(err)
 		}
-		return []backend.Mark{{Name: name, Value: value}}, backend.DespiteQuarantine(err)
+		return []backend.Mark{{Name: name, Value: value}}, backend.IgnoreQuarantine(err)
 	})
 }

@@ -44,9 +44,9 @@ const (
 // priority is the lane's claim to a connection.
 func (l lane) priority() kit.Priority {
 	if l == holders {
-		return kit.Urgent
+		return kit.PriorityUrgent
 	}
-	return kit.Normal
+	return kit.PriorityNormal
 }
 
 // node carries requests to one server, in batches.
@@ -90,7 +90,8 @@ func (n *node) do(ctx context.Context, req *request) reply {
 func (n *node) primaries(context.Context) ([]*server, error) { return []*server{n.server}, nil }
 
 func (n *node) close() {
-	n.arbiter.close()
+	n.server.close()
+	n.arbiter.lane.Close()
 	for _, lane := range n.lanes {
 		lane.Close()
 	}

@@ -88,7 +88,7 @@ func (q *quorum) ask(ctx context.Context, node int, req *request, done func(answ
 		if req.op == opRelease {
 			q.releaseLater(v, req.claim)
 		}
-		done(answer{reply{err: notSent(errBacklog)}, node})
+		done(answer{reply{err: kit.NotSent(errBacklog)}, node})
 		return
 	}
 	v.backlog.Add(1)

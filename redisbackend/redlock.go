@@ -153,7 +153,7 @@ func (r *redlock) Acquire(ctx context.Context, c backend.Claim) (backend.Ticket,
 		err = cmp.Or(r.withdraw(ctx, c, got.only), err)
 	case got.only != nil && got.only.unsent():
 		r.stopWaiting(c.ID)
-		err = kit.NoClaim(notSent(err))
+		err = kit.NoClaim(kit.NotSent(err))
 	}
 	return backend.Ticket{}, err
 }

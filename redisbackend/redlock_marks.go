@@ -13,7 +13,7 @@ import (
 // Mark returns a value only once a majority has it, so that no later call can return less.
 func (r *redlock) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
 	b, highest, err := r.raise(ctx, k, n)
-	if backend.DespiteQuarantine(err) != nil || highest == 0 {
+	if backend.IgnoreQuarantine(err) != nil || highest == 0 {
 		return 0, err
 	}
 	behind := func(a answer) bool { return a.err == nil && a.number < highest }

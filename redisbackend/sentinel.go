@@ -36,7 +36,7 @@ type sentinelView struct {
 func newSentinels(masterName string, addrs []string, config nodeConfig, ofServer, ofSentinel func(string) *redis.Options) *sentinels {
 	s := &sentinels{masterName: masterName, ofServer: ofServer, ofSentinel: ofSentinel, known: map[string]*arbiter[sentinelView]{}}
 	s.listed = slices.Compact(slices.Sorted(slices.Values(addrs)))
-	s.config, s.arbiters = config, newArbiters(config.quarantine, s.inquire)
+	s.config, s.inquirer = config, newInquirer(config.quarantine, s.inquire)
 	return s
 }
 

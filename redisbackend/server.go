@@ -58,7 +58,7 @@ func (s *server) dial(ctx context.Context) (*conn, error) { return dial(ctx, s.l
 func (s *server) connect(ctx context.Context) error {
 	ctx, giveBack := context.WithCancel(ctx)
 	defer giveBack()
-	_, err := s.pool.Hold(ctx, kit.Normal)
+	_, err := s.pool.Hold(ctx, kit.PriorityNormal)
 	return err
 }
 
@@ -75,7 +75,7 @@ func (s *server) use(ctx context.Context, priority kit.Priority, f func(context.
 			return cmp.Or(unsent, err)
 		}
 	}
-	return notSent(err)
+	return kit.NotSent(err)
 }
 
 // query makes a round trip that is safe to repeat. It returns when ctx ends, and f goes on
@@ -83,7 +83,7 @@ func (s *server) use(ctx context.Context, priority kit.Priority, f func(context.
 func query[T any](ctx context.Context, s *server, f func(context.Context, *redis.Client) (T, error)) (T, error) {
 	return lingering(ctx, func(call context.Context) (result T, _ error) {
 		// ctx ends only the wait for a connection. To end the call would cost that connection.
-		held, err := s.pool.Hold(ctx, kit.Normal)
+		held, err := s.pool.Hold(ctx, kit.PriorityNormal)
 		if err != nil {
 			return result, err
 		}
@@ -97,7 +97,7 @@ func query[T any](ctx context.Context, s *server, f func(context.Context, *redis
 // roundTripOrTwo calls f with a connection, and with another if the first has fallen silent.
 func roundTripOrTwo[T any](ctx context.Context, s *server, f func(context.Context, *redis.Client) (T, error)) (result T, err error) {
 	for range 2 {
-		err = s.use(ctx, kit.Normal, func(ctx context.Context, client *redis.Client) (err error) {
+		err = s.use(ctx, kit.PriorityNormal, func(ctx context.Context, client *redis.Client) (err error) {
 			result, err = f(ctx, client)
 			return err
 		})

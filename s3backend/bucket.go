@@ -129,12 +129,12 @@ func (b *bucket) explain(err error) error {
 		return fmt.Errorf("%w: %w", casbackend.ErrConflict, err)
 	case "NoSuchBucket":
 		return fmt.Errorf("%w bucket %q: it does not exist", backend.ErrInvalid, b.Bucket)
-	case "PermanentRedirect", "AuthorizationHeaderMalformed":
+	case "PermanentRedirect", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException":
 		region := responseOf(err).Header.Get("X-Amz-Bucket-Region")
 		return fmt.Errorf("%w region=%s: the bucket %q is in %s: %w", backend.ErrInvalid, b.client.Options().Region, b.Bucket, cmp.Or(region, "another"), err)
-	case "NotImplemented", "InvalidBucketName", "KeyTooLongError":
+	case "NotImplemented", "InvalidBucketName", "KeyTooLongError", "InvalidRequest":
 		return fmt.Errorf("%w: %w", backend.ErrInvalid, err)
-	case "AccessDenied", "AllAccessDisabled", "InvalidAccessKeyId", "SignatureDoesNotMatch":
+	case "AccessDenied", "AllAccessDisabled", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "AccountProblem":
 		return fmt.Errorf("%w: %s: %w", backend.ErrDenied, codeOf(err), err)
 	default:
 		return err

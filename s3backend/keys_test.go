@@ -18,7 +18,7 @@ func FuzzKeys(f *testing.F) {
 		}
 		longest := Config{Prefix: strings.Repeat("p", maxPrefix)}
 		key := backend.Key{Namespace: strings.Repeat("/", maxSegment/3) + "ab", Name: name}
-		if path := longest.pathOf(casbackend.Key{Key: key, Kind: casbackend.Queue}); len(path) > 1024 {
+		if path := longest.pathOf(casbackend.Key{Key: key, Kind: casbackend.KindQueue}); len(path) > 1024 {
 			t.Errorf("the key of %q has %d bytes", name, len(path))
 		}
 	})

@@ -48,7 +48,7 @@ func (b *bucket) Put(ctx context.Context, key casbackend.Key, w casbackend.Write
 
 func (b *bucket) Delete(ctx context.Context, key casbackend.Key, version string) error {
 	if b.NoDelete {
-		if key.Kind == casbackend.Queue {
+		if key.Kind == casbackend.KindQueue {
 			return nil
 		}
 		_, err := b.Put(ctx, key, casbackend.Write{Version: version})

@@ -42,6 +42,9 @@ func (c Config) check() error {
 	if !bucketShape.MatchString(c.Bucket) {
 		return fmt.Errorf("%w bucket %q: write its name, as in s3://BUCKET/PREFIX?endpoint=https://HOST:PORT", backend.ErrInvalid, c.Bucket)
 	}
+	if strings.HasSuffix(c.Bucket, "--x-s3") {
+		return fmt.Errorf("%w bucket %q: a directory bucket cannot list by a part of a name; use a general purpose bucket", backend.ErrInvalid, c.Bucket)
+	}
 	if len(c.Prefix) > maxPrefix {
 		return fmt.Errorf("%w prefix: it has more than %d bytes", backend.ErrInvalid, maxPrefix)
 	}
@@ -73,16 +76,16 @@ func New(client *s3.Client, c Config) backend.Backend {
 		return b, nil
 	}
 	store := casbackend.Config{
-		Name:     strings.TrimSuffix("s3://"+c.Bucket+"/"+c.Prefix, "/"),
-		Caveats:  []backend.Caveat{backend.ServerClock},
-		AgeError: httpclock.AgeError,
-		Poll:     time.Second,
+		Name:         strings.TrimSuffix("s3://"+c.Bucket+"/"+c.Prefix, "/"),
+		Caveats:      []backend.Caveat{backend.ServerClock},
+		MaxAgeLag:    httpclock.MaxAgeLag,
+		PollInterval: time.Second,
 	}
 	if endpoint, err := url.Parse(aws.ToString(options.BaseEndpoint)); err == nil && endpoint.Host != "" {
 		store.Name += "?endpoint=" + endpoint.Scheme + "://" + endpoint.Host
 	}
 	if c.NoDelete {
-		store.Scan = -1 // there is nothing to clear away
+		store.ScanInterval = -1 // there is nothing to clear away
 	}
 	return casbackend.Dial(dial, store)
 }

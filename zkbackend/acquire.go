@@ -13,7 +13,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 const (
@@ -31,7 +31,7 @@ type claim struct {
 	pathBytes int
 	lost      func()      // may be nil
 	lasting   atomic.Bool // its node is persistent
-	wait      kit.WaitTime
+	wait      ordered.WaitTime
 
 	turn    sync.Mutex // held throughout a Renew, and guards data
 	data    claimData
@@ -71,9 +71,9 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	case saturated(c.node):
 		// Newcomers are turned away until the queue has drained, and then start afresh.
 		defer func() { _ = s.removeParent(ctx, c.queue.path) }()
-		return kit.Withdraw(ctx, s, bc, fmt.Errorf("the sequence numbers under %q have run out; they restart when that node is deleted", c.queue.path))
+		return ordered.Withdraw(ctx, s, bc, fmt.Errorf("the sequence numbers under %q have run out; they restart when that node is deleted", c.queue.path))
 	case count > maxClaims:
-		return kit.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
+		return ordered.Withdraw(ctx, s, bc, fmt.Errorf("%w: a name on ZooKeeper takes at most %d holders and waiters", backend.ErrInvalid, maxClaims))
 	case count > 1:
 		if err := s.join(ctx, c, count, bc.Try); err != nil {
 			return backend.Ticket{}, err
@@ -81,7 +81,7 @@ func (s *store) Acquire(ctx context.Context, bc backend.Claim) (backend.Ticket, 
 	}
 	t, err := s.ticket(c, bc)
 	if err == nil && !t.Held && bc.Try {
-		return kit.Withdraw(ctx, s, bc, backend.ErrBusy)
+		return ordered.Withdraw(ctx, s, bc, backend.ErrBusy)
 	}
 	if !t.Held {
 		c.wait.Begin()

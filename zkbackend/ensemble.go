@@ -15,6 +15,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 const minRedial, maxRedial = 20 * time.Millisecond, 160 * time.Millisecond
@@ -32,7 +33,7 @@ type ensemble struct {
 	tls      func() *tls.Config // returns nil if TLS is off
 	login    *login
 	asked    time.Duration
-	rollback *kit.RollbackDetector
+	rollback *ordered.RollbackDetector
 
 	tasks *kit.Tasks
 	*watchdog

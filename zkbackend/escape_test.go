@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 var nodeNames = map[string]string{
@@ -41,7 +42,7 @@ func FuzzEscape(f *testing.F) {
 		if back := kit.Unescape(node); back != name {
 			t.Errorf("%q gives %q, which reads back as %q", name, node, back)
 		}
-		if strings.Contains(node, "/") || strings.HasPrefix(node, kit.MarkPrefix) {
+		if strings.Contains(node, "/") || strings.HasPrefix(node, ordered.MarkPrefix) {
 			t.Errorf("%q gives %q, which reaches other nodes", name, node)
 		}
 		if !zooKeeperTakes(node) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // The data of every node starts with the family and the format's version.
@@ -49,7 +50,7 @@ func (s *store) queuePath(k backend.Key) string {
 }
 
 func (s *store) markPath(k backend.Key) string {
-	return path.Join(s.namespacePath(k.Namespace), kit.MarkPrefix+escape(k.Name))
+	return path.Join(s.namespacePath(k.Namespace), ordered.MarkPrefix+escape(k.Name))
 }
 
 func indexEntry(dir, id string) string {
@@ -64,7 +65,7 @@ func nodePrefix(c backend.Claim) string {
 
 // node is a claim's node. Its Key is its name, its Order its sequence number, and its
 // ID the one that it was made with.
-type node = kit.Position
+type node = ordered.Position
 
 // saturated reports whether the parent's 32-bit counter had run out when n was made.
 // The server then repeats its last number, or goes negative.

@@ -15,6 +15,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/backend/queue"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 func (s *store) List(ctx context.Context, f backend.Filter) iter.Seq2[backend.Entry, error] {
@@ -36,7 +37,7 @@ func (s *store) selected(ctx context.Context, f backend.Filter) (dirs []string, 
 	children, err := s.session.children(ctx, namespace)
 	slices.Sort(children)
 	for _, child := range children {
-		if child != indexNode && !strings.HasPrefix(child, kit.MarkPrefix) && strings.HasPrefix(kit.Unescape(child), f.Name) {
+		if child != indexNode && !strings.HasPrefix(child, ordered.MarkPrefix) && strings.HasPrefix(kit.Unescape(child), f.Name) {
 			dirs = append(dirs, path.Join(namespace, child))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 func (s *store) Mark(ctx context.Context, k backend.Key, n int64) (int64, error) {
@@ -77,7 +78,7 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 
 // markName returns the name whose mark a child of the namespace is, or "".
 func markName(child string) string {
-	segment, isMark := strings.CutPrefix(child, kit.MarkPrefix)
+	segment, isMark := strings.CutPrefix(child, ordered.MarkPrefix)
 	if !isMark {
 		return ""
 	}

@@ -11,12 +11,13 @@ import (
 
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/backend/queue"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // write is one claim's share of a Multi.
 type write struct {
 	ops []any // as the driver takes them
-	// group keeps writes out of one Multi: see kit.Pack.
+	// group keeps writes out of one Multi: see ordered.Pack.
 	group string
 
 	taken  atomic.Bool   // by a sender, or by withdraw
@@ -68,7 +69,7 @@ func (s *store) newLane() *lane {
 func (s *store) sendBatch(ctx context.Context, writes []*write) ([]struct{}, error) {
 	return call(ctx, s.session, func(conn *zk.Conn) ([]struct{}, error) {
 		wanted := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return w.taken.Swap(true) })
-		multis := kit.Pack(wanted, math.MaxInt, func(w *write) (int, string) { return len(w.ops), w.group })
+		multis := ordered.Pack(wanted, math.MaxInt, func(w *write) (int, string) { return len(w.ops), w.group })
 		return make([]struct{}, len(writes)), kit.Each(len(multis), func(i int) error {
 			commit(conn, multis[i])
 			return nil

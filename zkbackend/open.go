@@ -9,6 +9,7 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/connstring"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // maxSessionTimeout keeps the driver's 32-bit count of milliseconds from overflowing.
@@ -42,7 +43,7 @@ func open(u *backend.URL) (backend.Backend, error) {
 	slices.Sort(addrs)
 	name := "zk://" + strings.Join(addrs, ",") + u.Path
 	e := &ensemble{
-		addrs: addrs, dial: u.Dial, asked: timeout, rollback: kit.NewRollbackDetector("zxid"),
+		addrs: addrs, dial: u.Dial, asked: timeout, rollback: ordered.NewRollbackDetector("zxid"),
 		tls: secrets.TLS, login: newLogin(u.User, secrets.Password),
 	}
 	acl := fixedACL(nil)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 
 // nameQueue is what this backend knows of a name.
 type nameQueue struct {
-	*kit.View
+	*ordered.View
 	path      string
 	preparing *semaphore.Weighted // held while the parent is being made
 
@@ -42,7 +43,7 @@ func (s *store) queueAt(path string) *nameQueue {
 	if q == nil {
 		q = &nameQueue{path: path, preparing: semaphore.NewWeighted(1), watched: map[string]map[string]bool{}, sightings: map[string]sighting{}}
 		// A listing is never older than this session's last write, even on a follower that lags.
-		q.View = kit.NewView(func(ctx context.Context) ([]node, error) { return s.nodes(ctx, path) }, &s.wakeups)
+		q.View = ordered.NewView(func(ctx context.Context) ([]node, error) { return s.nodes(ctx, path) }, &s.wakeups)
 		s.queues[path] = q
 	}
 	q.used, q.tidied = time.Now(), false

@@ -18,6 +18,7 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 // New returns a backend on conn, which it never closes. The nodes that it creates
@@ -32,7 +33,7 @@ import (
 // Prefer a URL. It reconnects sooner, and can lock at once,
 // whereas this backend must first watch the session for up to 2.3 s.
 func New(conn *zk.Conn, sessionTimeout time.Duration, acl ...zk.ACL) backend.Backend {
-	return newStore("zk://"+kit.ClientName(conn), "", borrow(conn, sessionTimeout), fixedACL(acl), kit.NewRollbackDetector("zxid"))
+	return newStore("zk://"+kit.ClientName(conn), "", borrow(conn, sessionTimeout), fixedACL(acl), ordered.NewRollbackDetector("zxid"))
 }
 
 var (
@@ -47,7 +48,7 @@ type store struct {
 	session  *session
 	wakeups  kit.Wakeups
 	leader   leaderClock
-	rollback *kit.RollbackDetector
+	rollback *ordered.RollbackDetector
 
 	// Each kind of write has a lane, so that a flood of one delays no other.
 	acquires, releases, holders, waiters *lane
@@ -68,7 +69,7 @@ func fixedACL(acl []zk.ACL) func() []zk.ACL {
 	return func() []zk.ACL { return acl }
 }
 
-func newStore(name, root string, t transport, acl func() []zk.ACL, detector *kit.RollbackDetector) *store {
+func newStore(name, root string, t transport, acl func() []zk.ACL, detector *ordered.RollbackDetector) *store {
 	s := &store{
 		name:     name,
 		root:     root,

@@ -12,7 +12,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 func parse(t *testing.T, raw string) *backend.URL {
@@ -155,7 +155,7 @@ func TestScanFindsRepliesHoweverTheyAreCut(t *testing.T) {
 	stream := slices.Concat(reply(1, 3, 50), reply(-1, 99, 30), reply(2, 10, 9), reply(3, 12, 0))
 	for size := 1; size <= len(stream); size++ {
 		for before, wentBack := range map[int64]bool{10: false, 11: true} {
-			s := &socket{e: &ensemble{rollback: kit.NewRollbackDetector("zxid")}, seenBefore: before}
+			s := &socket{e: &ensemble{rollback: ordered.NewRollbackDetector("zxid")}, seenBefore: before}
 			s.firstMulti.Store(2)
 			for piece := range slices.Chunk(stream, size) {
 				s.scan(piece)

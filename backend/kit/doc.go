@@ -3,7 +3,7 @@
 //   - A [Lane] sends the requests that queue up behind one in flight as one batch.
 //   - [Wakeups] carry a store's hints to the waiters of this process.
 //   - [Tasks] are the goroutines that sweep and watch, and end with the backend.
-//   - A [View] follows a queue that the store orders, and says who holds.
+//   - A [Pool] lends connections, and replaces those that have fallen silent.
 //   - [Pages] and [ReadEach] make the iterators of List and Marks.
 //   - [Escape] makes a name one segment of a key or a path.
 //

@@ -23,7 +23,13 @@ func NoClaim(err error) error {
 	return err
 }
 
-func notSent(err error) error { return tagged{err, ErrNotSent} }
+// NotSent makes err match [ErrNotSent] too, and keeps its text. It returns nil for nil.
+func NotSent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return tagged{err, ErrNotSent}
+}
 
 // tagged is an error that matches one more target, and reads the same.
 type tagged struct {

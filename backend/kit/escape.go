@@ -7,10 +7,6 @@ import (
 	"unicode/utf8"
 )
 
-// MarkPrefix is for the start of the segment that has a name's mark. No result of
-// Escape starts so, since there a % is always followed by two hex digits.
-const MarkPrefix = "%mark:"
-
 // Escape turns a name into one segment of a path. It writes as %XX each byte of a
 // slash, a percent sign, or a rune that the store refuses. A byte that is not UTF-8
 // counts as U+FFFD. refused may be nil.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 var segments = map[string]string{
@@ -47,7 +48,7 @@ func FuzzEscape(f *testing.F) {
 		if back := kit.Unescape(segment); back != name {
 			t.Errorf("%q gives %q, which reads back as %q", name, segment, back)
 		}
-		if strings.Contains(segment, "/") || strings.HasPrefix(segment, kit.MarkPrefix) {
+		if strings.Contains(segment, "/") || strings.HasPrefix(segment, ordered.MarkPrefix) {
 			t.Errorf("%q gives %q, which reaches other keys", name, segment)
 		}
 		if !strings.HasPrefix(segment, kit.Escape(head, nil)) {

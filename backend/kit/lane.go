@@ -10,9 +10,6 @@ import (
 	"github.com/anylock/anylock/internal/alarm"
 )
 
-// Send carries out a batch and returns a result for each request, or an error for all.
-type Send[Req, Res any] func(ctx context.Context, reqs []Req) ([]Res, error)
-
 // LaneConfig says how a lane sends.
 type LaneConfig[Req, Res any] struct {
 	// Max is the most requests in one batch.
@@ -31,13 +28,14 @@ type LaneConfig[Req, Res any] struct {
 	// It is given the batch's context, and returns the one for Send. Its error fails every
 	// request that is queued.
 	Ready func(ctx context.Context) (context.Context, error)
-	// Send's context ends once the batch has lingered and all its callers have left,
+	// Send carries out a batch, and returns a result for each request or an error for all.
+	// Its context ends once the batch has lingered and all its callers have left,
 	// or at Close. It may ignore that: no caller waits for it.
-	Send Send[Req, Res]
+	Send func(ctx context.Context, reqs []Req) ([]Res, error)
 	// Direct, if set, sends a request that finds the lane quiet and the store near, and spares
 	// it two changes of goroutine. It runs in Do, with its context, and must return as soon
 	// as that ends. Its calls never overlap, and Ready does not come before them.
-	Direct Send[Req, Res]
+	Direct func(ctx context.Context, reqs []Req) ([]Res, error)
 }
 
 // Lane sends the requests that queue up behind those in flight as one batch. There is no
@@ -91,7 +89,7 @@ func NewLane[Req, Res any](config LaneConfig[Req, Res]) *Lane[Req, Res] {
 func (l *Lane[Req, Res]) Do(ctx context.Context, req Req) (Res, error) {
 	var none Res
 	if err := ctx.Err(); err != nil {
-		return none, notSent(err)
+		return none, NotSent(err)
 	}
 	if b := l.beginDirect(); b != nil {
 		results, err := l.config.Direct(ctx, []Req{req})
@@ -151,7 +149,7 @@ func (l *Lane[Req, Res]) failQueue(err error) {
 	l.queue, l.gone = nil, 0
 	l.mu.Unlock()
 	for _, c := range queue {
-		c.finish(*new(Res), notSent(err))
+		c.finish(*new(Res), NotSent(err))
 	}
 }
 
@@ -182,7 +180,7 @@ func (l *Lane[Req, Res]) enqueue(c *call[Req, Res]) {
 	l.mu.Lock()
 	if l.ctx.Err() != nil {
 		l.mu.Unlock()
-		c.finish(*new(Res), notSent(ErrClosed))
+		c.finish(*new(Res), NotSent(ErrClosed))
 		return
 	}
 	defer l.mu.Unlock()
@@ -207,7 +205,7 @@ func (l *Lane[Req, Res]) leave(c *call[Req, Res], err error) error {
 	if l.gone > len(l.queue)/2 {
 		l.queue, l.gone = slices.DeleteFunc(l.queue, hasLeft), 0
 	}
-	return notSent(err)
+	return NotSent(err)
 }
 
 func hasLeft[Req, Res any](c *call[Req, Res]) bool { return c.left }

@@ -15,12 +15,12 @@ import (
 type Priority int
 
 const (
-	// Background is for sweeps and polls. They open a connection only if there is none.
-	Background Priority = iota
-	// Normal calls open connections up to the pool's Max.
-	Normal
-	// Urgent is for what keeps a lease. Such calls go first, and may use the pool's Reserve.
-	Urgent
+	// PriorityBackground is for sweeps and polls. They open a connection only if there is none.
+	PriorityBackground Priority = iota
+	// PriorityNormal calls open connections up to the pool's Max.
+	PriorityNormal
+	// PriorityUrgent is for what keeps a lease. Such calls go first, and may use the pool's Reserve.
+	PriorityUrgent
 )
 
 // PoolConfig says how a pool makes and ends its connections.
@@ -31,8 +31,8 @@ type PoolConfig[C any] struct {
 	// Shared says that a connection carries any number of calls at once, as with HTTP/2. Then one
 	// is used at a time, Max and Reserve have no bearing, and Close can come while it is in use.
 	Shared bool
-	// Local says that no network lies in between, so that no connection is tested for silence and no dial is lost.
-	Local bool
+	// NoNetwork says that no network lies in between, so that no connection is tested for silence and no dial is lost.
+	NoNetwork bool
 	// ServerWait is how long the store may hold an answer back on purpose, as for its replicas.
 	// That time does not count as silence.
 	ServerWait time.Duration
@@ -58,14 +58,14 @@ type Pool[C any] struct {
 	mu      sync.Mutex
 	idle    []*pooled[C] // the last used comes last
 	waiting []*borrower[C]
-	open    int             // idle or lent
-	lent    [Urgent + 1]int // by priority
+	open    int                     // idle or lent
+	lent    [PriorityUrgent + 1]int // by priority
 	// crowdedAt is when a further connection was last opened for a call that waited, or two were lent to more than sweeps and polls.
 	crowdedAt time.Time
 	waits     recentWaits
 	dials     dials
 	// expected is how long the next call may take, by priority, going by the last.
-	expected     [Urgent + 1]time.Duration
+	expected     [PriorityUrgent + 1]time.Duration
 	watched      map[*watchedCall[C]]time.Time // when each is to be tested
 	alarm        alarm.Alarm                   // for the next call of review
 	silenceAlarm alarm.Alarm                   // for the first of watched
@@ -101,7 +101,7 @@ func NewPool[C any](config PoolConfig[C]) *Pool[C] {
 func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Context, C) (fit bool)) error {
 	c, err := p.borrow(ctx, priority)
 	if err != nil {
-		return notSent(err)
+		return NotSent(err)
 	}
 	use, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -143,7 +143,7 @@ type held[C any] struct {
 func (p *Pool[C]) Hold(ctx context.Context, priority Priority) (context.Context, error) {
 	c, err := p.borrow(ctx, priority)
 	if err != nil {
-		return nil, notSent(err)
+		return nil, NotSent(err)
 	}
 	stop := context.AfterFunc(ctx, func() {
 		p.mu.Lock()
@@ -208,7 +208,7 @@ func (p *Pool[C]) borrow(ctx context.Context, priority Priority) (*pooled[C], er
 // The rest of this file needs p.mu.
 
 func (p *Pool[C]) hasRoom(priority Priority) bool {
-	return p.config.Shared || priority == Urgent || p.lent[Background]+p.lent[Normal] < p.config.Max
+	return p.config.Shared || priority == PriorityUrgent || p.lent[PriorityBackground]+p.lent[PriorityNormal] < p.config.Max
 }
 
 func (p *Pool[C]) lend(priority Priority) *pooled[C] {
@@ -219,7 +219,7 @@ func (p *Pool[C]) lend(priority Priority) *pooled[C] {
 	}
 	p.idle = slices.Delete(p.idle, last, last+1)
 	p.lent[priority]++
-	if priority != Background && p.lent[Normal]+p.lent[Urgent] > 1 {
+	if priority != PriorityBackground && p.lent[PriorityNormal]+p.lent[PriorityUrgent] > 1 {
 		p.crowdedAt = time.Now()
 	}
 	return c
@@ -230,7 +230,7 @@ func (p *Pool[C]) giveBack(c *pooled[C], priority Priority, fit bool) {
 		return
 	}
 	p.lent[priority]--
-	if priority != Background && len(p.waiting) > 0 && p.waiting[0].priority != Background {
+	if priority != PriorityBackground && len(p.waiting) > 0 && p.waiting[0].priority != PriorityBackground {
 		p.waits.add(p.waiting[0].since)
 	}
 	if fit && p.tasks.Context().Err() == nil {

@@ -105,7 +105,7 @@ func (p *Pool[C]) surplusAt() time.Time {
 
 // nextDial says whether another connection is wanted, and when to dial for it. It needs p.mu.
 func (p *Pool[C]) nextDial() (due time.Time, wanted bool) {
-	if p.config.Local && p.dials.underWay > 0 {
+	if p.config.NoNetwork && p.dials.underWay > 0 {
 		return time.Time{}, false
 	}
 	if len(p.dials.tests) > 0 || len(p.waiting) > 0 && p.open == 0 {
@@ -115,11 +115,11 @@ func (p *Pool[C]) nextDial() (due time.Time, wanted bool) {
 		return time.Time{}, false
 	}
 	first := p.waiting[0]
-	if first.priority == Background || !p.hasRoom(first.priority) || p.open >= p.config.Max+p.config.Reserve {
+	if first.priority == PriorityBackground || !p.hasRoom(first.priority) || p.open >= p.config.Max+p.config.Reserve {
 		return time.Time{}, false
 	}
 	due = first.since.Add(busyWait - p.waits.total())
-	if p.lent[Background] == p.open {
+	if p.lent[PriorityBackground] == p.open {
 		due = first.since.Add(idleSilence) // a sweep is no reason for a second connection
 	}
 	if due.Before(p.dials.next) {

@@ -30,7 +30,7 @@ type watchedCall[C any] struct {
 
 // watch has the connection tested if the call goes unanswered for long.
 func (p *Pool[C]) watch(call *watchedCall[C], priority Priority) {
-	if p.config.Local {
+	if p.config.NoNetwork {
 		return
 	}
 	p.mu.Lock()

@@ -84,7 +84,7 @@ func (w *wire) mustCall(t *testing.T, priority Priority, d time.Duration) {
 func (w *wire) fill(t *testing.T) {
 	var calls sync.WaitGroup
 	for range 5 {
-		calls.Go(func() { w.mustCall(t, Normal, 50*time.Millisecond) })
+		calls.Go(func() { w.mustCall(t, PriorityNormal, 50*time.Millisecond) })
 	}
 	calls.Wait()
 }
@@ -96,7 +96,7 @@ func TestADialOutlivesItsCaller(t *testing.T) {
 		var errs []error
 		for range 3 {
 			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-			errs = append(errs, w.call(ctx, Normal, 0))
+			errs = append(errs, w.call(ctx, PriorityNormal, 0))
 			cancel()
 		}
 		if !errors.Is(errs[0], ErrNotSent) || errs[2] != nil || w.connections() != 1 {
@@ -112,7 +112,7 @@ func TestOneCallFindsOutEveryForgottenConnection(t *testing.T) {
 		time.Sleep(time.Second)
 		w.change(func() { w.forgottenUpTo = w.made })
 		start := time.Now()
-		if err := w.call(t.Context(), Normal, 0); !errors.Is(err, ErrSilent) || time.Since(start) > 2*idleSilence {
+		if err := w.call(t.Context(), PriorityNormal, 0); !errors.Is(err, ErrSilent) || time.Since(start) > 2*idleSilence {
 			t.Errorf("the call gave %v after %v", err, time.Since(start))
 		}
 		w.fill(t)
@@ -122,11 +122,11 @@ func TestOneCallFindsOutEveryForgottenConnection(t *testing.T) {
 func TestASlowLinkKeepsItsConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
-		w.mustCall(t, Urgent, 0)
+		w.mustCall(t, PriorityUrgent, 0)
 		time.Sleep(time.Second)
 		w.change(func() { w.trip = 3 * time.Second })
 		for range 5 {
-			w.mustCall(t, Urgent, 0)
+			w.mustCall(t, PriorityUrgent, 0)
 		}
 	})
 }
@@ -136,10 +136,10 @@ func TestACallThatTheServerTakesLongOverGetsThrough(t *testing.T) {
 		w := newWire(t)
 		go func() {
 			for Sleep(t.Context(), 10*time.Millisecond) {
-				_ = w.call(t.Context(), Normal, 0) // quick calls are no proof that the slow one could be
+				_ = w.call(t.Context(), PriorityNormal, 0) // quick calls are no proof that the slow one could be
 			}
 		}()
-		for tries := 1; w.call(t.Context(), Urgent, 3*time.Second) != nil; tries++ {
+		for tries := 1; w.call(t.Context(), PriorityUrgent, 3*time.Second) != nil; tries++ {
 			if tries == 4 {
 				t.Fatal("every try was taken for silence")
 			}
@@ -155,11 +155,11 @@ func TestAnUrgentCallPassesAFlood(t *testing.T) {
 			w.change(func() { w.refusal = refusal })
 			var flood sync.WaitGroup
 			for range 100 {
-				flood.Go(func() { w.mustCall(t, Normal, 100*time.Millisecond) })
+				flood.Go(func() { w.mustCall(t, PriorityNormal, 100*time.Millisecond) })
 			}
 			synctest.Wait()
 			start := time.Now()
-			w.mustCall(t, Urgent, 0)
+			w.mustCall(t, PriorityUrgent, 0)
 			if took := time.Since(start); took > 110*time.Millisecond {
 				t.Errorf("with the refusal %v, it took %v", refusal, took)
 			}
@@ -188,7 +188,7 @@ func TestSweepsAndPollsKeepNoSecondConnection(t *testing.T) {
 		w.fill(t)
 		for range 2 * maxIdle / time.Second {
 			var calls sync.WaitGroup
-			for _, priority := range []Priority{Background, Background, Urgent} {
+			for _, priority := range []Priority{PriorityBackground, PriorityBackground, PriorityUrgent} {
 				calls.Go(func() { w.mustCall(t, priority, 0) })
 			}
 			calls.Wait()
@@ -208,7 +208,7 @@ func TestCallsInAHurryFindOutASharedConnection(t *testing.T) {
 		w.change(func() { w.forgottenUpTo = w.made })
 		for tries := 1; ; tries++ {
 			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-			err := w.call(ctx, Normal, 0)
+			err := w.call(ctx, PriorityNormal, 0)
 			cancel()
 			if err == nil {
 				break
@@ -225,9 +225,9 @@ func TestASharedConnectionThatAnswersOthersIsNotSilent(t *testing.T) {
 		w := newWire(t)
 		w.config.Shared = true
 		var slow sync.WaitGroup
-		slow.Go(func() { w.mustCall(t, Normal, 5*time.Second) })
+		slow.Go(func() { w.mustCall(t, PriorityNormal, 5*time.Second) })
 		for range 50 {
-			w.mustCall(t, Normal, 100*time.Millisecond)
+			w.mustCall(t, PriorityNormal, 100*time.Millisecond)
 		}
 		slow.Wait()
 		w.change(func() {
@@ -245,7 +245,7 @@ func TestASharedConnectionIsNotClosedUnderItsCalls(t *testing.T) {
 		w.fill(t)
 		time.Sleep(2 * maxIdle)
 		w.change(func() { w.trip = 400 * time.Millisecond })
-		w.mustCall(t, Normal, 1100*time.Millisecond) // a new connection answers a moment sooner
+		w.mustCall(t, PriorityNormal, 1100*time.Millisecond) // a new connection answers a moment sooner
 		if open := w.connections(); open != 2 {
 			t.Errorf("%d connections were open when the call ended", open)
 		}
@@ -261,7 +261,7 @@ func TestARefusedDialFailsItsCallers(t *testing.T) {
 		w := newWire(t)
 		w.trip = time.Second // so that dials overlap
 		w.refusal = backend.ErrDenied
-		if err := w.call(t.Context(), Normal, 0); !errors.Is(err, w.refusal) || !errors.Is(err, ErrNotSent) {
+		if err := w.call(t.Context(), PriorityNormal, 0); !errors.Is(err, w.refusal) || !errors.Is(err, ErrNotSent) {
 			t.Errorf("the call gave %v", err)
 		}
 	})
@@ -271,10 +271,10 @@ func TestRecurringSilenceIsFoundOutAsQuickly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
 		for range 5 {
-			w.mustCall(t, Normal, 0)
+			w.mustCall(t, PriorityNormal, 0)
 			w.change(func() { w.forgottenUpTo = w.made })
 			start := time.Now()
-			if err := w.call(t.Context(), Normal, 0); !errors.Is(err, ErrSilent) || time.Since(start) > busySilence*3/2 {
+			if err := w.call(t.Context(), PriorityNormal, 0); !errors.Is(err, ErrSilent) || time.Since(start) > busySilence*3/2 {
 				t.Fatalf("the call gave %v after %v", err, time.Since(start))
 			}
 		}
@@ -284,13 +284,13 @@ func TestRecurringSilenceIsFoundOutAsQuickly(t *testing.T) {
 func TestNoSweepComesBetweenHoldAndUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
-		w.mustCall(t, Urgent, 0)
-		ctx, err := w.Hold(t.Context(), Urgent)
+		w.mustCall(t, PriorityUrgent, 0)
+		ctx, err := w.Hold(t.Context(), PriorityUrgent)
 		var sweep sync.WaitGroup
-		sweep.Go(func() { w.mustCall(t, Background, 100*time.Millisecond) })
+		sweep.Go(func() { w.mustCall(t, PriorityBackground, 100*time.Millisecond) })
 		synctest.Wait()
 		start := time.Now()
-		if err := errors.Join(err, w.call(ctx, Urgent, 0)); err != nil || time.Since(start) != w.trip {
+		if err := errors.Join(err, w.call(ctx, PriorityUrgent, 0)); err != nil || time.Since(start) != w.trip {
 			t.Errorf("the call gave %v after %v", err, time.Since(start))
 		}
 		sweep.Wait()
@@ -300,10 +300,10 @@ func TestNoSweepComesBetweenHoldAndUse(t *testing.T) {
 func TestManyShortWaitsOpenAConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
-		w.mustCall(t, Normal, 0)
+		w.mustCall(t, PriorityNormal, 0)
 		_ = Each(2, func(int) error {
 			for range 50 {
-				w.mustCall(t, Normal, 0)
+				w.mustCall(t, PriorityNormal, 0)
 			}
 			return nil
 		})
@@ -317,10 +317,10 @@ func TestManyShortWaitsOpenAConnection(t *testing.T) {
 func TestAConnectionThatFoundNoSilenceIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWire(t)
-		w.mustCall(t, Urgent, 0)
+		w.mustCall(t, PriorityUrgent, 0)
 		time.Sleep(time.Second)
 		w.change(func() { w.trip = 300 * time.Millisecond })
-		w.mustCall(t, Urgent, 0)
+		w.mustCall(t, PriorityUrgent, 0)
 		time.Sleep(time.Second)
 		if open := w.connections(); w.made != 2 || open != 1 {
 			t.Errorf("%d of %d connections are open", open, w.made)

@@ -32,10 +32,10 @@ func open(u *backend.URL) (backend.Backend, error) {
 	}
 	dial := func(ctx context.Context) (casbackend.Conn, error) { return connect(ctx, u) }
 	return casbackend.Dial(dial, casbackend.Config{
-		Name:     u.String(),
-		Caveats:  []backend.Caveat{backend.ElectionExtends},
-		AgeError: time.Second,
-		Scan:     5 * time.Second,
+		Name:         u.String(),
+		Caveats:      []backend.Caveat{backend.ElectionExtends},
+		MaxAgeLag:    time.Second,
+		ScanInterval: 5 * time.Second,
 	}), nil
 }
 
@@ -98,8 +98,8 @@ func (s store) age(ctx context.Context, id clientv3.LeaseID) (time.Duration, err
 
 func (s store) Put(ctx context.Context, key casbackend.Key, w casbackend.Write) (string, error) {
 	id := clientv3.NoLease
-	if w.Keep > 0 {
-		lease, err := s.client.Grant(ctx, int64(w.Keep/time.Second)+1)
+	if w.KeepFor > 0 {
+		lease, err := s.client.Grant(ctx, int64(w.KeepFor/time.Second)+1)
 		if err != nil {
 			return "", explain(err)
 		}

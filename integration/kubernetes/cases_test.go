@@ -43,6 +43,7 @@ func TestOneCluster(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"Kubectl": c.showsHolder, "Election": c.election, "WatchExpires": c.watchExpires,
 		"Logins": c.logins, "LeastRole": c.leastRole, "InAPod": c.inAPod, "NotFoundFromAProxy": c.notFoundFromAProxy,
+		"OldServer": c.oldServer, "PluginHangs": c.pluginHangs,
 		"ShortLivedClients": func(t *testing.T) {
 			locktest.ShortLivedClients(t, c.URL, func() []string {
 				names, err := traces(t.Context(), c.Deployment, "brief")
@@ -215,4 +216,20 @@ func (c cluster) notFoundFromAProxy(t *testing.T) {
 	defer cancel()
 	_, err = client.Once(ctx, "proxied", tick, func(context.Context, anylock.Lease) error { return errors.New("the tick has run twice") }, anylock.AtLeastOnce())
 	locktest.WantError(t, err, anylock.ErrUnavailable, "404")
+}
+
+// Before 1.25, a renewal leaves the time in managedFields as it was, so a live holder looks dead.
+func (c cluster) oldServer(t *testing.T) {
+	for version, tooOld := range map[string]bool{"v1.24.17-eks-5e0fdde": true, "v1.9.0": true, "v1.25.0+k3s1": false} {
+		client := c.observed(t, func(r *http.Response) {
+			if r.Request.URL.Path == "/version" {
+				r.Body = io.NopCloser(strings.NewReader(`{"gitVersion": "` + version + `"}`))
+			}
+		})
+		if err := client.Ping(t.Context()); tooOld {
+			locktest.WantError(t, err, anylock.ErrInvalid, version, "1.25")
+		} else {
+			locktest.Must(t, err)
+		}
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/anylock/anylock"
@@ -44,6 +45,24 @@ func (c cluster) logins(t *testing.T) {
 	locktest.Refused(t, c.URL+"&context=other", anylock.ErrInvalid, `"other"`)
 	locktest.Refused(t, "kubernetes://?namespace=shop&kubeconfig=/nowhere", anylock.ErrInvalid, "kubernetes://shop")
 	locktest.Refused(t, "kubernetes://locks?kubeconfig=/nowhere", anylock.ErrInvalid, "/nowhere")
+}
+
+// A plugin may wait for a login in a browser, and client-go gives it no context.
+func (c cluster) pluginHangs(t *testing.T) {
+	waiting := filepath.Join(t.TempDir(), "waiting")
+	url := c.as(t, "", fmt.Sprintf(`exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: sh, args: [-c, 'touch $0; while [ -e $0 ]; do sleep 0.1; done', %q]}`, waiting))
+	client, err := anylock.Open(t.Context(), url)
+	locktest.Must(t, err)
+	locktest.WantError(t, client.Ping(t.Context()), anylock.ErrUnavailable)
+	_, err = os.Stat(waiting)
+	locktest.Must(t, err)
+
+	var closed atomic.Bool
+	go func() {
+		_ = client.Close()
+		closed.Store(true)
+	}()
+	locktest.Eventually(t, "Close returns", closed.Load)
 }
 
 func (c cluster) leastRole(t *testing.T) {

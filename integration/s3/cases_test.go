@@ -83,6 +83,7 @@ func TestOneServer(t *testing.T) {
 		locktest.Refused(t, d.URL+"&region=eu-west-1", anylock.ErrInvalid, "region=")
 		locktest.Refused(t, d.URL+"/locks", anylock.ErrInvalid, "leads into a bucket")
 		locktest.Refused(t, strings.Replace(d.URL, "=http", "=https", 1), anylock.ErrInvalid, "no TLS")
+		locktest.Refused(t, strings.Replace(d.URL, "@locks", "@locks--usw2-az1--x-s3", 1), anylock.ErrInvalid, "directory bucket")
 		locktest.Refused(t, "s3://localhost:9000/locks", anylock.ErrInvalid, "endpoint=")
 		locktest.Refused(t, "s3://locks?endpoint=localhost:9000", anylock.ErrInvalid, "https://")
 	})

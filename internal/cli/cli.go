@@ -87,10 +87,13 @@ func message(err error) string {
 	return strings.NewReplacer(":\n\t", ": ", "\n\t", "; ", "\n", "; ").Replace(strings.TrimPrefix(err.Error(), "anylock: "))
 }
 
+// releaseVersion is set by GoReleaser. The go command records the version of any other build.
+var releaseVersion string
+
 func version() string {
 	build, ok := debug.ReadBuildInfo()
-	if !ok {
-		return ""
+	if !ok || releaseVersion != "" {
+		return releaseVersion
 	}
 	return build.Main.Version
 }

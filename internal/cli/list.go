@@ -44,6 +44,9 @@ func newList(s *store) *cobra.Command {
 				if err != nil {
 					return err
 				}
+				if current.state() == "" && strings.Contains(l.prefix, "://") {
+					say("no name starts with that text; to list another store, give its URL with --url")
+				}
 				return l.print(current)
 			})
 		},

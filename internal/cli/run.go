@@ -32,6 +32,9 @@ func run(ctx context.Context, s *store, f *runFlags, name string, args []string)
 		// A command that cannot run must not wait for its turn, or keep others from theirs.
 		path, err := supervise.LookPath(args[0])
 		if err != nil && !errors.Is(err, exec.ErrDot) {
+			if f.Changed("resume") { // a wrong NAME is taken for the command
+				err = fmt.Errorf("%w; the handle is for %s", err, word(name))
+			}
 			return cannotRun(err)
 		}
 		j.client, j.command = client, supervise.Command{Path: path, Args: args, Signals: j.signals, SpareLeftovers: f.spareLeftovers}

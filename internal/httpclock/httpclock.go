@@ -15,8 +15,8 @@ const (
 	// skew is how far the clocks of one store's servers may differ.
 	skew = time.Second
 
-	// AgeError is the most by which the result of Age is too low, on servers whose clocks agree.
-	AgeError = 2*rounding + skew
+	// MaxAgeLag is the most by which the result of Age is too low, on servers whose clocks agree.
+	MaxAgeLag = 2*rounding + skew
 )
 
 // Now returns the time of an answer, in whole seconds.

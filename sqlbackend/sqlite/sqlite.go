@@ -41,7 +41,7 @@ func New(db *sql.DB) backend.Backend {
 
 func config(name string, e *engine) sqlstore.Config {
 	return sqlstore.Config{
-		Engine: e, Statements: statements, Local: true, Size: 3, Name: name,
+		Engine: e, Statements: statements, NoNetwork: true, Size: 3, Name: name,
 		Caveats: []backend.Caveat{backend.StoppedWriterBlocks, backend.ServerClock},
 		MinPoll: 2 * time.Millisecond, MaxPoll: 50 * time.Millisecond,
 	}

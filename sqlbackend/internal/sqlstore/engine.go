@@ -65,8 +65,8 @@ type Config struct {
 	Engine Engine
 	// Statements has the queries "format", "list", "marks", "fronts" and "expired".
 	Statements Statements
-	// Local says that the database is a file, with neither a link nor a pooler before it.
-	Local bool
+	// NoNetwork says that the database is a file, with neither a link nor a pooler before it.
+	NoNetwork bool
 	// Quick says that the engine serves batches of quick ops sooner than others.
 	Quick bool
 	// Size is how many connections may be used at once.

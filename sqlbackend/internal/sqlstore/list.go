@@ -57,7 +57,7 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 
 // readRange returns the rows of a named statement for a range of queues.
 func readRange[Row any](ctx context.Context, s *store, name string, from, to Bytes, scan func(*sql.Rows) (Row, error)) (all []Row, err error) {
-	err = s.withSchema(ctx, kit.Normal, func(ctx context.Context, c *Conn) error {
+	err = s.withSchema(ctx, kit.PriorityNormal, func(ctx context.Context, c *Conn) error {
 		if err := s.checkFormat(ctx, c); err != nil {
 			return err
 		}

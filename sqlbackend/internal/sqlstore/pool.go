@@ -17,7 +17,7 @@ const Connections = 6
 func (s *store) newPool() *kit.Pool[*Conn] {
 	reserve := (s.Size + 1) / 3
 	_, remote := s.Engine.(Server)
-	return kit.NewPool(kit.PoolConfig[*Conn]{Max: s.Size - reserve, Reserve: reserve, Local: !remote, Dial: s.dial, Close: s.hangUp})
+	return kit.NewPool(kit.PoolConfig[*Conn]{Max: s.Size - reserve, Reserve: reserve, NoNetwork: !remote, Dial: s.dial, Close: s.hangUp})
 }
 
 func (s *store) dial(ctx context.Context) (c *Conn, err error) {

@@ -36,7 +36,7 @@ func (s *store) query(ctx context.Context, c *Conn, name string, scan func(*sql.
 		}
 		query = strings.ReplaceAll(query, "anylock_", schema+".anylock_")
 	}
-	if !s.Local {
+	if !s.NoNetwork {
 		return c.Query(ctx, query, scan, args...)
 	}
 	stmt, err := c.Prepared(ctx, query)

@@ -49,11 +49,11 @@ func (s *store) awaitSchema(ctx context.Context) error {
 func (s *store) create() error {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), createTimeout)
 	defer cancel()
-	err := s.use(ctx, kit.Normal, s.checkFormat)
+	err := s.use(ctx, kit.PriorityNormal, s.checkFormat)
 	hasTables := err == nil
 	if err == nil || errors.Is(err, ErrNoSchema) {
 		// It can take long, and the server has just answered. So the pool may not end it for its silence.
-		err = s.use(ctx, kit.Normal, func(_ context.Context, c *Conn) error { return s.Engine.Create(ctx, c) })
+		err = s.use(ctx, kit.PriorityNormal, func(_ context.Context, c *Conn) error { return s.Engine.Create(ctx, c) })
 	}
 	switch {
 	case err == nil || errors.Is(err, ErrNewerFormat):

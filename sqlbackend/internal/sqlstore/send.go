@@ -36,7 +36,7 @@ type lanes struct{ takes, drops, requests, renewals, releases, marks *kit.Lane[O
 
 func (s *store) newLanes() lanes {
 	lane := func(priority kit.Priority, config kit.LaneConfig[Op, Result]) *kit.Lane[Op, Result] {
-		if s.Local {
+		if s.NoNetwork {
 			config.Depth = 1 // there is no link to fill, and one writer at a time
 		}
 		config.Linger = linger
@@ -45,13 +45,13 @@ func (s *store) newLanes() lanes {
 		return kit.NewLane(config)
 	}
 	return lanes{
-		takes:    lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
-		drops:    lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
-		requests: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
-		releases: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
-		renewals: lane(kit.Urgent, kit.LaneConfig[Op, Result]{Max: maxRenewals, Depth: 4}),
+		takes:    lane(kit.PriorityNormal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		drops:    lane(kit.PriorityNormal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		requests: lane(kit.PriorityNormal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		releases: lane(kit.PriorityNormal, kit.LaneConfig[Op, Result]{Max: maxBatch, Depth: 3}),
+		renewals: lane(kit.PriorityUrgent, kit.LaneConfig[Op, Result]{Max: maxRenewals, Depth: 4}),
 		// The core asks for two marks at once, which is no reason for a second connection.
-		marks: lane(kit.Normal, kit.LaneConfig[Op, Result]{Max: maxBatch, Stall: time.Second}),
+		marks: lane(kit.PriorityNormal, kit.LaneConfig[Op, Result]{Max: maxBatch, Stall: time.Second}),
 	}
 }
 

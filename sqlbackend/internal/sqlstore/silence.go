@@ -52,7 +52,7 @@ func (s *store) awaitServer(call context.Context, server Server, session int64) 
 func (s *store) isRunning(server Server, session int64) (running bool) {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
 	defer cancel()
-	err := s.use(ctx, kit.Urgent, func(ctx context.Context, c *Conn) (err error) {
+	err := s.use(ctx, kit.PriorityUrgent, func(ctx context.Context, c *Conn) (err error) {
 		running, err = server.Running(ctx, c, session)
 		return err
 	})

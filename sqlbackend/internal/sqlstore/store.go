@@ -165,7 +165,7 @@ func (s *store) Unmark(ctx context.Context, k backend.Key) error {
 
 func (s *store) Check(ctx context.Context) (warnings []backend.Warning, err error) {
 	err = retry(ctx, func() error {
-		return s.use(ctx, kit.Normal, func(ctx context.Context, c *Conn) error {
+		return s.use(ctx, kit.PriorityNormal, func(ctx context.Context, c *Conn) error {
 			warnings, err = s.Engine.Check(ctx, c, s.quarantine > 0)
 			return err
 		})

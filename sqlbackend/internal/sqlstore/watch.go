@@ -132,7 +132,7 @@ func (s *store) look(newest map[Bytes]int64) map[Bytes]int64 {
 }
 
 func (s *store) queryInBackground(ctx context.Context, name string, scan func(*sql.Rows) error, args ...any) error {
-	return s.use(ctx, kit.Background, func(ctx context.Context, c *Conn) error { return s.query(ctx, c, name, scan, args...) })
+	return s.use(ctx, kit.PriorityBackground, func(ctx context.Context, c *Conn) error { return s.query(ctx, c, name, scan, args...) })
 }
 
 // listen subscribes one of the pool's connections at a wait, and another if that one ends
@@ -165,7 +165,7 @@ func (s *store) keepListening(n Notifier, ended <-chan struct{}) {
 		}
 		if !s.contended.take() && len(s.waiters.newest()) == 0 {
 			ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
-			_ = s.use(ctx, kit.Background, n.Unlisten) // if it is lent another connection, it tries again
+			_ = s.use(ctx, kit.PriorityBackground, n.Unlisten) // if it is lent another connection, it tries again
 			cancel()
 		}
 	}
@@ -175,7 +175,7 @@ func (s *store) keepListening(n Notifier, ended <-chan struct{}) {
 func (s *store) subscribe(n Notifier) (ended <-chan struct{}) {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
 	defer cancel()
-	_ = s.use(ctx, kit.Background, func(ctx context.Context, c *Conn) (err error) {
+	_ = s.use(ctx, kit.PriorityBackground, func(ctx context.Context, c *Conn) (err error) {
 		ended, err = n.Listen(ctx, c, s.waiters.admit)
 		return err
 	})
@@ -202,7 +202,7 @@ func (s *store) sweepPage() (rows, expired int, err error) {
 	ctx, cancel := context.WithTimeout(s.tasks.Context(), linger)
 	defer cancel()
 	if v, ok := s.Engine.(Keeper); ok {
-		_ = s.use(ctx, kit.Background, v.Upkeep)
+		_ = s.use(ctx, kit.PriorityBackground, v.Upkeep)
 	}
 	stale := map[Bytes]Op{}
 	err = s.queryInBackground(ctx, "expired", func(r *sql.Rows) error {
@@ -226,7 +226,7 @@ func (s *store) sweepPage() (rows, expired int, err error) {
 
 func (s *store) sweepQueues(ctx context.Context, ops []Op) (failure error) {
 	for chunk := range slices.Chunk(ops, maxBatch) {
-		results, err := s.send(ctx, kit.Background, chunk)
+		results, err := s.send(ctx, kit.PriorityBackground, chunk)
 		if err != nil {
 			return err
 		}

@@ -26,7 +26,8 @@ import javax.net.ssl.SSLContext;
  * }</pre>
  */
 public final class Anylock implements AutoCloseable {
-    private static final String OWNER = ManagementFactory.getRuntimeMXBean().getName();
+    /** The JVM says pid@host, and other clients host:pid. */
+    private static final String OWNER = ManagementFactory.getRuntimeMXBean().getName().replaceFirst("^(\\d+)@(.*)", "$2:$1");
     private static final long USUAL_TTL_MILLIS = 15_000;
 
     private final Transport transport;
@@ -89,6 +90,9 @@ public final class Anylock implements AutoCloseable {
 
     /** Waits for name, in order of arrival. */
     public Lease lock(String name, LockOptions options) throws InterruptedException {
+        if (options.fields.containsKey("at_least_once")) {
+            throw new AnylockException.Invalid("atLeastOnce is only for once", null);
+        }
         return acquire("/v1/lock", named(name, options));
     }
 

@@ -39,7 +39,7 @@ public final class LockOptions {
         return with("permits", permits);
     }
 
-    /** Sets what a listing shows. The default is pid@host. */
+    /** Sets what a listing shows. The default is host:pid. */
     public LockOptions owner(String owner) {
         return with("owner", owner);
     }

@@ -1,10 +1,10 @@
-package kit_test
+package ordered_test
 
 import (
 	"slices"
 	"testing"
 
-	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 func TestPack(t *testing.T) {
@@ -14,7 +14,7 @@ func TestPack(t *testing.T) {
 		groups[i] = "hot"
 	}
 	packed := 0
-	for _, txn := range kit.Pack(groups, maxOps, func(group string) (int, string) { return 3, group }) {
+	for _, txn := range ordered.Pack(groups, maxOps, func(group string) (int, string) { return 3, group }) {
 		packed += len(txn)
 		hot := slices.DeleteFunc(slices.Clone(txn), func(group string) bool { return group == "" })
 		if 3*len(txn) > maxOps || len(hot) > 1 {

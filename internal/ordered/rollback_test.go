@@ -1,4 +1,4 @@
-package kit_test
+package ordered_test
 
 import (
 	"errors"
@@ -6,11 +6,11 @@ import (
 	"testing"
 
 	"github.com/anylock/anylock/backend"
-	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
 func TestLateAndStaleRepliesAreNoRollback(t *testing.T) {
-	d := kit.NewRollbackDetector("revision")
+	d := ordered.NewRollbackDetector("revision")
 	d.Observe(5)
 	slow := d.Highest()
 	d.Confirm(d.Highest(), 9)
@@ -22,7 +22,7 @@ func TestLateAndStaleRepliesAreNoRollback(t *testing.T) {
 }
 
 func TestRollbackOutlastsCatchingUp(t *testing.T) {
-	d := kit.NewRollbackDetector("revision")
+	d := ordered.NewRollbackDetector("revision")
 	d.Observe(9)
 	d.Confirm(d.Highest(), 8)
 	d.Confirm(d.Highest(), 20)

@@ -1,4 +1,4 @@
-package kit
+package ordered
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package kit_test
+package ordered_test
 
 import (
 	"context"
@@ -13,18 +13,19 @@ import (
 
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
+	"github.com/anylock/anylock/internal/ordered"
 )
 
-func positions(n, limit int) (all []kit.Position) {
+func positions(n, limit int) (all []ordered.Position) {
 	for i := range n {
-		all = append(all, kit.Position{Order: int64(10 + i), Key: strconv.Itoa(i), ID: "id" + strconv.Itoa(i), Limit: limit})
+		all = append(all, ordered.Position{Order: int64(10 + i), Key: strconv.Itoa(i), ID: "id" + strconv.Itoa(i), Limit: limit})
 	}
 	return all
 }
 
-func viewOf(t *testing.T, wakeups *kit.Wakeups, all []kit.Position) *kit.View {
+func viewOf(t *testing.T, wakeups *kit.Wakeups, all []ordered.Position) *ordered.View {
 	t.Helper()
-	v := kit.NewView(func(context.Context) ([]kit.Position, error) { return slices.Clone(all), nil }, wakeups)
+	v := ordered.NewView(func(context.Context) ([]ordered.Position, error) { return slices.Clone(all), nil }, wakeups)
 	if err := v.Refresh(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +36,7 @@ func viewOf(t *testing.T, wakeups *kit.Wakeups, all []kit.Position) *kit.View {
 func TestLateNewsSparesAKeyThatIsBack(t *testing.T) {
 	all := positions(2, backend.Exclusive)
 	v := viewOf(t, new(kit.Wakeups), all)
-	v.Remove(kit.Position{Key: all[0].Key, Order: all[0].Order - 2})
+	v.Remove(ordered.Position{Key: all[0].Key, Order: all[0].Order - 2})
 	if v.Len() != 2 {
 		t.Fatal("an earlier deletion removed a key that was created later")
 	}
@@ -68,7 +69,7 @@ func TestRemoveWakesOnlyTheAdmitted(t *testing.T) {
 func TestRefreshesShareAListingAndKeepRemovals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all, listings := positions(2, backend.Exclusive), 0
-		v := kit.NewView(func(context.Context) ([]kit.Position, error) {
+		v := ordered.NewView(func(context.Context) ([]ordered.Position, error) {
 			listings++
 			time.Sleep(time.Second)
 			return slices.Clone(all), nil
@@ -115,7 +116,7 @@ func TestSample(t *testing.T) {
 func TestListingOutlivesTheCallerThatBeganIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var listings atomic.Int32
-		v := kit.NewView(func(ctx context.Context) ([]kit.Position, error) {
+		v := ordered.NewView(func(ctx context.Context) ([]ordered.Position, error) {
 			listings.Add(1)
 			kit.Sleep(ctx, time.Second)
 			return nil, ctx.Err()
@@ -147,11 +148,11 @@ func TestViewNeverAdmitsEarly(t *testing.T) {
 }
 
 func playHistory(t *testing.T, random *rand.Rand) {
-	var queue, own []kit.Position
-	var last kit.Position
+	var queue, own []ordered.Position
+	var last ordered.Position
 	answer := make(chan struct{})
 	defer close(answer)
-	v := kit.NewView(func(context.Context) ([]kit.Position, error) {
+	v := ordered.NewView(func(context.Context) ([]ordered.Position, error) {
 		snapshot := slices.Clone(queue)
 		<-answer
 		return snapshot, nil
@@ -160,8 +161,8 @@ func playHistory(t *testing.T, random *rand.Rand) {
 	for order := range int64(200) {
 		switch step := random.IntN(8); {
 		case step < 3:
-			p := kit.Position{Order: order, Key: strconv.FormatInt(order, 10), Limit: []int{0, 0, 0, 1, 3, 20}[random.IntN(6)]}
-			var previous kit.Position
+			p := ordered.Position{Order: order, Key: strconv.FormatInt(order, 10), Limit: []int{0, 0, 0, 1, 3, 20}[random.IntN(6)]}
+			var previous ordered.Position
 			if step > 0 {
 				p.ID = p.Key
 				if last.ID != "" {
@@ -211,7 +212,7 @@ func TestAClaimStaysOwnWhenAnotherFindsItAhead(t *testing.T) {
 		v := viewOf(t, &wakeups, all)
 		wakeups.Add(all[1].ID)
 		v.Add(all[1])
-		v.Add(kit.Position{Order: all[1].Order, Key: all[1].Key, Limit: backend.Exclusive})
+		v.Add(ordered.Position{Order: all[1].Order, Key: all[1].Key, Limit: backend.Exclusive})
 		v.Remove(all[0])
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -222,11 +223,11 @@ func TestAClaimStaysOwnWhenAnotherFindsItAhead(t *testing.T) {
 }
 
 func TestAListingDropsTheFormerUseOfAKey(t *testing.T) {
-	former, current := kit.Position{Order: 10, Key: "slot", ID: "a"}, kit.Position{Order: 20, Key: "slot", ID: "b"}
-	var v *kit.View
-	v = kit.NewView(func(context.Context) ([]kit.Position, error) {
+	former, current := ordered.Position{Order: 10, Key: "slot", ID: "a"}, ordered.Position{Order: 20, Key: "slot", ID: "b"}
+	var v *ordered.View
+	v = ordered.NewView(func(context.Context) ([]ordered.Position, error) {
 		v.Add(current)
-		return []kit.Position{current}, nil
+		return []ordered.Position{current}, nil
 	}, new(kit.Wakeups))
 	v.Add(former)
 	if err := v.Refresh(t.Context()); err != nil || v.Len() != 1 {

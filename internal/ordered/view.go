@@ -1,4 +1,4 @@
-package kit
+package ordered
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/anylock/anylock/backend"
+	"github.com/anylock/anylock/backend/kit"
 )
 
 // maxSample is the most claims that a waiter looks up to avoid listing its queue.
@@ -39,7 +40,7 @@ func (p Position) Compare(other Position) int {
 // renewal it checks a Sample again. It calls Refresh only when a sample cannot tell.
 type View struct {
 	list    func(context.Context) ([]Position, error)
-	wakeups *Wakeups
+	wakeups *kit.Wakeups
 
 	mu      sync.Mutex
 	entries []entry
@@ -72,7 +73,7 @@ type listing struct {
 // NewView returns an empty view. list reads the whole queue at one moment, in any order, and
 // must show every claim that was stored before it was called. A claim is woken when it
 // has no blocker left, and when it is removed.
-func NewView(list func(context.Context) ([]Position, error), wakeups *Wakeups) *View {
+func NewView(list func(context.Context) ([]Position, error), wakeups *kit.Wakeups) *View {
 	return &View{list: list, wakeups: wakeups}
 }
 

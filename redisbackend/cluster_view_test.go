@@ -1,0 +1,50 @@
+package redisbackend
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/anylock/anylock/backend"
+)
+
+// viewOf has the primaries a1, a2 and so on with a slot each, and last the primary own with the rest.
+func viewOf(primaries int) clusterView {
+	ranges := []redis.ClusterSlot{{Start: primaries, End: slots - 1, Nodes: []redis.ClusterNode{{ID: "own", Addr: "own"}}}}
+	for i := 1; i < primaries; i++ {
+		name := fmt.Sprint("a", i)
+		ranges = append(ranges, redis.ClusterSlot{Start: i, End: i, Nodes: []redis.ClusterNode{{ID: name, Addr: name}}})
+	}
+	return newClusterView(ranges)
+}
+
+func TestWhoConfirmsAPrimary(t *testing.T) {
+	for name, tc := range map[string]struct {
+		primaries, inLastView int
+		answered              []string
+		lane                  lane
+		want                  bool
+	}{
+		"a majority with the node":           {3, 3, []string{"own", "a1"}, others, true},
+		"the node alone":                     {3, 3, []string{"own"}, holders, false},
+		"the others, for a new claim":        {3, 3, []string{"a1", "a2"}, others, false},
+		"the others, for a renewal":          {3, 3, []string{"a1", "a2"}, holders, true},
+		"a majority of a Cluster that grew":  {7, 3, []string{"a1", "a2"}, holders, false},
+		"the node and one that is a replica": {3, 3, []string{"own", "demoted"}, others, false},
+	} {
+		n := &node{server: &server{addr: "own"}}
+		n.arbiter = &arbiter[clusterView]{server: n.server}
+		n.arbiter.last.Store(new(viewOf(tc.inLastView)))
+		m := &slotMap{clusterView: viewOf(tc.primaries), ballot: newBallot[clusterView](t.Context())}
+		m.ballot.asked["own"] = true
+		for _, addr := range tc.answered {
+			m.ballot.answers[addr] = m.clusterView
+		}
+		c := newCluster(nil, nodeConfig{quarantine: &quarantine{length: backend.DefaultQuarantine}}, nil)
+		req := request{lane: tc.lane, claim: backend.Claim{Key: backend.Key{Namespace: "anylock", Name: "x"}}}
+		if got := c.hasConfirmed(m, n, req); got != tc.want {
+			t.Errorf("%s: confirmed is %v", name, got)
+		}
+	}
+}
