@@ -54,6 +54,9 @@ func TestSnippetsCompile(t *testing.T) {
 		text := read(t, page)
 		for _, at := range snippet.FindAllSubmatchIndex(text, -1) {
 			body := text[at[2]:at[3]]
+			if bytes.HasPrefix(body, []byte("package main")) {
+				continue // TestEveryBlockIsRun runs it
+			}
 			for _, imported := range importLine.FindAllSubmatch(body, -1) {
 				if !bytes.Contains(prelude, imported[1]) {
 					t.Errorf("%s imports %s, which the prelude does not", page, imported[1])

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"io/fs"
 	"log"
 	"log/slog"
 	"net/http"
@@ -16,11 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/go-co-op/gocron/v2"
 	"github.com/go-zookeeper/zk"
-	"github.com/golang-migrate/migrate/v4/database"
-	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
-	"github.com/pressly/goose/v3"
 	"github.com/redis/go-redis/v9"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/client-go/rest"
@@ -29,8 +25,6 @@ import (
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/conformance"
 	"github.com/anylock/anylock/contrib/gocronlock"
-	"github.com/anylock/anylock/contrib/gooselock"
-	"github.com/anylock/anylock/contrib/migratelock"
 	"github.com/anylock/anylock/contrib/otellock"
 	"github.com/anylock/anylock/etcdbackend"
 	"github.com/anylock/anylock/fence"
@@ -40,6 +34,7 @@ import (
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/kubebackend"
+	"github.com/anylock/anylock/membackend"
 	"github.com/anylock/anylock/natsbackend"
 	"github.com/anylock/anylock/redisbackend"
 	"github.com/anylock/anylock/rowlock"
@@ -68,7 +63,6 @@ var (
 	tx           *sql.Tx
 	mux          *http.ServeMux
 	scheduler    gocron.Scheduler
-	files        fs.FS
 
 	order      int
 	charge     func(context.Context, int, anylock.Token) error
