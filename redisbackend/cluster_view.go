@@ -198,6 +198,7 @@ func (c *cluster) keepOnly(addrs []string) {
 // and tells req where n has its marker.
 func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request) error {
 	m.ballot.include(n.arbiter)
+	var needed int
 	err := m.ballot.await(ctx, func(views map[string]clusterView) bool {
 		own, answered := views[n.addr]
 		// On a slow link, n's answer and a renewal take turns at its one connection.
@@ -217,8 +218,12 @@ func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request
 				agreeing++
 			}
 		}
-		return agreeing >= c.quorum(max(len(own.highest), len(m.primaries)))
+		needed = c.quorum(max(len(own.highest), len(m.primaries)))
+		return agreeing >= needed
 	})
+	if c.userSlots != nil && len(m.primaries) < needed {
+		return fmt.Errorf("%w client: its ClusterSlots function names %d of the Cluster's primaries, and must name them all", backend.ErrInvalid, len(m.primaries))
+	}
 	if err != nil {
 		return fmt.Errorf("asking the Cluster about %s: %w", n.addr, err)
 	}

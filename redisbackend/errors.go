@@ -36,7 +36,7 @@ var refusals = []struct {
 	{"user executing the script", backend.ErrDenied, "grant it with ACL SETUSER"},
 	{"ACL failure in script", backend.ErrDenied, "grant it with ACL SETUSER"},
 	{"DB index is out of range", backend.ErrInvalid, "name a database that the server has"},
-	{"cluster support disabled", backend.ErrInvalid, "this is not a Cluster: use redis://"},
+	{"cluster support disabled", backend.ErrInvalid, "this is not a Cluster: use redis:// for one server, or redis+sentinel:// behind Sentinel"},
 	{"in cluster mode", backend.ErrInvalid, "this is a Cluster: use redis+cluster://"},
 	{"CROSSSLOT", backend.ErrInvalid, "this is a Cluster: use redis+cluster://"},
 	{"MOVED ", backend.ErrInvalid, "this is a Cluster: use redis+cluster://"},

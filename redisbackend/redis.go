@@ -50,7 +50,8 @@ func WithReplicas(n int) Option {
 //
 // The client is a [*redis.Client], which may follow Sentinel, or a [*redis.ClusterClient].
 // With any other kind every call fails with ErrInvalid, since a Ring, for one, moves a key
-// to another server when its own is down.
+// to another server when its own is down. A ClusterClient must lead to a real Cluster, so
+// one from NewFailoverClusterClient will not do.
 //
 // For Sentinel prefer a URL. That asks a majority of the sentinels who the primary is, and
 // the driver's client asks only one.

@@ -85,12 +85,19 @@ func (s *sentinels) view(ctx context.Context, sentinel *redis.Client) (sentinelV
 	return v, nil
 }
 
-// majority returns the primary that enough sentinels name, if there is one.
-func (s *sentinels) majority(views map[string]sentinelView) string {
+// count returns how many sentinels there are. One that is gone for good still counts, since
+// it cannot be told from one that is cut off.
+func (s *sentinels) count(views map[string]sentinelView) int {
 	all := len(s.listed)
 	for _, v := range views {
 		all = max(all, 1+len(v.peers))
 	}
+	return all
+}
+
+// majority returns the primary that enough sentinels name, if there is one.
+func (s *sentinels) majority(views map[string]sentinelView) string {
+	all := s.count(views)
 	for _, v := range views {
 		var agreeing []string
 		for _, other := range views {
@@ -130,11 +137,15 @@ func (s *sentinels) inquire(ctx context.Context, began time.Time) (*node, error)
 
 	b.include(s.meet(addrs)...)
 	var primary string
+	var answered, all int
 	err = b.await(ctx, func(views map[string]sentinelView) bool {
-		primary = s.majority(views)
+		primary, answered, all = s.majority(views), len(views), s.count(views)
 		addrs = slices.Concat(s.listed, s.unlisted(views), slices.Collect(maps.Keys(views)))
 		return primary != ""
 	})
+	if err != nil && answered < s.quorum(all) {
+		return nil, fmt.Errorf("%w; %d of %d sentinels have answered, and if others are gone for good, SENTINEL RESET forgets them", err, answered, all)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,8 @@ import (
 )
 
 // New returns a backend on conn, which it never closes. The nodes that it creates
-// get acl, or are open to everyone if there is none.
+// get acl, or are open to everyone if there is none. Make one backend for a conn: each
+// keeps its own nodes within what ZooKeeper allows a whole session.
 //
 // sessionTimeout is the one that zk.Connect was given. If the server has cut that to
 // its maxSessionTimeout, by default 40 s, the backend goes by the shorter one.

@@ -7,6 +7,7 @@ import (
 	"log"
 	"testing/fstest"
 
+	"github.com/golang-migrate/migrate/v4/database"
 	"github.com/golang-migrate/migrate/v4/database/sqlite"
 	"github.com/golang-migrate/migrate/v4/source/iofs"
 
@@ -30,12 +31,9 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	db, err := sqlite.WithInstance(pool, &sqlite.Config{})
-	if err != nil {
-		log.Fatal(err)
-	}
+	open := func() (database.Driver, error) { return sqlite.WithInstance(pool, &sqlite.Config{}) }
 
-	m, err := migratelock.New(ctx, locks, "migrations:shop", src, db)
+	m, err := migratelock.New(ctx, locks, "migrations:shop", src, open)
 	if err != nil {
 		log.Fatal(err)
 	}

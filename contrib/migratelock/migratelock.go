@@ -18,22 +18,31 @@ import (
 )
 
 // New is [migrate.NewWithInstance] for a Migrate that holds name while it works, and
-// db's own lock within that. The lock is exclusive, whatever the client's defaults.
+// the database's own lock within that. The lock is exclusive, whatever the client's defaults.
+//
+// New calls open while it holds name. Opening a driver takes the database's own lock, and
+// would otherwise fail or hang while another process migrates.
 //
 // ctx and [anylock.WithMaxWait] bound each wait. Leave LockTimeout as New sets it: when that
 // runs out, golang-migrate abandons the wait without ending it, and never frees what it gets.
 //
 // If the lease is lost, the migration in progress finishes and no other starts. The error
 // matches [anylock.ErrLost]. To try again, make a new Migrate.
-func New(ctx context.Context, locks anylock.Locker, name string, src source.Driver, db database.Driver, opts ...anylock.Option) (*migrate.Migrate, error) {
+func New(ctx context.Context, locks anylock.Locker, name string, src source.Driver, open func() (database.Driver, error), opts ...anylock.Option) (*migrate.Migrate, error) {
 	opts = slices.Concat(opts, []anylock.Option{anylock.Permits(1)})
-	locked := &driver{
-		Driver:  db,
-		acquire: func() (anylock.Lease, error) { return locks.Lock(ctx, name, opts...) },
-	}
-	m, err := migrate.NewWithInstance("source", src, "database", locked)
+	acquire := func() (anylock.Lease, error) { return locks.Lock(ctx, name, opts...) }
+	lease, err := acquire()
 	if err != nil {
 		return nil, err
+	}
+	db, err := open()
+	_ = lease.Unlock(context.Background()) // nothing has been migrated under it, so a loss does no harm
+	if err != nil {
+		return nil, err
+	}
+	m, err := migrate.NewWithInstance("source", src, "database", &driver{Driver: db, acquire: acquire})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
 	}
 	m.LockTimeout = math.MaxInt64
 	return m, nil

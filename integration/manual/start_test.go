@@ -3,6 +3,7 @@
 package manual_test
 
 import (
+	"fmt"
 	"net"
 	"path/filepath"
 	"regexp"
@@ -116,7 +117,8 @@ func tutorial(r *reader) {
 	second.ends(0).shows(r.next("text"))
 
 	r.write("main.go", r.next("go"))
-	r.swap("go mod tidy", "go mod edit -require "+module+"@v0.0.0 -replace "+module+"="+checkout(r.T, "")+" && go mod tidy")
+	// Tidying would ask the network for the latest of everything, so the checkout's own versions stand in.
+	r.swap("go mod tidy", fmt.Sprintf("cp %s/go.{mod,sum} . && go mod edit -module book -require %s@v0.0.0 -replace %[2]s=%[1]s", checkout(r.T, ""), module))
 	r.run()
 	alice := r.start()
 	alice.send(syscall.SIGSTOP)

@@ -9,6 +9,7 @@ import (
 	"testing/fstest"
 
 	"github.com/golang-migrate/migrate/v4"
+	migratedb "github.com/golang-migrate/migrate/v4/database"
 	migratesqlite "github.com/golang-migrate/migrate/v4/database/sqlite"
 	"github.com/golang-migrate/migrate/v4/source/iofs"
 	"github.com/pressly/goose/v3"
@@ -55,11 +56,8 @@ func withMigrate(ctx context.Context, locks anylock.Locker, db *sql.DB, statemen
 	if err != nil {
 		return err
 	}
-	driver, err := migratesqlite.WithInstance(db, &migratesqlite.Config{})
-	if err != nil {
-		return err
-	}
-	m, err := migratelock.New(ctx, locks, name, src, driver, opts...)
+	open := func() (migratedb.Driver, error) { return migratesqlite.WithInstance(db, &migratesqlite.Config{}) }
+	m, err := migratelock.New(ctx, locks, name, src, open, opts...)
 	if err != nil {
 		return err
 	}
