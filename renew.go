@@ -139,9 +139,12 @@ func (cl *claim) renew(ctx context.Context, by renewer) error {
 		return err // it was interrupted, which is no fault of the store's
 	case cl.err() == nil:
 		cl.mu.Lock()
+		firstInARow := cl.term.renewErr == nil
 		cl.term.renewErr = err
 		cl.mu.Unlock()
-		cl.warn("renewal failed", err)
+		if firstInARow {
+			cl.warn("renewal failed", err)
+		}
 		cl.traces.renewFailed(err)
 		return err
 	}

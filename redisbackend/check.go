@@ -76,7 +76,7 @@ func newAudit(ctx context.Context, s *server, label string, q *quarantine) (*aud
 		if err := client.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
 			return nil, err
 		}
-		a := &audit{label: label, atStake: "the Once marks and minimum holds that no running client knows", settings: map[string]string{}}
+		a := &audit{label: label, atStake: "the marks of scheduled jobs, minimum holds and handed-over locks that no running client knows", settings: map[string]string{}}
 		if q.length == 0 {
 			a.atStake = "held locks and marks"
 		}

@@ -50,7 +50,10 @@ func TestListMarks(t *testing.T) {
 
 	watch := u.Start("list", "--marks", "--watch", "--json", "other")
 	u.Sees(&watch.Stdout, `[{"name":"other","tick":"2025-06-04T00:00:00Z"}]`+"\n")
-	u.Run(0, "forget", "other")
+	if said := u.Run(0, "forget", "other").Stderr.String(); said != "" {
+		t.Errorf("forget says %s", said)
+	}
+	u.Sees(&u.Run(0, "forget", "other").Stderr, "had no mark")
 	u.Sees(&watch.Stdout, "\n[]\n")
 }
 

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -59,9 +61,19 @@ func newForget(s *store) *cobra.Command {
 		Short: "Forget which ticks of a job have run",
 		Args:  oneArg,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return s.withExisting(cmd.Context(), func(client *anylock.Client) error { return client.Forget(cmd.Context(), args[0]) })
+			return s.withExisting(cmd.Context(), func(client *anylock.Client) error { return forget(cmd.Context(), client, args[0]) })
 		},
 	}
+}
+
+// forget says so if there was nothing to forget, since the name may be mistyped.
+func forget(ctx context.Context, client *anylock.Client, name string) error {
+	marks, listErr := collect(client.Marks(ctx, name))
+	err := client.Forget(ctx, name)
+	if err == nil && listErr == nil && !slices.ContainsFunc(marks, func(m anylock.Mark) bool { return m.Name == name }) {
+		say("%s had no mark; anylock list --marks shows the jobs that have run", word(name))
+	}
+	return err
 }
 
 func newSchema() *cobra.Command {

@@ -106,7 +106,7 @@ func (q quarantiner) Info() backend.Info {
 // AtRisk says, for a warning, what a loss of data can cost.
 func AtRisk(quarantine bool) string {
 	if quarantine {
-		return "Once marks and minimum holds that no running client knows"
+		return "the marks of scheduled jobs, minimum holds and handed-over locks that no running client knows"
 	}
 	return "locks that are held"
 }
