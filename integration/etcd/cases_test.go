@@ -43,11 +43,11 @@ func TestEtcdCases(t *testing.T) {
 		"TTLChanges":                 s.ttlChanges,
 		"LongQueue":                  s.longQueue,
 		"WideSemaphore":              s.wideSemaphore,
-		"JoiningIsFlat":              s.joiningIsFlat,
+		"JoiningIsFlat":              s.ordered().JoiningIsFlat,
 		"FirstJoinIsFlat":            s.firstJoinIsFlat,
-		"JoiningSeesOtherLimits":     s.joiningSeesOtherLimits,
-		"WaiterBehindAGap":           s.waiterBehindAGap,
-		"WideSemaphoreDrains":        s.wideSemaphoreDrains,
+		"JoiningSeesOtherLimits":     s.ordered().JoiningSeesOtherLimits,
+		"WaiterBehindAGap":           s.ordered().WaiterBehindAGap,
+		"WideSemaphoreDrains":        s.ordered().WideSemaphoreDrains,
 		"TooManyClaims":              s.tooManyClaims,
 		"KeysAreUsedAgain":           s.keysAreUsedAgain,
 		"BulkyQueue":                 s.bulkyQueue,
@@ -73,19 +73,6 @@ func (s server) leaseOf(t *testing.T, c backend.Claim) clientv3.LeaseID {
 	}
 	t.Fatalf("the claim on %q has no key", c.Name)
 	return 0
-}
-
-func acquire(t *testing.T, b backend.Backend, c backend.Claim) backend.Ticket {
-	t.Helper()
-	ticket, err := b.Acquire(t.Context(), c)
-	must(t, err)
-	return ticket
-}
-
-func release(t *testing.T, b backend.Backend, c backend.Claim) {
-	t.Helper()
-	_, err := b.Release(t.Context(), c)
-	must(t, err)
 }
 
 func (s server) format(t *testing.T) {

@@ -46,10 +46,10 @@ func TestZooKeeperCases(t *testing.T) {
 		"ReservedName":              s.reservedName,
 		"WaiterLosesNode":           s.waiterLosesNode,
 		"LongQueue":                 s.longQueue,
-		"JoiningIsFlat":             s.joiningIsFlat,
-		"JoiningSeesOtherLimits":    s.joiningSeesOtherLimits,
-		"WaiterBehindAGap":          s.waiterBehindAGap,
-		"WideSemaphoreDrains":       s.wideSemaphoreDrains,
+		"JoiningIsFlat":             s.ordered().JoiningIsFlat,
+		"JoiningSeesOtherLimits":    s.ordered().JoiningSeesOtherLimits,
+		"WaiterBehindAGap":          s.ordered().WaiterBehindAGap,
+		"WideSemaphoreDrains":       s.ordered().WideSemaphoreDrains,
 		"FollowersTakeTurns":        s.followersTakeTurns,
 		"Keeper":                    s.keeper,
 		"TooManyClaims":             s.tooManyClaims,
@@ -100,19 +100,6 @@ func (s server) read(t *testing.T, path string) (string, *zk.Stat) {
 	data, stat, err := s.raw.Get(path)
 	must(t, err)
 	return string(data), stat
-}
-
-func acquire(t *testing.T, b backend.Backend, c backend.Claim) backend.Ticket {
-	t.Helper()
-	ticket, err := b.Acquire(t.Context(), c)
-	must(t, err)
-	return ticket
-}
-
-func release(t *testing.T, b backend.Backend, c backend.Claim) {
-	t.Helper()
-	_, err := b.Release(t.Context(), c)
-	must(t, err)
 }
 
 func (s server) nothingLeft(t *testing.T) {

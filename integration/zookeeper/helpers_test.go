@@ -27,6 +27,9 @@ var (
 	openThrough = locktest.OpenThrough
 	over        = locktest.Over
 	openBackend = locktest.OpenBackend
+	acquire     = locktest.Acquire
+	release     = locktest.Release
+	admitted    = locktest.Admitted
 	newClaim    = locktest.NewClaim
 	lock        = locktest.Lock
 	busy        = locktest.Busy
