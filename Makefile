@@ -67,7 +67,8 @@ test-peers:
 test-clients:
 	scripts/install-servers all
 	scripts/build-clients '$(CLIENTS)'
-	ANYLOCK_CLIENTS='$(CLIENTS)' go test -count=1 -vet=off -tags='clients $(filter docker,$(TAGS))' $(TESTFLAGS) ./integration/clients ./integration/manual
+	ANYLOCK_CLIENTS='$(CLIENTS)' go test -count=1 -vet=off -tags='clients $(filter docker,$(TAGS))' $(TESTFLAGS) ./integration/clients
+	ANYLOCK_CLIENTS='$(CLIENTS)' go test -count=1 -vet=off -tags=clients -run TestClientsPrograms ./integration/manual
 
 test-short:
 	packages=$$(go list $(PKGS)) && $(GOTEST) $$(echo "$$packages" | grep -Ev '/integration(/|$$)')
