@@ -158,13 +158,16 @@ func (c *cluster) send(ctx context.Context, m *slotMap, n *node, req request) re
 	if c.quarantine.length == 0 {
 		return n.do(ctx, &req)
 	}
-	if err := c.confirm(ctx, m, n, &req); err != nil {
+	asked, err := c.confirm(ctx, m, n, &req)
+	if err != nil {
 		return reply{err: kit.NotSent(err)}
 	}
 	r := n.do(ctx, &req)
-	r.confirmed = m.asked
-	if newer := c.latest().answer; newer != m && r.err == nil && c.hasConfirmed(newer, n, req) {
-		r.confirmed = newer.asked
+	r.confirmed = asked
+	if newer := c.latest().answer; newer != m && r.err == nil {
+		if asked, ok := c.hasConfirmed(newer, n, req); ok {
+			r.confirmed = asked
+		}
 	}
 	return r
 }

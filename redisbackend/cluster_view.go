@@ -21,6 +21,8 @@ type clusterView struct {
 	// highest has each primary's highest slot, by its ID.
 	highest             map[string]int
 	primaries, replicas []string // their addresses, sorted
+	// sent is when the query for it left. On a slow link that is well after its inquiry began.
+	sent time.Time
 }
 
 // slotMap is the view by which requests are routed, and the ballot of the primaries on it.
@@ -48,13 +50,16 @@ func newClusterView(ranges []redis.ClusterSlot) clusterView {
 }
 
 func viewCluster(ctx context.Context, client *redis.Client) (clusterView, error) {
+	sent := time.Now()
 	ranges, err := client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	for _, r := range ranges {
 		for i := range r.Nodes {
 			r.Nodes[i].Addr = reachable(r.Nodes[i].Addr, client.Options().Addr)
 		}
 	}
-	return newClusterView(ranges), err
+	v := newClusterView(ranges)
+	v.sent = sent
+	return v, err
 }
 
 func (v clusterView) owner(slot uint16) (owner redis.ClusterNode, ok bool) {
@@ -195,8 +200,8 @@ func (c *cluster) keepOnly(addrs []string) {
 }
 
 // confirm returns once a majority of the primaries counts n as one of them,
-// and tells req where n has its marker.
-func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request) error {
+// and tells req where n has its marker. It returns when the first of that majority was asked.
+func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request) (asked time.Time, _ error) {
 	m.ballot.include(n.arbiter)
 	var needed int
 	err := m.ballot.await(ctx, func(views map[string]clusterView) bool {
@@ -209,33 +214,40 @@ func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request
 		id, owner := own.server(req, n.addr)
 		req.ownsNoSlot = !owner
 		if !owner {
+			asked = m.asked
 			return answered // it is importing its first slot, and has the word of that slot's primary
 		}
 		req.slotsAbove = uint16(slots - 1 - own.highest[id])
 		agreeing := 0
+		asked = time.Now()
 		for _, addr := range m.primaries { // the ballot may have asked former primaries too
 			if _, primary := views[addr].highest[id]; primary {
 				agreeing++
+				asked = slices.MinFunc([]time.Time{asked, views[addr].sent}, time.Time.Compare)
 			}
 		}
 		needed = c.quorum(max(len(own.highest), len(m.primaries)))
 		return agreeing >= needed
 	})
 	if c.userSlots != nil && len(m.primaries) < needed {
-		return fmt.Errorf("%w client: its ClusterSlots function names %d of the Cluster's primaries, and must name them all", backend.ErrInvalid, len(m.primaries))
+		return time.Time{}, fmt.Errorf("%w client: its ClusterSlots function names %d of the Cluster's primaries, and must name them all", backend.ErrInvalid, len(m.primaries))
 	}
 	if err != nil {
-		return fmt.Errorf("asking the Cluster about %s: %w", n.addr, err)
+		return time.Time{}, fmt.Errorf("asking the Cluster about %s: %w", n.addr, err)
 	}
-	return nil
+	return asked, nil
 }
 
 // hasConfirmed reports whether m routes req to n, and the answers that confirm n are in.
-func (c *cluster) hasConfirmed(m *slotMap, n *node, req request) bool {
+// Its time is that of confirm.
+func (c *cluster) hasConfirmed(m *slotMap, n *node, req request) (asked time.Time, ok bool) {
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
-	owner, _ := m.owner(req.slot())
-	return owner.Addr == n.addr && c.confirm(now, m, n, &req) == nil
+	if owner, _ := m.owner(req.slot()); owner.Addr != n.addr {
+		return time.Time{}, false
+	}
+	asked, err := c.confirm(now, m, n, &req)
+	return asked, err == nil
 }
 
 func (c *cluster) mayBeSharded() bool { return true }

@@ -3,6 +3,7 @@ package redisbackend
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -38,13 +39,16 @@ func TestWhoConfirmsAPrimary(t *testing.T) {
 		n.arbiter.last.Store(new(viewOf(tc.inLastView)))
 		m := &slotMap{clusterView: viewOf(tc.primaries), ballot: newBallot[clusterView](t.Context())}
 		m.ballot.asked["own"] = true
-		for _, addr := range tc.answered {
-			m.ballot.answers[addr] = m.clusterView
+		first := time.Now().Add(-time.Minute)
+		for i, addr := range tc.answered {
+			view := m.clusterView
+			view.sent = first.Add(time.Duration(i) * time.Second)
+			m.ballot.answers[addr] = view
 		}
 		c := newCluster(nil, nodeConfig{quarantine: &quarantine{length: backend.DefaultQuarantine}}, nil)
 		req := request{lane: tc.lane, claim: backend.Claim{Key: backend.Key{Namespace: "anylock", Name: "x"}}}
-		if got := c.hasConfirmed(m, n, req); got != tc.want {
-			t.Errorf("%s: confirmed is %v", name, got)
+		if asked, got := c.hasConfirmed(m, n, req); got != tc.want || got && !asked.Equal(first) {
+			t.Errorf("%s: confirmed is %v, from %v after the first query", name, got, asked.Sub(first))
 		}
 	}
 }
