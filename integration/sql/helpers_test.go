@@ -25,6 +25,7 @@ const generous = locktest.Generous
 
 var (
 	must       = locktest.Must
+	acquire    = locktest.Acquire
 	eventually = locktest.Eventually
 	open       = locktest.Open
 	over       = locktest.Over

@@ -195,13 +195,6 @@ var markerCases = []storeCase{
 	}},
 }
 
-func acquire(t *testing.T, b backend.Backend, c backend.Claim) backend.Ticket {
-	t.Helper()
-	ticket, err := b.Acquire(t.Context(), c)
-	must(t, err)
-	return ticket
-}
-
 func renews(t *testing.T, b backend.Backend, held backend.Ticket) {
 	t.Helper()
 	if got, err := b.Renew(t.Context(), held); err != nil || !got.Held || got.Token != held.Token {
