@@ -34,17 +34,16 @@ type cluster struct {
 	mu         sync.Mutex
 	nodes      map[string]*node     // by address; nil after close
 	redirected map[string]time.Time // when a request last was, by address
-	view       clusterView          // the last that was agreed on
-	viewAsked  time.Time            // when its inquiry began
+	agreed     *slotMap             // of the newest inquiry that has succeeded
 	unsure     bool                 // an inquiry has begun since
-	stopAsking context.CancelFunc   // ends the ballot that gave view
+	stopAsking context.CancelFunc   // ends the ballot of agreed
 }
 
 func newCluster(seeds []string, config nodeConfig, ofNode func(string) *redis.Options) *cluster {
 	config.sharded = true
 	c := &cluster{
 		config: config, seeds: seeds, ofNode: ofNode,
-		nodes: map[string]*node{}, redirected: map[string]time.Time{}, stopAsking: func() {},
+		nodes: map[string]*node{}, redirected: map[string]time.Time{}, agreed: &slotMap{}, stopAsking: func() {},
 	}
 	c.inquirer = newInquirer(config.quarantine, c.inquire)
 	return c
@@ -151,25 +150,6 @@ func (c *cluster) follow(ctx context.Context, m *slotMap, req request) reply {
 		c.redirected[addr] = time.Now()
 		c.mu.Unlock()
 	}
-}
-
-// send is n.do, once the Cluster has confirmed n.
-func (c *cluster) send(ctx context.Context, m *slotMap, n *node, req request) reply {
-	if c.quarantine.length == 0 {
-		return n.do(ctx, &req)
-	}
-	asked, err := c.confirm(ctx, m, n, &req)
-	if err != nil {
-		return reply{err: kit.NotSent(err)}
-	}
-	r := n.do(ctx, &req)
-	r.confirmed = asked
-	if newer := c.latest().answer; newer != m && r.err == nil {
-		if asked, ok := c.hasConfirmed(newer, n, req); ok {
-			r.confirmed = asked
-		}
-	}
-	return r
 }
 
 // movedOut reports whether req has several keys, and source has none of them. While

@@ -3,7 +3,6 @@ package redisbackend
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -29,7 +28,7 @@ type clusterView struct {
 type slotMap struct {
 	clusterView
 	ballot *ballot[clusterView]
-	asked  time.Time
+	asked  time.Time // when its inquiry began
 }
 
 func newClusterView(ranges []redis.ClusterSlot) clusterView {
@@ -125,12 +124,12 @@ func (c *cluster) inquire(ctx context.Context, began time.Time) (*slotMap, error
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if began.Before(c.viewAsked) { // a later inquiry has overtaken this one
+	if began.Before(c.agreed.asked) { // a later inquiry has overtaken this one
 		time.AfterFunc(callLinger, stopAsking)
 		return m, nil
 	}
 	time.AfterFunc(callLinger, c.stopAsking) // requests may still wait for the former ballot
-	c.view, c.viewAsked, c.unsure, c.stopAsking = m.clusterView, began, false, stopAsking
+	c.agreed, c.unsure, c.stopAsking = m, false, stopAsking
 	c.keepOnly(named)
 	return m, nil
 }
@@ -144,7 +143,7 @@ func (c *cluster) firstView(ctx context.Context, coming *ballot[clusterView]) (c
 		return newClusterView(ranges), explain(err)
 	}
 	c.mu.Lock()
-	view, unsure := c.view, c.unsure
+	view, unsure := c.agreed.clusterView, c.unsure
 	c.unsure = true
 	c.mu.Unlock()
 	if len(view.primaries) > 0 && !unsure {
@@ -197,57 +196,6 @@ func (c *cluster) keepOnly(addrs []string) {
 			go n.close()
 		}
 	}
-}
-
-// confirm returns once a majority of the primaries counts n as one of them,
-// and tells req where n has its marker. It returns when the first of that majority was asked.
-func (c *cluster) confirm(ctx context.Context, m *slotMap, n *node, req *request) (asked time.Time, _ error) {
-	m.ballot.include(n.arbiter)
-	var needed int
-	err := m.ballot.await(ctx, func(views map[string]clusterView) bool {
-		own, answered := views[n.addr]
-		// On a slow link, n's answer and a renewal take turns at its one connection.
-		// So a renewal makes do with n's last answer, if the others show no change.
-		if last := n.arbiter.last.Load(); !answered && req.lane == holders && last != nil && last.agrees(m.clusterView, req.slot(), n.addr) {
-			own, answered = *last, true
-		}
-		id, owner := own.server(req, n.addr)
-		req.ownsNoSlot = !owner
-		if !owner {
-			asked = m.asked
-			return answered // it is importing its first slot, and has the word of that slot's primary
-		}
-		req.slotsAbove = uint16(slots - 1 - own.highest[id])
-		agreeing := 0
-		asked = time.Now()
-		for _, addr := range m.primaries { // the ballot may have asked former primaries too
-			if _, primary := views[addr].highest[id]; primary {
-				agreeing++
-				asked = slices.MinFunc([]time.Time{asked, views[addr].sent}, time.Time.Compare)
-			}
-		}
-		needed = c.quorum(max(len(own.highest), len(m.primaries)))
-		return agreeing >= needed
-	})
-	if c.userSlots != nil && len(m.primaries) < needed {
-		return time.Time{}, fmt.Errorf("%w client: its ClusterSlots function names %d of the Cluster's primaries, and must name them all", backend.ErrInvalid, len(m.primaries))
-	}
-	if err != nil {
-		return time.Time{}, fmt.Errorf("asking the Cluster about %s: %w", n.addr, err)
-	}
-	return asked, nil
-}
-
-// hasConfirmed reports whether m routes req to n, and the answers that confirm n are in.
-// Its time is that of confirm.
-func (c *cluster) hasConfirmed(m *slotMap, n *node, req request) (asked time.Time, ok bool) {
-	now, cancel := context.WithCancel(context.Background())
-	cancel()
-	if owner, _ := m.owner(req.slot()); owner.Addr != n.addr {
-		return time.Time{}, false
-	}
-	asked, err := c.confirm(now, m, n, &req)
-	return asked, err == nil
 }
 
 func (c *cluster) mayBeSharded() bool { return true }

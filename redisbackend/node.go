@@ -90,8 +90,7 @@ func (n *node) do(ctx context.Context, req *request) reply {
 func (n *node) primaries(context.Context) ([]*server, error) { return []*server{n.server}, nil }
 
 func (n *node) close() {
-	n.server.close()
-	n.arbiter.lane.Close()
+	n.arbiter.close()
 	for _, lane := range n.lanes {
 		lane.Close()
 	}

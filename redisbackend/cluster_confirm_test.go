@@ -26,13 +26,15 @@ func TestWhoConfirmsAPrimary(t *testing.T) {
 		answered              []string
 		lane                  lane
 		want                  bool
+		trustedFrom           int // an index of answered
 	}{
-		"a majority with the node":           {3, 3, []string{"own", "a1"}, others, true},
-		"the node alone":                     {3, 3, []string{"own"}, holders, false},
-		"the others, for a new claim":        {3, 3, []string{"a1", "a2"}, others, false},
-		"the others, for a renewal":          {3, 3, []string{"a1", "a2"}, holders, true},
-		"a majority of a Cluster that grew":  {7, 3, []string{"a1", "a2"}, holders, false},
-		"the node and one that is a replica": {3, 3, []string{"own", "demoted"}, others, false},
+		"a majority with the node":           {3, 3, []string{"own", "a1"}, others, true, 0},
+		"more than a majority":               {3, 3, []string{"a1", "a2", "own"}, others, true, 1},
+		"the node alone":                     {3, 3, []string{"own"}, holders, false, 0},
+		"the others, for a new claim":        {3, 3, []string{"a1", "a2"}, others, false, 0},
+		"the others, for a renewal":          {3, 3, []string{"a1", "a2"}, holders, true, 0},
+		"a majority of a Cluster that grew":  {7, 3, []string{"a1", "a2"}, holders, false, 0},
+		"the node and one that is a replica": {3, 3, []string{"own", "demoted"}, others, false, 0},
 	} {
 		n := &node{server: &server{addr: "own"}}
 		n.arbiter = &arbiter[clusterView]{server: n.server}
@@ -47,7 +49,7 @@ func TestWhoConfirmsAPrimary(t *testing.T) {
 		}
 		c := newCluster(nil, nodeConfig{quarantine: &quarantine{length: backend.DefaultQuarantine}}, nil)
 		req := request{lane: tc.lane, claim: backend.Claim{Key: backend.Key{Namespace: "anylock", Name: "x"}}}
-		if asked, got := c.hasConfirmed(m, n, req); got != tc.want || got && !asked.Equal(first) {
+		if asked, got := c.hasConfirmed(m, n, req); got != tc.want || got && asked.Sub(first) != time.Duration(tc.trustedFrom)*time.Second {
 			t.Errorf("%s: confirmed is %v, from %v after the first query", name, got, asked.Sub(first))
 		}
 	}
