@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,13 +34,35 @@ func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
 		a.replication(s.replicas)
 		warnings = append(warnings, a.warnings...)
 	}
-	if _, blind := s.router.(*failoverClient); blind {
+	switch router := s.router.(type) {
+	case *sentinels:
+		warnings = append(warnings, router.warnings()...)
+	case *failoverClient:
 		warnings = append(warnings, backend.Warning{
 			Problem: "the driver's client asks one sentinel who the primary is, so a partition that leaves that one with the old primary can give two holders",
 			Fix:     "open the store by a redis+sentinel:// URL, which asks a majority",
 		})
 	}
 	return append(warnings, s.quarantine.warnings()...), nil
+}
+
+// warnings is for a caller that has just asked who the primary is.
+func (s *sentinels) warnings() (warnings []backend.Warning) {
+	down := map[string]bool{}
+	for _, sentinel := range s.meet(nil) {
+		if view := sentinel.last.Load(); view != nil {
+			for _, addr := range view.down {
+				down[addr] = true
+			}
+		}
+	}
+	for _, addr := range slices.Sorted(maps.Keys(down)) {
+		warnings = append(warnings, backend.Warning{
+			Problem: fmt.Sprintf("the sentinel at %s is down and still counts, so fewer others may fail before no majority is left", addr),
+			Fix:     "start it again; if it is gone for good, run SENTINEL RESET on each of the others, half a minute apart",
+		})
+	}
+	return warnings
 }
 
 // warnings is for a caller that has just had a reply with the marker's length.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -29,6 +30,7 @@ type sentinels struct {
 type sentinelView struct {
 	primary string
 	peers   []string // the other sentinels' addresses
+	down    []string // those of peers that do not answer it
 	// self tells a sentinel from the others, under whichever address it is reached.
 	self string
 }
@@ -77,7 +79,11 @@ func (s *sentinels) view(ctx context.Context, sentinel *redis.Client) (sentinelV
 	}
 	v := sentinelView{primary: net.JoinHostPort(primary.Val()[0], primary.Val()[1]), self: sentinel.Options().Addr}
 	for _, peer := range peers.Val() {
-		v.peers = append(v.peers, net.JoinHostPort(peer["ip"], peer["port"]))
+		addr := net.JoinHostPort(peer["ip"], peer["port"])
+		v.peers = append(v.peers, addr)
+		if strings.Contains(peer["flags"], "s_down") {
+			v.down = append(v.down, addr)
+		}
 	}
 	if len(v.peers) > 0 {
 		v.self = sorted(v.peers) // each leaves out only itself

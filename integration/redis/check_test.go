@@ -58,6 +58,18 @@ func TestCheckReplicas(t *testing.T) {
 	wantWarnings(t, "redlock://"+d.Nodes[0].Addr+","+spareNode(t)+","+spareNode(t), "has replicas")
 }
 
+func TestCheckTellsOfASentinelThatIsDown(t *testing.T) {
+	t.Parallel()
+	d := testenv.Start(t, servers.Sentinel, servers.Options{})
+	check(t, d.Sentinels[2].Kill())
+	for _, sentinel := range drivers(t, d.Sentinels[:2]) {
+		eventually(t, "the others have noticed", func() bool {
+			return strings.Contains(sentinel.Do(t.Context(), "sentinel", "sentinels", servers.MasterName).String(), "s_down")
+		})
+	}
+	wantWarnings(t, with(d.URL, "replicas=2"), d.Sentinels[2].Addr+" is down")
+}
+
 func spareNode(t *testing.T) string {
 	return testenv.Start(t, servers.Redis, servers.Options{}).Nodes[0].Addr
 }
