@@ -11,7 +11,10 @@ import (
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
 
-const generous = locktest.Generous
+const (
+	generous = locktest.Generous
+	password = locktest.Password
+)
 
 var (
 	must        = locktest.Must
@@ -32,6 +35,8 @@ var (
 	granted     = locktest.Granted
 	waiting     = locktest.Waiting
 	outlives    = locktest.Outlives
+	works       = locktest.Works
+	denied      = locktest.Denied
 	nearTo      = locktest.NearTo
 	leader      = locktest.Leader
 )

@@ -15,7 +15,10 @@ import (
 	_ "github.com/anylock/anylock/zkbackend"
 )
 
-const generous = locktest.Generous
+const (
+	generous = locktest.Generous
+	password = locktest.Password
+)
 
 type outcome = locktest.Outcome
 
@@ -29,7 +32,6 @@ var (
 	openBackend = locktest.OpenBackend
 	acquire     = locktest.Acquire
 	release     = locktest.Release
-	admitted    = locktest.Admitted
 	newClaim    = locktest.NewClaim
 	lock        = locktest.Lock
 	busy        = locktest.Busy
@@ -39,6 +41,8 @@ var (
 	granted     = locktest.Granted
 	waiting     = locktest.Waiting
 	outlives    = locktest.Outlives
+	works       = locktest.Works
+	denied      = locktest.Denied
 	nearTo      = locktest.NearTo
 )
 

@@ -1,8 +1,6 @@
 package zookeeper_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -13,140 +11,40 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/backend"
 	"github.com/anylock/anylock/backend/kit"
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/faultnet"
+	"github.com/anylock/anylock/internal/testenv/locktest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/zkbackend"
 )
 
-const shortTTL = 4 * time.Second
-
-// eachWay runs a case with a client from a URL, and with one over the user's own.
-func eachWay(t *testing.T, d *servers.Deployment, run func(t *testing.T, c *anylock.Client, link *faultnet.Link)) {
-	t.Helper()
-	for way, connect := range map[string]func(*testing.T, *servers.Deployment, *faultnet.Link) *anylock.Client{"URL": byURL, "UsersClient": byUsersClient} {
-		t.Run(way, func(t *testing.T) {
-			t.Parallel()
-			link := faultnet.New()
-			t.Cleanup(link.Close)
-			run(t, connect(t, d, link), link)
-		})
-	}
-}
-
-func byURL(t *testing.T, d *servers.Deployment, link *faultnet.Link) *anylock.Client {
-	return openThrough(t, d.URL+"?ttl="+shortTTL.String(), link.Dial)
-}
-
 func TestZooKeeperBadNetwork(t *testing.T) {
 	d := testenv.Start(t, servers.ZooKeeper, servers.Options{Password: password})
-	for name, run := range map[string]func(*testing.T, *anylock.Client, *faultnet.Link){
-		"Forgotten":    forgotten,
-		"SuddenlySlow": suddenlySlow,
-		"InAHurry":     inAHurry,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			eachWay(t, d, run)
-		})
-	}
+	locktest.Network{
+		URL: d.URL, HurryDelay: 35 * time.Millisecond,
+		UsersDriver: func(t *testing.T, link *faultnet.Link) backend.Backend { return overUsersDriver(t, d, link) },
+	}.Run(t)
 }
 
-func forgotten(t *testing.T, c *anylock.Client, link *faultnet.Link) {
-	kept := lock(t, c, t.Name(), anylock.WithTTL(2*shortTTL))
-	link.Forget()
-	l, err := c.TryLock(t.Context(), t.Name()+" too")
-	must(t, err)
-	outlives(t, 0, kept)
-	link.Forget()
-	must(t, l.Unlock(t.Context()))
-	outlives(t, 0, kept)
-	link.Forget()
-	outlives(t, 0, kept)
-}
-
-// suddenlySlow makes every answer take a fifth of the lease's time. A link that works is not to be cut.
-func suddenlySlow(t *testing.T, c *anylock.Client, link *faultnet.Link) {
-	l := lock(t, c, t.Name())
-	link.Delay(time.Until(l.ValidUntil()) / 10)
-	outlives(t, 3*shortTTL, l)
-}
-
-// inAHurry has calls that end long before a connection can be made.
-func inAHurry(t *testing.T, c *anylock.Client, link *faultnet.Link) {
-	link.Delay(35 * time.Millisecond)
-	link.Cut()
-	link.Heal()
-	calls := 0
-	eventually(t, "a call is granted", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 250*time.Millisecond)
-		defer cancel()
-		calls++
-		_, err := c.TryLock(ctx, fmt.Sprint(t.Name(), calls))
-		return err == nil
-	})
-}
-
-// TestZooKeeperUnsentLeavesNothing has a backend with no connection. Neither it nor the core has anything to clean up.
 func TestZooKeeperUnsentLeavesNothing(t *testing.T) {
-	d, link := testenv.Start(t, servers.ZooKeeper, servers.Options{}), faultnet.New()
-	defer link.Close()
-	u, err := backend.ParseURL(d.URL)
-	must(t, err)
-	u.Dial = link.Dial
-	b, err := backend.Open(u)
-	must(t, err)
-	defer b.Close()
-	release(t, b, acquire(t, b, newClaim("name", time.Minute)).Claim)
-
-	link.Cut()
-	var refused int
-	eventually(t, "ten claims are known not to have been sent", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-		defer cancel()
-		c := newClaim("name", time.Minute)
-		if _, err := b.Acquire(ctx, c); errors.Is(err, backend.ErrNoClaim) {
-			refused++
-		} else {
-			_, _ = b.Release(ctx, c)
-		}
-		return refused == 10
-	})
-	link.Heal()
-	lock(t, open(t, d.URL), "name")
-	admitted(t, b, acquire(t, b, newClaim("another", time.Minute)))
+	locktest.UnsentLeavesNothing(t, testenv.Start(t, servers.ZooKeeper, servers.Options{}).URL)
 }
 
-// TestZooKeeperCertificatesRotate starts with a file of authorities that lacks the server's.
 func TestZooKeeperCertificatesRotate(t *testing.T) {
-	d := testenv.Start(t, servers.ZooKeeper, servers.Options{ClientCerts: true})
-	ca, cert, key := filepath.Join(t.TempDir(), "ca"), filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
-	install := func(files map[string]string) {
-		for to, from := range files {
-			data, err := os.ReadFile(from)
-			must(t, err)
-			must(t, os.WriteFile(to, data, 0o600))
-		}
-	}
-	install(map[string]string{ca: d.CertFile, cert: d.CertFile, key: d.KeyFile})
-	c := open(t, fmt.Sprintf("zks://%s?ca=%s&cert=%s&key=%s", d.Nodes[0].Addr, ca, cert, key))
-	wantError(t, c.Ping(t.Context()), anylock.ErrDenied, "certificate")
-	install(map[string]string{ca: d.CAFile})
-	eventually(t, "the new authority is trusted", func() bool { return c.Ping(t.Context()) == nil })
+	locktest.CertificatesRotate(t, servers.ZooKeeper, "zks")
 }
 
-func byUsersClient(t *testing.T, d *servers.Deployment, link *faultnet.Link) *anylock.Client {
-	const timeout = 4 * shortTTL
+func overUsersDriver(t *testing.T, d *servers.Deployment, link *faultnet.Link) backend.Backend {
+	const timeout = 4 * locktest.ShortTTL
 	addr, err := link.Listen(d.Nodes[0].Addr)
 	must(t, err)
 	conn, _, err := zk.Connect([]string{addr}, timeout, zk.WithLogger(log.New(io.Discard, "", 0)))
 	must(t, err)
 	t.Cleanup(conn.Close)
 	must(t, conn.AddAuth("digest", []byte("admin:"+password)))
-	return over(t, zkbackend.New(conn, timeout), anylock.WithDefaults(anylock.WithTTL(shortTTL)))
+	return zkbackend.New(conn, timeout)
 }
 
 func TestZooKeeperPasswordRotates(t *testing.T) {

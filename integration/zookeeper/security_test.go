@@ -2,11 +2,9 @@ package zookeeper_test
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/url"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -19,32 +17,6 @@ import (
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/zkbackend"
 )
-
-const password = "p@ss/w%rd :x"
-
-// works takes a name through a wait, a hand-off and a renewal, and sets a mark.
-func works(t *testing.T, c *anylock.Client) {
-	t.Helper()
-	l := lock(t, c, "name")
-	done := queue(t, c, "name")
-	must(t, l.Unlock(t.Context()))
-	l = granted(t, done)
-	must(t, l.Renew(t.Context()))
-	must(t, l.Unlock(t.Context()))
-	_, err := c.Once(t.Context(), "job", time.Now(), func(context.Context, anylock.Lease) error { return nil })
-	must(t, errors.Join(err, c.Forget(t.Context(), "job")))
-}
-
-func denied(t *testing.T, d *servers.Deployment, url string, mentions ...string) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), generous)
-	defer cancel()
-	_, err := open(t, url, anylock.WithDefaults(anylock.WithTTL(time.Hour))).Lock(ctx, "denied")
-	wantError(t, err, anylock.ErrDenied, append(mentions, d.Nodes[0].Addr)...)
-	if ctx.Err() != nil || strings.Contains(err.Error(), "p@ss") || strings.Contains(err.Error(), "p%40ss") {
-		t.Fatalf("error %q came late or shows the password", err)
-	}
-}
 
 func TestZooKeeperTLS(t *testing.T) {
 	d := testenv.Start(t, servers.ZooKeeper, servers.Options{TLS: true})
