@@ -3,6 +3,7 @@ package anylock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -71,7 +72,7 @@ func (c *Client) renewParts(ctx context.Context, parts []part, ttl time.Duration
 			return err
 		}
 		got, err := adopted.renew(ctx, ttl)
-		if err == nil && !got.held {
+		if errors.Is(err, ErrLost) || err == nil && !got.held {
 			return errStale
 		}
 		ends[i] = got.until

@@ -52,7 +52,7 @@ func TestCallOverridesDefaults(t *testing.T) {
 func TestBadURLsNameTheirFault(t *testing.T) {
 	w := &world{T: t}
 	for url, says := range map[string]string{
-		"":                                       "must start with a scheme",
+		"":                                       "it is empty",
 		"localhost:6379":                         "must start with a scheme",
 		"mongo://h":                              "known ones are memory",
 		"REDIS://h":                              `import _ "github.com/anylock/anylock/redisbackend"`,

@@ -373,6 +373,9 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		if _, said := launch(u, language, "open", "mongo://user:s3cret@host"); !strings.HasPrefix(said, "error invalid") || !strings.Contains(said, "mongo") || strings.Contains(said, "s3cret") {
 			t.Errorf("%s says %q of an unknown store", language, said)
 		}
+		if _, said := launch(u, language, "open", ""); !strings.HasPrefix(said, "error invalid") || !strings.Contains(said, "empty") {
+			t.Errorf("%s says %q of an empty URL", language, said)
+		}
 		if _, said := launch(u, language, "connect", "redis://host", "", ""); !strings.Contains(said, "call open") {
 			t.Errorf("%s says %q of a store in place of a server", language, said)
 		}

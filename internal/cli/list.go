@@ -32,7 +32,7 @@ func newList(s *store) *cobra.Command {
 	var l list
 	cmd := &cobra.Command{
 		Use:   "list [PREFIX]",
-		Short: "Show holders and waiters, in order, or when jobs last ran",
+		Short: "Show holders and waiters, in order, or each job's latest tick",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			l.prefix, l.out = strings.Join(args, ""), cmd.OutOrStdout()

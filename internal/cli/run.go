@@ -115,7 +115,7 @@ func (j *job) once(ctx context.Context, tick time.Time) error {
 		return err
 	}, j.execute)
 	if err == nil && !ran && !j.flags.quiet {
-		say("skipped %s: its tick of %s has been taken", word(j.name), tick.Format(time.RFC3339))
+		say("skipped %s: its tick of %s, or a later one, has been taken", word(j.name), tick.Format(time.RFC3339))
 	}
 	return err
 }

@@ -180,6 +180,9 @@ func servePrivately(cmd *cobra.Command, s *store) error {
 	if err == nil {
 		return nil
 	}
+	if errors.Is(err, errNoStore) {
+		err = fmt.Errorf("%w URL: it is empty", anylock.ErrInvalid) // the parent's user knows of no flags
+	}
 	_, failure := serve.Describe(err)
 	code, _ := exitOf(err)
 	return exit{code: code, err: printJSON(cmd.OutOrStdout(), failure)}

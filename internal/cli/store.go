@@ -118,9 +118,11 @@ func (s *store) resolve() (string, error) {
 		return fromEnv, nil
 	default:
 		// Falling back to a file would let every host of a misconfigured fleet run the job.
-		return "", errors.New("no store: give --url URL or set ANYLOCK_URL, or give --local to lock on this host only")
+		return "", errNoStore
 	}
 }
+
+var errNoStore = errors.New("no store: give --url URL or set ANYLOCK_URL, or give --local to lock on this host only")
 
 func localURL() (string, error) {
 	dir, err := stateFolder()

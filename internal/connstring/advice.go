@@ -21,6 +21,8 @@ var (
 // advise says what to write in place of text, which has no one meaning.
 func advise(text string) error {
 	switch {
+	case text == "":
+		return errors.New("it is empty; if it comes from a variable, see that it is set")
 	case strayQuote.MatchString(text):
 		return errors.New("write it without the quotes or brackets around it")
 	case unexpanded.MatchString(text):

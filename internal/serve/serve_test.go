@@ -227,7 +227,8 @@ func TestObserveListAndRevoke(t *testing.T) {
 		entries, err = f.rival.Inspect(t.Context(), "a/b")
 		must(t, err)
 	}
-	f.expect(410, "", "/v1/renew", g.body())
+	f.expect(410, "revoked", "/v1/renew", g.body())
+	f.expect(410, "revoked", "/v1/renew", `{"reclaim": true, "handle": "`+g.Handle+`"}`)
 	f.expect(410, "", "/v1/unlock", g.body()) // which frees the name all the same
 	<-revoked
 	shows(`{"entries":[]}`)
