@@ -3,6 +3,7 @@
 package manual_test
 
 import (
+	"database/sql"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -11,8 +12,11 @@ import (
 	"syscall"
 	"testing"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/anylock/anylock"
 	_ "github.com/anylock/anylock/all"
+	"github.com/anylock/anylock/fence/sqlfence"
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/locktest"
 	"github.com/anylock/anylock/internal/testenv/servers"
@@ -145,4 +149,33 @@ func stuckLock(r *reader) {
 	r.run()
 	holder.Exits(75)
 	waiter.Exits(0)
+	pausedInAGuard(r)
+}
+
+// pausedInAGuard ends the session that the page's query finds, and no other that is idle.
+func pausedInAGuard(r *reader) {
+	ctx := r.Context()
+	db, err := sql.Open("pgx", testenv.Start(r.T, servers.Postgres, servers.Options{}).URL)
+	locktest.Must(r.T, err)
+	defer db.Close()
+	locktest.Must(r.T, sqlfence.Postgres.CreateTable(ctx, db))
+	guarded := func(resource string) *sql.Tx {
+		tx, err := db.BeginTx(ctx, nil)
+		locktest.Must(r.T, err)
+		locktest.Must(r.T, sqlfence.Postgres.Check(ctx, tx, resource, 1))
+		return tx
+	}
+	bystander := guarded("another")
+	guarded("report")
+	successor := make(chan error, 1)
+	go func() { successor <- sqlfence.Postgres.Do(ctx, db, "report", 2, func(*sql.Tx) error { return nil }) }()
+
+	end := "SELECT count(pg_terminate_backend(pid)) FROM (" + strings.TrimSuffix(r.next("sql"), ";\n") + ") AS found"
+	locktest.Eventually(r.T, "the query finds a session", func() bool {
+		var ended int
+		locktest.Must(r.T, db.QueryRowContext(ctx, end).Scan(&ended))
+		return ended > 0
+	})
+	locktest.Must(r.T, <-successor)
+	locktest.Must(r.T, bystander.Commit())
 }
