@@ -39,7 +39,7 @@ export type Work<Result> = (lease: Lease) => Result | Promise<Result>;
 
 /** Returns a client of the store at url, through a server of its own that ends with this process. */
 export async function open(url: string): Promise<Client> {
-  if (typeof url !== "string" || url.trim() === "") throw new InvalidError("open takes a store's URL");
+  if (typeof url !== "string") throw new InvalidError("open takes a store's URL");
   const server = new PrivateServer(url);
   await server.socket();
   return new Client(new Transport(server));
