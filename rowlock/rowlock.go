@@ -33,7 +33,7 @@ type Row struct {
 // Dialect is a kind of database, and its methods lock rows there.
 type Dialect int
 
-// The dialects. MySQL serves MariaDB too.
+// The dialects. MySQL serves MariaDB too. It needs an InnoDB table, since others have no row locks.
 const (
 	Postgres Dialect = iota + 1
 	MySQL

@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/hex"
 	"fmt"
 
 	"github.com/anylock/anylock"
@@ -44,9 +45,18 @@ func (d Dialect) queries() (queries.Set, error) {
 	return queries.Set{}, fmt.Errorf("%w dialect %d: it must be Postgres, MySQL or SQLite", anylock.ErrInvalid, d)
 }
 
+// argument returns resource as the dialect's queries take it.
+func (d Dialect) argument(resource string) any {
+	if d == MySQL {
+		return hex.EncodeToString([]byte(resource))
+	}
+	return []byte(resource)
+}
+
 // CreateTable creates anylock_fence if it is missing, and only then needs the privilege
 // to. Many processes may call it at once. On PostgreSQL it refuses to create a table
-// that would be replicated to a subscriber, which might lack it.
+// that would be replicated to a subscriber, which might lack it. It also fails there
+// if the default search path leads different roles to different tables.
 func (d Dialect) CreateTable(ctx context.Context, db *sql.DB) error {
 	if err := d.create(ctx, db); err != nil {
 		return fmt.Errorf("fence: create anylock_fence: %w", err)
@@ -120,9 +130,9 @@ func (d Dialect) raise(ctx context.Context, tx *sql.Tx, resource string, token a
 	}
 	var highest int64
 	if q.Read == "" {
-		err = sqlrow.Query(ctx, tx, q.Raise, []byte(resource), int64(token)).Scan(&highest)
-	} else if _, err = tx.ExecContext(ctx, q.Raise, []byte(resource), int64(token)); err == nil {
-		err = sqlrow.Query(ctx, tx, q.Read, []byte(resource)).Scan(&highest)
+		err = sqlrow.Query(ctx, tx, q.Raise, d.argument(resource), int64(token)).Scan(&highest)
+	} else if _, err = tx.ExecContext(ctx, q.Raise, d.argument(resource), int64(token)); err == nil {
+		err = sqlrow.Query(ctx, tx, q.Read, d.argument(resource)).Scan(&highest)
 	}
 	return cmp.Or(err, rule.Admit(token, anylock.Token(highest)))
 }
@@ -132,7 +142,7 @@ func (d Dialect) raise(ctx context.Context, tx *sql.Tx, resource string, token a
 func (d Dialect) Forget(ctx context.Context, tx *sql.Tx, resource string) error {
 	q, err := d.queries()
 	if err == nil {
-		_, err = tx.ExecContext(ctx, q.Forget, []byte(resource))
+		_, err = tx.ExecContext(ctx, q.Forget, d.argument(resource))
 	}
 	return rule.Failed(resource, err)
 }

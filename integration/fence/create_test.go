@@ -73,6 +73,43 @@ func testCreateTable(t *testing.T, p places) {
 		mayUse("authenticated", true)
 	})
 
+	// The default search path starts with the schema that has the role's name.
+	t.Run("SchemasOfRoles", func(t *testing.T) {
+		shared, db := newPostgres(t, "roles")
+		as := func(role, params string) *sql.DB {
+			return openDB(t, "pgx", changeURL(t, shared.Postgres, func(u *url.URL) {
+				u.User, u.RawQuery = url.UserPassword(role, "word"), u.RawQuery+params
+			}))
+		}
+		refused := func(db *sql.DB) {
+			t.Helper()
+			if err := sqlfence.Postgres.CreateTable(ctx, db); err == nil || !strings.Contains(err.Error(), "search_path") {
+				t.Errorf("got the error %v, want one that asks for a search_path", err)
+			}
+		}
+		for _, role := range []string{"web", "worker"} {
+			execAll(t, db, "CREATE USER "+role+" PASSWORD 'word'", "CREATE SCHEMA AUTHORIZATION "+role)
+		}
+		for range 2 {
+			must(t, sqlfence.Postgres.CreateTable(ctx, as("web", "")))
+		}
+		refused(as("worker", ""))
+		refused(db) // which would make one in public
+
+		// A path that is given means that the tables are apart on purpose.
+		must(t, sqlfence.Postgres.CreateTable(ctx, as("worker", "&search_path=worker")))
+		must(t, sqlfence.Postgres.CreateTable(ctx, as("web", "&search_path=web")))
+		refused(as("web", ""))
+	})
+
+	t.Run("SchemasOfTenants", func(t *testing.T) {
+		shared, db := newPostgres(t, "tenants")
+		execAll(t, db, "CREATE SCHEMA tenant")
+		tenant := changeURL(t, shared.Postgres, func(u *url.URL) { u.RawQuery += "&search_path=tenant" })
+		must(t, sqlfence.Postgres.CreateTable(ctx, openDB(t, "pgx", tenant)))
+		must(t, sqlfence.Postgres.CreateTable(ctx, db))
+	})
+
 	// A subscriber stops at the first change to a table that it lacks.
 	t.Run("Publication", func(t *testing.T) {
 		published, db := newPostgres(t, "published")

@@ -44,11 +44,27 @@ func testOnServers(t *testing.T, p places) {
 	}
 	t.Run("OwnTransaction", func(t *testing.T) { testOwnTransaction(t, p) })
 	t.Run("OwnPgxTransaction", func(t *testing.T) { testOwnPgxTransaction(t, p) })
+	t.Run("MySQLCharacterSets", func(t *testing.T) { testCharacterSets(t, p) })
 	t.Run("CreateTable", func(t *testing.T) { testCreateTable(t, p) })
 	t.Run("Redis", func(t *testing.T) { testRedis(t, p) })
 	t.Run("RowLock", func(t *testing.T) { testRowLocks(t, p) })
 	t.Run("SilentLink", func(t *testing.T) { testSilentLink(t, p) })
 	t.Run("PausedHolder", func(t *testing.T) { testPausedHolder(t, p) })
+}
+
+// testCharacterSets has a session that converts its text, and one that does not.
+func testCharacterSets(t *testing.T, p places) {
+	ctx, cfg := t.Context(), mysqlConfig(t, p.MySQL)
+	plain := openDB(t, "mysql", cfg.FormatDSN())
+	cfg.Params = map[string]string{"character_set_connection": "latin1"}
+	converting := openDB(t, "mysql", cfg.FormatDSN())
+	nothing := func(*sql.Tx) error { return nil }
+	for _, resource := range []string{"é", "中'"} {
+		must(t, sqlfence.MySQL.Do(ctx, plain, resource, 2, nothing))
+		want(t, sqlfence.MySQL.Do(ctx, converting, resource, 1, nothing), fence.ErrStale)
+		must(t, sqlfence.MySQL.Do(ctx, converting, resource, 2, func(tx *sql.Tx) error { return sqlfence.MySQL.Forget(ctx, tx, resource) }))
+		must(t, sqlfence.MySQL.Do(ctx, plain, resource, 1, nothing))
+	}
 }
 
 func testOrder(t *testing.T, c counter) {

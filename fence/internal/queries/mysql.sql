@@ -9,12 +9,13 @@ CREATE TABLE IF NOT EXISTS anylock_fence (
 ) ENGINE = InnoDB
 
 -- name: raise
-INSERT INTO anylock_fence (resource, token) VALUES (?, ?)
+-- A resource comes in hex, since a session may convert what it takes for text.
+INSERT INTO anylock_fence (resource, token) VALUES (UNHEX(?), ?)
 ON DUPLICATE KEY UPDATE token = GREATEST(token, VALUES(token))
 
 -- name: read
 -- A plain read could answer from an old snapshot.
-SELECT token FROM anylock_fence WHERE resource = ? FOR UPDATE
+SELECT token FROM anylock_fence WHERE resource = UNHEX(?) FOR UPDATE
 
 -- name: forget
-DELETE FROM anylock_fence WHERE resource = ?
+DELETE FROM anylock_fence WHERE resource = UNHEX(?)

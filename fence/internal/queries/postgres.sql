@@ -3,14 +3,28 @@ DO $$
 DECLARE
     api_role    name;
     publication name;
+    home        name;
+    other       name;
 BEGIN
+    -- Without the lock, two sessions that create the table at once collide in the catalog.
+    PERFORM pg_advisory_xact_lock(hashtext('anylock_fence'));
+
+    -- The default search path leads each role to its own schema. Writers that got a table
+    -- each would not fence one another.
+    SELECT nspname INTO home FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE pg_class.oid = to_regclass('anylock_fence');
+    home := coalesce(home, current_schema());
+    SELECT nspname INTO other FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relname = 'anylock_fence' AND nspname <> home AND current_setting('search_path') LIKE '%$user%'
+      AND (home = current_user OR nspname IN (SELECT rolname FROM pg_roles));
+    IF FOUND THEN
+        RAISE 'this role would use the table in the schema %, and another role that in %, so neither would fence the other: add search_path to the connection string, so that all writers of a resource find one table', home, other;
+    END IF;
+
     -- IF NOT EXISTS needs the privilege even for a table that exists.
     IF to_regclass('anylock_fence') IS NOT NULL THEN
         RETURN;
     END IF;
-
-    -- Without the lock, two sessions that create the table at once collide in the catalog.
-    PERFORM pg_advisory_xact_lock(hashtext('anylock_fence'));
     BEGIN
         CREATE TABLE anylock_fence (
             resource bytea PRIMARY KEY,
