@@ -95,6 +95,9 @@ func (e *engine) Explain(err error) error {
 		if info, err := os.Stat(e.path); err == nil && info.IsDir() {
 			return fmt.Errorf("%w: %q is a folder: name a file in it", backend.ErrInvalid, e.path)
 		}
+		if e.path != "" && mayWrite(folder, e.path, e.path+"-wal", e.path+"-shm") {
+			return err // it may pass, as a lack of file descriptors does
+		}
 		fallthrough
 	case codes.SQLITE_READONLY, codes.SQLITE_PERM, codes.SQLITE_AUTH:
 		return fmt.Errorf("%w: %w: this user must be able to write the file and its folder", backend.ErrDenied, err)

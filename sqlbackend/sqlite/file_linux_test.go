@@ -244,3 +244,17 @@ func TestLogOfAnotherUserIsTakenOverOnceUnused(t *testing.T) {
 	owner.tries("c", busy)
 	owner.tries("b", granted)
 }
+
+// It lowers a limit of the whole process, so it is not parallel.
+func TestLackOfFileDescriptorsPasses(t *testing.T) {
+	c := open(t, urlOf(tempFile(t)))
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	_, err := c.TryLock(t.Context(), "a")
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if !errors.Is(err, anylock.ErrUnavailable) {
+		t.Errorf("got %v, want ErrUnavailable", err)
+	}
+	lock(t, c)
+}

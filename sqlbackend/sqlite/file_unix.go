@@ -9,7 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/anylock/anylock/backend"
 )
@@ -26,6 +29,14 @@ func checkFile(file string) error {
 			backend.ErrInvalid, file, stat.Nlink)
 	}
 	return checkMount(file)
+}
+
+// mayWrite reports whether this user may write each of paths that exists. It opens none.
+func mayWrite(paths ...string) bool {
+	return !slices.ContainsFunc(paths, func(path string) bool {
+		err := unix.Access(path, unix.W_OK)
+		return err != nil && !errors.Is(err, fs.ErrNotExist)
+	})
 }
 
 // shareLog opens a log that this user made to the file's owner and group. SQLite

@@ -4,6 +4,9 @@ package sqlite
 
 func checkFile(string) error { return nil }
 
+// mayWrite cannot tell without opening the files.
+func mayWrite(...string) bool { return false }
+
 func shareLog(string) {}
 
 func replaceLog(string) error { return nil }
