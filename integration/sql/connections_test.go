@@ -37,6 +37,7 @@ func TestPostgresConnections(t *testing.T) {
 		storeCase{"FullPgxPool", fullPgxPool},
 		storeCase{"ServerHasRoomOnlyForThePool", serverHasRoomOnlyForThePool},
 		storeCase{"HandleSetsARole", handleSetsARole},
+		storeCase{"SlowCommitUnderARole", slowCommitUnderARole},
 		storeCase{"HandleMovesToAnotherAddress", handleMoves},
 	)
 }

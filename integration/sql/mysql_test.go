@@ -1,12 +1,17 @@
 package sql_test
 
 import (
+	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/internal/testenv"
+	"github.com/anylock/anylock/internal/testenv/locktest"
 	"github.com/anylock/anylock/internal/testenv/servers"
 	"github.com/anylock/anylock/sqlbackend/mysql"
 )
@@ -29,8 +34,8 @@ func testMySQLCases(t *testing.T, start servers.Start, isolation string) {
 				}
 			}
 			refused(t, open(t, db.url+"?time_zone=Nowhere"), "a", anylock.ErrInvalid, "Nowhere")
-			refused(t, open(t, db.url+"?collation=nope"), "a", anylock.ErrInvalid, "nope")
 		}},
+		storeCase{"CharacterSets", characterSets},
 		storeCase{"SessionsDifferInDatabase", sessionsDifferInDatabase},
 		storeCase{"FirstUseGrants", firstUseGrants},
 		storeCase{"OnlyInnoDB", func(t *testing.T, db database) {
@@ -53,6 +58,34 @@ func testMySQLCases(t *testing.T, start servers.Start, isolation string) {
 			checkBusy(t, answer, mysqlRowsRead(t, session))
 		}},
 	)
+}
+
+// characterSets has sessions that read the driver's bytes as other text than it wrote.
+func characterSets(t *testing.T, db database) {
+	const name = "中'" // in GBK, the backslash before the quote would be half of a character
+	c := open(t, db.url+"?charset=gbk&collation=gbk_chinese_ci")
+	_, err := c.Once(t.Context(), name, time.Now(), func(context.Context, anylock.Lease) error { return nil })
+	must(t, err)
+	take(t, c, name)
+	for _, variable := range []string{"character_set_client=gbk", "character_set_connection=latin1"} {
+		u := parse(t, db.url)
+		password, _ := u.User.Password()
+		handle, err := sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(%s)%s?interpolateParams=true&%s", u.User.Username(), password, u.Host, u.Path, variable))
+		must(t, err)
+		t.Cleanup(func() { _ = handle.Close() })
+		other := over(t, mysql.New(handle))
+		if entries := locktest.Inspect(t, other, name); len(entries) != 1 || entries[0].Name != name {
+			t.Errorf("with %s, the claims are %+v", variable, entries)
+		}
+		var marked []string
+		for mark, err := range other.Marks(t.Context(), name) {
+			must(t, err)
+			marked = append(marked, mark.Name)
+		}
+		if !slices.Equal(marked, []string{name}) {
+			t.Errorf("with %s, the marks are of %q", variable, marked)
+		}
+	}
 }
 
 func TestMariaDBCheck(t *testing.T) { testMySQLCheck(t, servers.MariaDB) }

@@ -5,11 +5,13 @@ import (
 	"database/sql"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/anylock/anylock"
 	"github.com/anylock/anylock/sqlbackend/postgres"
 )
 
@@ -59,6 +61,23 @@ func handleSetsARole(t *testing.T, db database) {
 	handle := sql.OpenDB(stdlib.GetConnector(*cfg, stdlib.OptionAfterConnect(setRole)))
 	t.Cleanup(func() { _ = handle.Close() })
 	handOff(t, open(t, db.url), over(t, postgres.NewDB(handle)))
+}
+
+// slowCommitUnderARole has a call that is slow, and must not be taken for a silent link. A session
+// that has changed its role does not see what its own login is running.
+func slowCommitUnderARole(t *testing.T, db database) {
+	url, setRole := roleOnly(t, db)
+	c := over(t, postgres.New(pgxPool(t, url, func(cfg *pgxpool.Config) { cfg.AfterConnect = setRole })))
+	take(t, c, "quick")
+	exec(t, db.admin, "CREATE SEQUENCE tries",
+		"CREATE FUNCTION dawdle() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS 'BEGIN PERFORM nextval(''public.tries''), pg_sleep(3); RETURN NULL; END'",
+		`CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON anylock_claim INITIALLY DEFERRED
+		 FOR EACH ROW WHEN (NEW.queue = 'anylock:slow') EXECUTE FUNCTION dawdle()`)
+	_, err := c.Lock(t.Context(), "slow", anylock.WithTTL(time.Hour), anylock.WithMaxWait(generous))
+	must(t, err)
+	if tries := count(t, db.admin, "SELECT last_value FROM tries"); tries != 1 {
+		t.Errorf("the claim was stored %d times", tries)
+	}
 }
 
 func handleMoves(t *testing.T, db database) {

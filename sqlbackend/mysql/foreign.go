@@ -36,6 +36,7 @@ var vocabulary = connstring.Vocabulary{
 		useserverprepstmts useunicode zerodatetimebehavior
 		connection_limit connect_timeout pool_timeout socket_timeout statement_cache_size
 		binary_prefix read_timeout use_unicode write_timeout encoding pool reconnect
+		charset collation
 		x-migrations-table x-no-lock x-statement-timeout`),
 }
 

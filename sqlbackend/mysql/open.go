@@ -16,8 +16,8 @@ import (
 
 // driverParams pass through. The driver minds their letter case, and a URL does not.
 var driverParams = strings.Fields(`
-	allowCleartextPasswords allowFallbackToPlaintext allowNativePasswords allowOldPasswords charset
-	checkConnLiveness clientFoundRows collation columnsWithAlias compress connectionAttributes
+	allowCleartextPasswords allowFallbackToPlaintext allowNativePasswords allowOldPasswords
+	checkConnLiveness clientFoundRows columnsWithAlias compress connectionAttributes
 	interpolateParams loc maxAllowedPacket multiStatements parseTime readTimeout rejectReadOnly
 	serverPubKey timeout timeTruncate tinyInt1IsBool tls writeTimeout`)
 

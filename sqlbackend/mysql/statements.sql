@@ -7,13 +7,13 @@ SELECT HEX(c.queue), id, HEX(owner), ticket, capacity, since, expires,
        turn = 0, turn >= 0 AND expires > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
 FROM (SELECT DISTINCT queue FROM (
     SELECT queue FROM anylock_claim
-    WHERE queue BETWEEN CAST(? AS BINARY) AND CAST(? AS BINARY) ORDER BY queue LIMIT 512) AS page) AS queues
+    WHERE queue BETWEEN UNHEX(?) AND UNHEX(?) ORDER BY queue LIMIT 512) AS page) AS queues
 JOIN anylock_claim AS c ON c.queue = queues.queue
 ORDER BY c.queue, turn > 0, ticket
 
 -- name: marks
 SELECT HEX(queue), mark FROM anylock_mark
-WHERE queue BETWEEN CAST(? AS BINARY) AND CAST(? AS BINARY) ORDER BY queue LIMIT 512
+WHERE queue BETWEEN UNHEX(?) AND UNHEX(?) ORDER BY queue LIMIT 512
 
 -- name: fronts
 CALL anylock_fronts_v1(?)

@@ -6,14 +6,14 @@ SELECT max(version) FROM anylock_format
 SELECT encode(queue, 'hex'), id, encode(owner, 'hex'), ticket, capacity, since, expires,
        turn = 0, turn >= 0 AND expires > date_part('epoch', statement_timestamp()) * 1e6
 FROM anylock_claim
-WHERE queue BETWEEN $1 AND (
+WHERE queue BETWEEN decode($1, 'hex') AND (
     SELECT queue
-    FROM (SELECT queue FROM anylock_claim WHERE queue BETWEEN $1 AND $2 ORDER BY queue LIMIT 512) AS page
+    FROM (SELECT queue FROM anylock_claim WHERE queue BETWEEN decode($1, 'hex') AND decode($2, 'hex') ORDER BY queue LIMIT 512) AS page
     ORDER BY queue DESC LIMIT 1)
 ORDER BY queue, turn > 0, ticket
 
 -- name: marks
-SELECT encode(queue, 'hex'), mark FROM anylock_mark WHERE queue BETWEEN $1 AND $2 ORDER BY queue LIMIT 512
+SELECT encode(queue, 'hex'), mark FROM anylock_mark WHERE queue BETWEEN decode($1, 'hex') AND decode($2, 'hex') ORDER BY queue LIMIT 512
 
 -- name: fronts
 -- For each queue in a JSON array: its first waiter's ticket, and whether that
@@ -38,8 +38,10 @@ SELECT version(), pg_backend_pid()
 
 -- name: running
 -- Whether a query that starts with the comment $1 has been at work for a while. A pooler hides which session has it.
+-- A changed role would not see the login's queries, so it is reset for this statement alone.
 SELECT EXISTS (SELECT FROM pg_stat_activity
                WHERE state = 'active' AND starts_with(query, $1) AND query_start < statement_timestamp() - interval '100 ms')
+FROM set_config('role', 'none', true)
 
 -- name: role
 SELECT current_user

@@ -6,13 +6,13 @@ SELECT max(version) FROM anylock_format
 SELECT hex(queue), id, hex(owner), ticket, capacity, since, expires,
        turn = 0, turn >= 0 AND expires > unixepoch('subsec') * 1e6
 FROM anylock_claim
-WHERE queue BETWEEN ?1 AND (
+WHERE queue BETWEEN unhex(?1) AND (
     SELECT max(queue)
-    FROM (SELECT queue FROM anylock_claim WHERE queue BETWEEN ?1 AND ?2 ORDER BY queue LIMIT 512))
+    FROM (SELECT queue FROM anylock_claim WHERE queue BETWEEN unhex(?1) AND unhex(?2) ORDER BY queue LIMIT 512))
 ORDER BY queue, ticket
 
 -- name: marks
-SELECT hex(queue), mark FROM anylock_mark WHERE queue BETWEEN ?1 AND ?2 ORDER BY queue LIMIT 512
+SELECT hex(queue), mark FROM anylock_mark WHERE queue BETWEEN unhex(?1) AND unhex(?2) ORDER BY queue LIMIT 512
 
 -- name: fronts
 -- For each queue in a JSON array: its first waiter's ticket, and whether that

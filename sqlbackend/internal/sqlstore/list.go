@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"encoding/hex"
 	"iter"
 	"slices"
 	"strings"
@@ -55,7 +56,8 @@ func (s *store) Marks(ctx context.Context, prefix backend.Key) iter.Seq2[backend
 	})
 }
 
-// readRange returns the rows of a named statement for a range of queues.
+// readRange returns the rows of a named statement for a range of queues. The bounds go in hex, as
+// every name does, so that no session's character set can change them or their query.
 func readRange[Row any](ctx context.Context, s *store, name string, from, to Bytes, scan func(*sql.Rows) (Row, error)) (all []Row, err error) {
 	err = s.withSchema(ctx, kit.PriorityNormal, func(ctx context.Context, c *Conn) error {
 		if err := s.checkFormat(ctx, c); err != nil {
@@ -66,7 +68,7 @@ func readRange[Row any](ctx context.Context, s *store, name string, from, to Byt
 			row, err := scan(rows)
 			all = append(all, row)
 			return err
-		}, []byte(from), []byte(to))
+		}, hex.EncodeToString([]byte(from)), hex.EncodeToString([]byte(to)))
 	})
 	return all, err
 }
