@@ -299,6 +299,26 @@ func TestEvictedMark(t *testing.T) {
 	}
 }
 
+// A restart and a failover lose the server's count of evictions too.
+func TestEvictionBeforeTheCountIsReset(t *testing.T) {
+	t.Parallel()
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}})
+	const length = time.Second
+	storeURL, node, tick := with(d.URL, "quarantine="+length.String()), driver(t, d.Nodes[0]), time.Now()
+	first := open(t, storeURL)
+	check(t, lock(t, first, "submit", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
+	ranAgain(t, first, tick, "job")
+	check(t, first.Close())
+	check(t, node.Del(t.Context(), "anylock:submit", keyLike(t, node, "*}mark:job")).Err()) // which leaves the count at 0
+
+	c := open(t, storeURL)
+	if ranAgain(t, c, tick, "job") > 0 {
+		t.Error("the tick ran again")
+	}
+	_, err := c.Lock(t.Context(), "submit", anylock.WithMaxWait(3*length))
+	wantErr(t, err, anylock.ErrUnavailable, "quarantine")
+}
+
 // A client of the first release keeps no ledger either.
 func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
 	t.Parallel()

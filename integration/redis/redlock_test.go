@@ -21,7 +21,11 @@ import (
 
 // startRedlock starts n nodes that keep no data, and puts them in service.
 func startRedlock(t *testing.T, n int) (d *servers.Deployment, storeURL string) {
-	d = testenv.Start(t, servers.Redlock, servers.Options{Volatile: true})
+	return startRedlockWith(t, n, servers.Options{Volatile: true})
+}
+
+func startRedlockWith(t *testing.T, n int, o servers.Options) (d *servers.Deployment, storeURL string) {
+	d = testenv.Start(t, servers.Redlock, o)
 	var addrs []string
 	for _, node := range d.Nodes[:n] {
 		addrs = append(addrs, node.Addr)
@@ -193,10 +197,14 @@ func TestRedlockDataLost(t *testing.T) {
 		"old snapshot": func(t *testing.T, n *servers.Node) {
 			check(t, errors.Join(n.Kill(), n.Start(t.Context())))
 		},
+		// The node has an append-only file, which lacks the last second.
+		"power cut": func(t *testing.T, n *servers.Node) {
+			check(t, errors.Join(driver(t, n).Del(t.Context(), "anylock:name").Err(), n.Kill(), n.Start(t.Context())))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d, storeURL := startRedlock(t, 5)
+			d, storeURL := startRedlockWith(t, 5, servers.Options{Volatile: name != "power cut"})
 			storeURL = with(storeURL, "max_ttl=4s&quarantine=2s")
 			longest := anylock.WithTTL(4 * time.Second)
 			everywhere(t, drivers(t, d.Nodes), "save")
@@ -219,6 +227,17 @@ func TestRedlockDataLost(t *testing.T) {
 			wantErr(t, first.Err(), anylock.ErrLost)
 			wantLater(t, first, second)
 		})
+	}
+}
+
+// Holders whose limits differ are counted, and each renewal notes that again.
+func TestRedlockFullNodesRenewCountedHolders(t *testing.T) {
+	d, storeURL := startRedlock(t, 3)
+	c := open(t, storeURL)
+	leases := []anylock.Lease{lock(t, c, "name", anylock.Permits(3)), lock(t, c, "name", anylock.Permits(4))}
+	everywhere(t, drivers(t, d.Nodes), "config", "set", "maxmemory", "1")
+	for _, l := range leases {
+		wantRenewed(t, l)
 	}
 }
 

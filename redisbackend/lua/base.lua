@@ -15,7 +15,7 @@ local WINDOW = 500000 -- µs by which a Redlock's proposed token may differ from
 
 local call = redis.call
 
--- Lua would print a token as 1.8e+15.
+-- Lua would print a token as 1.8e+15, and some servers would pass a round TTL on as 9e+8.
 local function digits(n)
   return string.format('%.0f', n)
 end

@@ -51,7 +51,7 @@ local function check_ledger(q, ledger)
   q.lost_until = q.held_until > q.now and tonumber(call('ZSCORE', ledger, 'lost ' .. q.key.lock)) or 0
   if q.held_until > math.max(q.lost_until, q.now) and not (q.exclusive or q.group) then
     -- What was removed on purpose needs only the time for its holder to be told.
-    quarantine_name(q, may_have_evicted() and q.held_until or math.min(q.held_until, q.now + q.server.longest))
+    quarantine_name(q, may_be_evicted(true) and q.held_until or math.min(q.held_until, q.now + q.server.longest))
     call('ZADD', ledger, q.held_until, 'held ' .. q.key.lock)
   end
 end
@@ -104,14 +104,14 @@ end
 local function save_state(q)
   local last = q.crowded and select(2, at(q.key.expiries, -1))
   for _, key in ipairs(last and side_keys(q) or {}) do
-    call('PEXPIREAT', key, last + 1)
+    call('PEXPIREAT', key, digits(last + 1))
   end
   if q.crowded and not last then
     call('DEL', q.key.claims) -- it may have notes on permits
   end
   local life = math.max(math.floor(q.floor / 1000) + FLOOR_LIFE, last or 0) - q.now
   if life >= 0 then
-    call('SET', q.key.state, FORMAT .. digits(q.floor) .. (last and ' 1' or ' 0'), 'PX', life + 1)
+    call('SET', q.key.state, FORMAT .. digits(q.floor) .. (last and ' 1' or ' 0'), 'PX', digits(life + 1))
   else
     call('DEL', q.key.state)
   end

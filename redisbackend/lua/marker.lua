@@ -18,6 +18,13 @@ local function may_have_evicted()
   return string.match(info('stats'), '\nevicted_keys:(%d+)') ~= '0'
 end
 
+-- Reports whether a key that the ledger lists may be missing through an eviction. A restart, a failover
+-- and CONFIG RESETSTAT each lose the count, so a policy that could have taken the key is enough.
+local function may_be_evicted(has_ttl)
+  local policy = string.match(info('memory'), 'maxmemory_policy:(%a+)')
+  return may_have_evicted() or policy == 'allkeys' or policy == 'volatile' and has_ttl
+end
+
 -- Returns from when a server without a valid marker must be in quarantine, and why. One that
 -- has been in use counts from now, so that clients have time to put back what they know.
 local function last_loss(replication, in_use, now)

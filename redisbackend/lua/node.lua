@@ -7,10 +7,9 @@ local function check_node(key, wait, now)
   refuse_newer((format or '') .. ' ')
 
   if recorded_id ~= run_id then
-    -- A snapshot brings back the record, but not the leases that came after it.
-    if not recorded_id or not string.find(call('INFO', 'persistence'), 'aof_enabled:1', 1, true) then
-      since, origin = digits(now), recorded_id and 'snapshot' or 'empty'
-    end
+    -- A snapshot brings back the record, but not the votes that came after it. An append-only
+    -- file can lack the last ones too, and a script cannot ask how often it was synced.
+    since, origin = digits(now), recorded_id and 'snapshot' or 'empty'
     call('HSET', key, 'format', 'anylock1', 'run_id', run_id, 'since', since, 'origin', origin)
   end
 

@@ -108,6 +108,7 @@ local function settle_permit(q, c, permit)
   if c == q.exclusive or permit ~= '0' and (c.limit == '0' or c.permit == permit) then
     return
   end
+  allow_writes(q)
   drop_permit(q, c)
   local score = capacity(c)
   if permit == '0' then

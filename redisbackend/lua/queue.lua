@@ -79,7 +79,7 @@ end
 local function put(q, c, expires)
   q.claims_changed = true
   if c == q.exclusive then
-    call('SET', q.key.lock, encode(c), 'PX', math.max(expires - q.now, 1))
+    call('SET', q.key.lock, encode(c), 'PX', digits(math.max(expires - q.now, 1)))
   else
     call('HSET', q.key.claims, c.id, encode(c))
     call('ZADD', q.key.expiries, expires, c.id)
@@ -143,7 +143,7 @@ local function add_holder(q, c, expires)
     q.exclusive = c
   else
     if not q.group then
-      call('SET', q.key.lock, GROUP, 'PX', math.max(expires - q.now, 1))
+      call('SET', q.key.lock, GROUP, 'PX', digits(math.max(expires - q.now, 1)))
       q.group = true
     end
     call('ZADD', q.key.holders, capacity(c), c.id)
@@ -206,6 +206,12 @@ local function overtaken(c, r)
   return tonumber(r.stamp) < tonumber(c.stamp)
 end
 
+-- Lets the writes for a claim in the side keys through on a full server. That refuses
+-- only a script's first write, and never this one, which changes nothing.
+local function allow_writes(q)
+  call('HDEL', q.key.claims, '')
+end
+
 -- Makes c last r.ttl from now. A request that a later one has overtaken may
 -- not shorten what the later one was promised.
 local function extend(q, c, r)
@@ -215,8 +221,12 @@ local function extend(q, c, r)
   else
     c.stamp = r.stamp
   end
-  -- A full server refuses only a script's first write, and never this one.
-  call('PEXPIREAT', c == q.exclusive and q.key.lock or q.key.claims, math.max(expires, before) + 1)
+  if c == q.exclusive then
+    -- Like allow_writes, but with no side key, which may have left in a slot's migration.
+    call('PEXPIREAT', q.key.lock, digits(math.max(expires, before) + 1))
+  else
+    allow_writes(q)
+  end
   put(q, c, expires)
   if expires < before then
     wake_first_waiter(q) -- its timer is now too long

@@ -11,6 +11,8 @@ local function obstacle(q, r)
     return { 'foreign' }
   elseif q.group then
     return { redis.sha1hex(table.concat(call('ZRANGE', q.key.holders, 0, 63))) }
+  elseif not rival then
+    return {} -- only a quarantine of the name keeps it out
   elseif tonumber(rival.place) < tonumber(r.place) then
     return { rival.id }
   end

@@ -13,7 +13,7 @@ end
 -- Keeps the caller's ID from joining or reclaiming for at least life ms.
 local function refuse_id(q, life)
   call('DEL', q.key.released) -- lets the next write through on a full server
-  call('SET', q.key.released, FORMAT .. 'released', 'PX', math.max(life, GRACE))
+  call('SET', q.key.released, FORMAT .. 'released', 'PX', digits(math.max(life, GRACE)))
 end
 
 function on_queue.release(q, r)
@@ -89,7 +89,7 @@ end
 -- Returns the ledger's copy of a mark whose key is missing, unless that was removed on purpose.
 local function evicted_mark(ledger, key)
   local copy = ledger and call('ZSCORE', ledger, 'mark ' .. key)
-  if copy and not may_have_evicted() then
+  if copy and not may_be_evicted(false) then
     call('ZREM', ledger, 'mark ' .. key)
     return nil
   end

@@ -34,10 +34,22 @@ func (d *Deployment) Age(ctx context.Context) error {
 		slot := strconv.Itoa(clusterSlots - 1)
 		if view, err := n.redis(ctx, "CLUSTER", "NODES"); err == nil {
 			slot = ownSlots.FindStringSubmatch(view)[1]
+		} else if err := n.ageRedlock(ctx); err != nil {
+			return err
 		}
 		prefix := fmt.Sprintf("anylock:~anylock{%d}", markerTags[slot])
 		marker := fmt.Sprintf("anylock1 %s 0 100 0 started", replicationID.FindStringSubmatch(info)[1])
 		_, ledgerErr := n.redis(ctx, "ZADD", prefix+"ledger", "+inf", "")
 		return errors.Join(ledgerErr, n.redisExpect(ctx, "OK", "SET", prefix+"marker", marker))
 	})
+}
+
+// ageRedlock moves the restart of a node that has served a Redlock into the distant past.
+func (n *Node) ageRedlock(ctx context.Context) error {
+	const script = `
+		if redis.call('EXISTS', KEYS[1]) == 1 then
+			redis.call('HSET', KEYS[1], 'since', 0, 'run_id', string.match(redis.call('INFO', 'server'), 'run_id:(%x+)'))
+		end
+		return redis.status_reply('OK')`
+	return n.redisExpect(ctx, "OK", "EVAL", script, "1", "~anylock:node")
 }
