@@ -24,6 +24,19 @@ func TestOutageOfAThirdLosesNothingAtAnyMoment(t *testing.T) {
 	}
 }
 
+func TestSlowRenewalIsNotGivenUpForOneThatWouldComeTooLate(t *testing.T) {
+	inWorld(t, func(w *world) {
+		slow := &line{Backend: w.store}
+		slow.delay.Store(int64(ttl / 4))
+		l := w.take(w.client(slow), "a")
+		slow.delay.Store(int64(ttl / 2)) // for the first renewal
+		time.Sleep(ttl / 3)
+		slow.delay.Store(int64(ttl / 4))
+		time.Sleep(2 * ttl)
+		w.is(l.Err(), nil)
+	})
+}
+
 func TestLeaseEndsAMarginBeforeTheStoreLetsGo(t *testing.T) {
 	inWorld(t, func(w *world) {
 		cut := &line{Backend: w.store}

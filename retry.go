@@ -50,7 +50,11 @@ func (t *timeouts) forHolder(length, left time.Duration) time.Duration {
 	longest := length * 9 / 20
 	usual := min(t.doubled(10*time.Second), longest, left*3/4)
 	forSlowStore := min(2*t.latency, longest)
-	return max(usual, forSlowStore, minTimeout)
+	timeout := max(usual, forSlowStore, minTimeout)
+	if left-timeout < t.latency {
+		return max(timeout, left) // another try would come too late
+	}
+	return timeout
 }
 
 // forWaiter bounds one try at renewing a claim that waits. A waiter has only its place to
