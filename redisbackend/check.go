@@ -58,7 +58,7 @@ func (s *sentinels) warnings() (warnings []backend.Warning) {
 	}
 	for _, addr := range slices.Sorted(maps.Keys(down)) {
 		warnings = append(warnings, backend.Warning{
-			Problem: fmt.Sprintf("the sentinel at %s is down and still counts, so fewer others may fail before no majority is left", addr),
+			Problem: fmt.Sprintf("another sentinel reports that %s is down; it still counts, so fewer others may fail before no majority is left", addr),
 			Fix:     "start it again; if it is gone for good, run SENTINEL RESET on each of the others, half a minute apart",
 		})
 	}

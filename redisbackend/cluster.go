@@ -32,18 +32,30 @@ type cluster struct {
 	userSlots func(context.Context) ([]redis.ClusterSlot, error)
 
 	mu         sync.Mutex
-	nodes      map[string]*node     // by address; nil after close
+	nodes      map[string]*member   // by address; nil after close
 	redirected map[string]time.Time // when a request last was, by address
 	agreed     *slotMap             // of the newest inquiry that has succeeded
 	unsure     bool                 // an inquiry has begun since
 	stopAsking context.CancelFunc   // ends the ballot of agreed
 }
 
+// member is a node of a Cluster. Its arbiter has connections of its own, since on a slow link
+// a renewal has no time to wait behind a query.
+type member struct {
+	*node
+	arbiter *arbiter[clusterView]
+}
+
+func (m *member) close() {
+	m.node.close()
+	m.arbiter.close()
+}
+
 func newCluster(seeds []string, config nodeConfig, ofNode func(string) *redis.Options) *cluster {
 	config.sharded = true
 	c := &cluster{
 		config: config, seeds: seeds, ofNode: ofNode,
-		nodes: map[string]*node{}, redirected: map[string]time.Time{}, agreed: &slotMap{}, stopAsking: func() {},
+		nodes: map[string]*member{}, redirected: map[string]time.Time{}, agreed: &slotMap{}, stopAsking: func() {},
 	}
 	c.inquirer = newInquirer(config.quarantine, c.inquire)
 	return c
@@ -203,12 +215,13 @@ func reachable(addr, origin string) string {
 	return net.JoinHostPort(host, port)
 }
 
-// node returns the lanes to addr, or nil after close.
-func (c *cluster) node(addr string) *node {
+// node returns the member at addr, or nil after close.
+func (c *cluster) node(addr string) *member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.nodes != nil && c.nodes[addr] == nil {
-		c.nodes[addr] = newNode(addr, c.ofNode(addr), c.config)
+		opts := c.ofNode(addr)
+		c.nodes[addr] = &member{newNode(addr, opts, c.config), newArbiter(newServer(addr, opts, "time", 0), viewCluster)}
 	}
 	return c.nodes[addr]
 }
@@ -228,8 +241,10 @@ func (c *cluster) primaries(ctx context.Context) ([]*server, error) {
 		return nil, err
 	}
 	var servers []*server
-	for _, a := range c.arbitersAt(m.primaries) {
-		servers = append(servers, a.server)
+	for _, addr := range m.primaries {
+		if n := c.node(addr); n != nil {
+			servers = append(servers, n.server)
+		}
 	}
 	return servers, nil
 }

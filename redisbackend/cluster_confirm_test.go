@@ -1,56 +1,52 @@
 package redisbackend
 
 import (
-	"fmt"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/anylock/anylock/backend"
 )
 
-// viewOf has the primaries a1, a2 and so on with a slot each, and last the primary own with the rest.
-func viewOf(primaries int) clusterView {
-	ranges := []redis.ClusterSlot{{Start: primaries, End: slots - 1, Nodes: []redis.ClusterNode{{ID: "own", Addr: "own"}}}}
-	for i := 1; i < primaries; i++ {
-		name := fmt.Sprint("a", i)
-		ranges = append(ranges, redis.ClusterSlot{Start: i, End: i, Nodes: []redis.ClusterNode{{ID: name, Addr: name}}})
+// viewOf gives a slot to each of owners in turn, and the rest to the last. A node's ID is its address.
+func viewOf(owners string) clusterView {
+	var ranges []redis.ClusterSlot
+	for slot, owner := range owners {
+		ranges = append(ranges, redis.ClusterSlot{Start: slot, End: slot, Nodes: []redis.ClusterNode{{ID: string(owner), Addr: string(owner)}}})
 	}
+	ranges[len(ranges)-1].End = slots - 1
 	return newClusterView(ranges)
 }
 
+// The node is O, and its replica S. The request's slot is among the last.
 func TestWhoConfirmsAPrimary(t *testing.T) {
+	const usual = "ABOOO"
 	for name, tc := range map[string]struct {
-		primaries, inLastView int
-		answered              []string
-		lane                  lane
-		want                  bool
-		trustedFrom           int // an index of answered
+		answers map[string]string
+		want    bool
 	}{
-		"a majority with the node":           {3, 3, []string{"own", "a1"}, others, true, 0},
-		"more than a majority":               {3, 3, []string{"a1", "a2", "own"}, others, true, 1},
-		"the node alone":                     {3, 3, []string{"own"}, holders, false, 0},
-		"the others, for a new claim":        {3, 3, []string{"a1", "a2"}, others, false, 0},
-		"the others, for a renewal":          {3, 3, []string{"a1", "a2"}, holders, true, 0},
-		"a majority of a Cluster that grew":  {7, 3, []string{"a1", "a2"}, holders, false, 0},
-		"the node and one that is a replica": {3, 3, []string{"own", "demoted"}, others, false, 0},
+		"a majority with the node":           {map[string]string{"O": usual, "A": usual}, true},
+		"the node alone":                     {map[string]string{"O": usual}, false},
+		"the others alone":                   {map[string]string{"A": usual, "B": usual}, false},
+		"the node and one that is a replica": {map[string]string{"O": usual, "S": usual}, false},
+		"a majority of a Cluster that grew":  {map[string]string{"O": "ABCDEFOOO", "A": usual, "B": usual}, false},
+		"one that has seen a slot move":      {map[string]string{"O": usual, "A": "ABAOO"}, true},
+		"one that has seen a failover":       {map[string]string{"O": usual, "A": "ABSSS"}, false},
+		"an importer of its first slot":      {map[string]string{"O": usual, "A": "ABOSS"}, false},
+		"an importer of its last slot":       {map[string]string{"O": usual, "A": "ABSSO"}, false},
+		"all, when they name its successor":  {map[string]string{"O": "ABSSS", "A": "ABSSS", "B": "ABSSS"}, false},
 	} {
-		n := &node{server: &server{addr: "own"}}
-		n.arbiter = &arbiter[clusterView]{server: n.server}
-		n.arbiter.last.Store(new(viewOf(tc.inLastView)))
-		m := &slotMap{clusterView: viewOf(tc.primaries), ballot: newBallot[clusterView](t.Context())}
-		m.ballot.asked["own"] = true
-		first := time.Now().Add(-time.Minute)
-		for i, addr := range tc.answered {
-			view := m.clusterView
-			view.sent = first.Add(time.Duration(i) * time.Second)
-			m.ballot.answers[addr] = view
+		own := &server{addr: "O"}
+		n := &member{&node{server: own}, &arbiter[clusterView]{server: own}}
+		m := &slotMap{clusterView: viewOf(usual), ballot: newBallot[clusterView](t.Context())}
+		m.ballot.asked["O"] = true
+		for addr, owners := range tc.answers {
+			m.ballot.answers[addr] = viewOf(owners)
 		}
 		c := newCluster(nil, nodeConfig{quarantine: &quarantine{length: backend.DefaultQuarantine}}, nil)
-		req := request{lane: tc.lane, claim: backend.Claim{Key: backend.Key{Namespace: "anylock", Name: "x"}}}
-		if asked, got := c.hasConfirmed(m, n, req); got != tc.want || got && asked.Sub(first) != time.Duration(tc.trustedFrom)*time.Second {
-			t.Errorf("%s: confirmed is %v, from %v after the first query", name, got, asked.Sub(first))
+		req := request{lane: holders, claim: backend.Claim{Key: backend.Key{Namespace: "anylock", Name: "x"}}}
+		if got := c.hasConfirmed(m, n, req, "O"); got != tc.want {
+			t.Errorf("%s: confirmed is %v", name, got)
 		}
 	}
 }

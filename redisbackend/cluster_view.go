@@ -17,11 +17,9 @@ import (
 // clusterView is one node's map of the slots.
 type clusterView struct {
 	ranges []redis.ClusterSlot // sorted
-	// highest has each primary's highest slot, by its ID.
-	highest             map[string]int
+	// lowest and highest have each primary's first and last slot, by its ID.
+	lowest, highest     map[string]int
 	primaries, replicas []string // their addresses, sorted
-	// sent is when the query for it left. On a slow link that is well after its inquiry began.
-	sent time.Time
 }
 
 // slotMap is the view by which requests are routed, and the ballot of the primaries on it.
@@ -32,11 +30,15 @@ type slotMap struct {
 }
 
 func newClusterView(ranges []redis.ClusterSlot) clusterView {
-	v := clusterView{highest: map[string]int{}}
+	v := clusterView{lowest: map[string]int{}, highest: map[string]int{}}
 	v.ranges = slices.DeleteFunc(slices.Clone(ranges), func(r redis.ClusterSlot) bool { return len(r.Nodes) == 0 })
 	slices.SortFunc(v.ranges, func(a, b redis.ClusterSlot) int { return cmp.Compare(a.End, b.End) })
 	for _, r := range v.ranges {
-		v.highest[r.Nodes[0].ID] = r.End
+		id := r.Nodes[0].ID
+		if _, seen := v.highest[id]; !seen {
+			v.lowest[id] = r.Start
+		}
+		v.highest[id] = r.End
 		v.primaries = append(v.primaries, r.Nodes[0].Addr)
 		for _, replica := range r.Nodes[1:] {
 			v.replicas = append(v.replicas, replica.Addr)
@@ -49,16 +51,13 @@ func newClusterView(ranges []redis.ClusterSlot) clusterView {
 }
 
 func viewCluster(ctx context.Context, client *redis.Client) (clusterView, error) {
-	sent := time.Now()
 	ranges, err := client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	for _, r := range ranges {
 		for i := range r.Nodes {
 			r.Nodes[i].Addr = reachable(r.Nodes[i].Addr, client.Options().Addr)
 		}
 	}
-	v := newClusterView(ranges)
-	v.sent = sent
-	return v, err
+	return newClusterView(ranges), err
 }
 
 func (v clusterView) owner(slot uint16) (owner redis.ClusterNode, ok bool) {
@@ -80,13 +79,6 @@ func (v clusterView) server(req *request, addr string) (id string, ok bool) {
 		return "", false
 	}
 	return v.ranges[at].Nodes[0].ID, true
-}
-
-// agrees reports whether both views give slot to the same primary, at addr and with the same highest slot.
-func (v clusterView) agrees(other clusterView, slot uint16, addr string) bool {
-	ours, _ := v.owner(slot)
-	theirs, _ := other.owner(slot)
-	return ours.Addr == addr && ours.ID == theirs.ID && v.highest[ours.ID] == other.highest[ours.ID]
 }
 
 // commonest returns the view that most others agree with on who the primaries are.

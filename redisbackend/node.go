@@ -54,7 +54,6 @@ type node struct {
 	nodeConfig
 	*server
 	lanes    [laneCount]*kit.Lane[*request, reply]
-	arbiter  *arbiter[clusterView] // only a Cluster asks it
 	markers  markers
 	sharding sharding
 }
@@ -65,7 +64,6 @@ func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
 		wait = replicaWait
 	}
 	n := &node{nodeConfig: config, server: newServer(addr, opts, "time", wait)}
-	n.arbiter = newArbiter(n.server, viewCluster)
 	for l := range laneCount {
 		depth := depth
 		if config.nodeWait > 0 && l != holders {
@@ -90,7 +88,7 @@ func (n *node) do(ctx context.Context, req *request) reply {
 func (n *node) primaries(context.Context) ([]*server, error) { return []*server{n.server}, nil }
 
 func (n *node) close() {
-	n.arbiter.close()
+	n.server.close()
 	for _, lane := range n.lanes {
 		lane.Close()
 	}
