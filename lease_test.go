@@ -24,12 +24,26 @@ func TestOutageOfAThirdLosesNothingAtAnyMoment(t *testing.T) {
 	}
 }
 
+func TestOutageAfterOneSlowAnswerLosesNothing(t *testing.T) {
+	inWorld(t, func(w *world) {
+		hanging := &line{Backend: w.store}
+		hanging.delay.Store(int64(ttl / 4))
+		l := w.take(w.client(hanging), "a")
+		hanging.delay.Store(int64(time.Hour))
+		time.Sleep(ttl / 3)
+		hanging.delay.Store(0)
+		time.Sleep(2 * ttl)
+		w.is(l.Err(), nil)
+	})
+}
+
 func TestSlowRenewalIsNotGivenUpForOneThatWouldComeTooLate(t *testing.T) {
 	inWorld(t, func(w *world) {
 		slow := &line{Backend: w.store}
 		slow.delay.Store(int64(ttl / 4))
 		l := w.take(w.client(slow), "a")
-		slow.delay.Store(int64(ttl / 2)) // for the first renewal
+		time.Sleep(ttl / 4)
+		slow.delay.Store(int64(ttl / 2)) // for the second renewal
 		time.Sleep(ttl / 3)
 		slow.delay.Store(int64(ttl / 4))
 		time.Sleep(2 * ttl)

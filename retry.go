@@ -37,6 +37,7 @@ func retryWindowAfter(earlier error) time.Duration {
 // A dead connection calls for a short timeout, and a slow store for a long one.
 type timeouts struct {
 	latency time.Duration // of the last answer
+	steady  time.Duration // the lesser of the last two, so that one stall does not count
 	missed  int           // requests that have timed out since
 }
 
@@ -45,13 +46,13 @@ func (t *timeouts) doubled(d time.Duration) time.Duration { return d << min(t.mi
 
 // forHolder bounds one try at renewing a lease that was granted for length, and has left.
 // The first try has time for two round trips of a fifth of the length each. If it hangs through
-// an outage of a third of the length, there is still time for another.
+// an outage of a third of the length, there is still time for another, unless the store is always that slow.
 func (t *timeouts) forHolder(length, left time.Duration) time.Duration {
 	longest := length * 9 / 20
 	usual := min(t.doubled(10*time.Second), longest, left*3/4)
 	forSlowStore := min(2*t.latency, longest)
 	timeout := max(usual, forSlowStore, minTimeout)
-	if left-timeout < t.latency {
+	if left-timeout < t.steady {
 		return max(timeout, left) // another try would come too late
 	}
 	return timeout
@@ -67,7 +68,7 @@ func (t *timeouts) forWaiter(ttl time.Duration) time.Duration {
 
 func (t *timeouts) record(took, timeout time.Duration, err error) {
 	if err == nil {
-		*t = timeouts{latency: took}
+		*t = timeouts{latency: took, steady: min(took, t.latency)}
 	} else if took >= timeout {
 		t.missed++
 	}
