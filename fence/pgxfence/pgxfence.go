@@ -24,7 +24,8 @@ type DB interface {
 
 // CreateTable creates anylock_fence if it is missing, and only then needs the privilege
 // to. Many processes may call it at once. It refuses to create a table that would be
-// replicated to a subscriber, which might lack it.
+// replicated to a subscriber, which might lack it. It also fails if the default search
+// path leads different roles to different tables.
 func CreateTable(ctx context.Context, db DB) error {
 	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, queries.Postgres.Create)

@@ -102,6 +102,17 @@ func testCreateTable(t *testing.T, p places) {
 		refused(as("web", ""))
 	})
 
+	t.Run("BesideAPausedProcess", func(t *testing.T) {
+		paused, err := admin[sqlfence.Postgres].BeginTx(ctx, nil)
+		must(t, err)
+		defer func() { _ = paused.Rollback() }()
+		_, err = paused.ExecContext(ctx, "SELECT pg_advisory_xact_lock(hashtext('anylock_fence'))")
+		must(t, err)
+		ctx, cancel := context.WithTimeout(ctx, generous)
+		defer cancel()
+		must(t, sqlfence.Postgres.CreateTable(ctx, admin[sqlfence.Postgres]))
+	})
+
 	t.Run("SchemasOfTenants", func(t *testing.T) {
 		shared, db := newPostgres(t, "tenants")
 		execAll(t, db, "CREATE SCHEMA tenant")

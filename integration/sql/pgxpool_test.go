@@ -70,7 +70,7 @@ func slowCommitUnderARole(t *testing.T, db database) {
 	c := over(t, postgres.New(pgxPool(t, url, func(cfg *pgxpool.Config) { cfg.AfterConnect = setRole })))
 	take(t, c, "quick")
 	exec(t, db.admin, "CREATE SEQUENCE tries",
-		"CREATE FUNCTION dawdle() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS 'BEGIN PERFORM nextval(''public.tries''), pg_sleep(3); RETURN NULL; END'",
+		"CREATE FUNCTION dawdle() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS 'BEGIN PERFORM nextval(''public.tries''), pg_sleep(2); RETURN NULL; END'",
 		`CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON anylock_claim INITIALLY DEFERRED
 		 FOR EACH ROW WHEN (NEW.queue = 'anylock:slow') EXECUTE FUNCTION dawdle()`)
 	_, err := c.Lock(t.Context(), "slow", anylock.WithTTL(time.Hour), anylock.WithMaxWait(generous))

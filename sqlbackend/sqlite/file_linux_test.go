@@ -140,6 +140,12 @@ func TestSymbolicLinkIsOneStore(t *testing.T) {
 	startGuest(t, link, nil).tries("a", busy)
 }
 
+func TestLinkIntoAMissingFolderIsRefused(t *testing.T) {
+	link := tempFile(t)
+	must(t, os.Symlink(filepath.Join(t.TempDir(), "unmounted", "locks.db"), link))
+	startGuest(t, link, nil).tries("a", "denied")
+}
+
 func TestHardLinkIsRefused(t *testing.T) {
 	file, link := tempFile(t), tempFile(t)
 	startGuest(t, file, nil).tries("a", granted)

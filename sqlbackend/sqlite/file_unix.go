@@ -31,11 +31,11 @@ func checkFile(file string) error {
 	return checkMount(file)
 }
 
-// mayWrite reports whether this user may write each of paths that exists. It opens none.
+// mayWrite reports whether this user may read and write each of paths that exists. It opens none.
 func mayWrite(paths ...string) bool {
 	return !slices.ContainsFunc(paths, func(path string) bool {
-		err := unix.Access(path, unix.W_OK)
-		return err != nil && !errors.Is(err, fs.ErrNotExist)
+		_, err := os.Lstat(path) // a link to nothing exists
+		return !errors.Is(err, fs.ErrNotExist) && unix.Access(path, unix.R_OK|unix.W_OK) != nil
 	})
 }
 

@@ -7,7 +7,9 @@ DECLARE
     other       name;
 BEGIN
     -- Without the lock, two sessions that create the table at once collide in the catalog.
-    PERFORM pg_advisory_xact_lock(hashtext('anylock_fence'));
+    IF to_regclass('anylock_fence') IS NULL THEN
+        PERFORM pg_advisory_xact_lock(hashtext('anylock_fence'));
+    END IF;
 
     -- The default search path leads each role to its own schema. Writers that got a table
     -- each would not fence one another.
