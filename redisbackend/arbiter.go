@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,7 +15,6 @@ import (
 type arbiter[T any] struct {
 	server *server
 	lane   *kit.Lane[struct{}, T]
-	last   atomic.Pointer[T] // its latest answer
 }
 
 func newArbiter[T any](s *server, view func(context.Context, *redis.Client) (T, error)) *arbiter[T] {
@@ -29,7 +27,6 @@ func newArbiter[T any](s *server, view func(context.Context, *redis.Client) (T, 
 			if err != nil {
 				return nil, err
 			}
-			a.last.Store(&answer)
 			return slices.Repeat([]T{answer}, len(ballots)), nil
 		},
 	})

@@ -36,7 +36,11 @@ func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
 	}
 	switch router := s.router.(type) {
 	case *sentinels:
-		warnings = append(warnings, router.warnings()...)
+		more, err := router.check(ctx)
+		if err != nil {
+			return nil, err
+		}
+		warnings = append(warnings, more...)
 	case *failoverClient:
 		warnings = append(warnings, backend.Warning{
 			Problem: "the driver's client asks one sentinel who the primary is, so a partition that leaves that one with the old primary can give two holders",
@@ -46,23 +50,26 @@ func (s *store) Check(ctx context.Context) ([]backend.Warning, error) {
 	return append(warnings, s.quarantine.warnings()...), nil
 }
 
-// warnings is for a caller that has just asked who the primary is.
-func (s *sentinels) warnings() (warnings []backend.Warning) {
+// check warns of the sentinels that any of a majority takes to be down.
+func (s *sentinels) check(ctx context.Context) (warnings []backend.Warning, _ error) {
+	b := newBallot[sentinelView](ctx)
+	b.include(s.meet(nil)...)
 	down := map[string]bool{}
-	for _, sentinel := range s.meet(nil) {
-		if view := sentinel.last.Load(); view != nil {
+	err := b.await(ctx, func(views map[string]sentinelView) bool {
+		for _, view := range views {
 			for _, addr := range view.down {
 				down[addr] = true
 			}
 		}
-	}
+		return s.majority(views) != ""
+	})
 	for _, addr := range slices.Sorted(maps.Keys(down)) {
 		warnings = append(warnings, backend.Warning{
 			Problem: fmt.Sprintf("another sentinel reports that %s is down; it still counts, so fewer others may fail before no majority is left", addr),
 			Fix:     "start it again; if it is gone for good, run SENTINEL RESET on each of the others, half a minute apart",
 		})
 	}
-	return warnings
+	return warnings, err
 }
 
 // warnings is for a caller that has just had a reply with the marker's length.

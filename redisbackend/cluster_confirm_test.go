@@ -50,3 +50,12 @@ func TestWhoConfirmsAPrimary(t *testing.T) {
 		}
 	}
 }
+
+// With the importer's view, the successor S would need three votes, and the importer's does not count.
+func TestViewWithoutTheReplacedPrimaryPrevails(t *testing.T) {
+	for range 20 { // a map's order is random
+		if got := commonest(map[string]clusterView{"A": viewOf("ABOSS"), "B": viewOf("ABSSS")}).primaries; len(got) != 3 {
+			t.Fatalf("the primaries are %q", got)
+		}
+	}
+}

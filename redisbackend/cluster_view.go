@@ -81,7 +81,8 @@ func (v clusterView) server(req *request, addr string) (id string, ok bool) {
 	return v.ranges[at].Nodes[0].ID, true
 }
 
-// commonest returns the view that most others agree with on who the primaries are.
+// commonest returns the view that most others agree with on who the primaries are. In a tie it is
+// that with fewer, since a node that is importing a slot can list a replaced primary as well.
 func commonest(views map[string]clusterView) (best clusterView) {
 	most := 0
 	for _, v := range views {
@@ -91,7 +92,7 @@ func commonest(views map[string]clusterView) (best clusterView) {
 				agreeing++
 			}
 		}
-		if agreeing > most {
+		if agreeing > most || agreeing == most && len(v.primaries) < len(best.primaries) {
 			best, most = v, agreeing
 		}
 	}

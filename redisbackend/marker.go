@@ -34,7 +34,7 @@ var causes = map[string]string{
 	"flushed":   "the server has been flushed",
 	"unmarked":  "the server is new to anylock or has lost keys",
 	"evicted":   "the server has evicted or lost this name's keys",
-	"forgetful": "the server has lost its data, or was never used with the others",
+	"forgetful": "the server has restarted or lost its data, or was never used with the others",
 }
 
 func (r reply) quarantineError() *backend.QuarantineError {

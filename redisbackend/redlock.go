@@ -32,7 +32,7 @@ type redlockConfig struct {
 }
 
 // WithMaxTTL sets the longest TTL, a minute by default, and with it how long a
-// node that has lost data may not vote. Every client of the nodes must set the same.
+// node may not vote after a restart or a flush. Every client of the nodes must set the same.
 func WithMaxTTL(d time.Duration) RedlockOption {
 	return func(c *redlockConfig) { c.maxTTL = d }
 }

@@ -3,9 +3,12 @@
 package redis_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
-	"github.com/anylock/anylock"
+	"github.com/redis/go-redis/v9"
+
 	"github.com/anylock/anylock/internal/testenv"
 	"github.com/anylock/anylock/internal/testenv/servers"
 )
@@ -14,23 +17,20 @@ import (
 func TestImporterDoesNotVouchForAReplacedPrimary(t *testing.T) {
 	t.Parallel()
 	ctx, d := t.Context(), testenv.Start(t, servers.ClusterWithReplicas, servers.Options{Volatile: true})
-	nodes := drivers(t, d.Nodes)
-	former, importer, successor := nodes[0], nodes[1], nodes[3]
-	b, link := blindTo(t, d.URL, d.Nodes[2:]...)
-	link.Heal()
-	stranded := lock(t, wrap(t, b), onFirst)
-	link.Cut()
-
+	former, importer := driver(t, d.Nodes[0]), driver(t, d.Nodes[1])
 	const highest = 5460
 	for _, slot := range []int64{former.ClusterKeySlot(ctx, onFirst).Val(), highest} {
 		check(t, importer.Do(ctx, "cluster", "setslot", slot, "importing", former.ClusterMyID(ctx).Val()).Err())
 	}
-	check(t, former.ClusterForget(ctx, successor.ClusterMyID(ctx).Val()).Err()) // so it never hears of the failover
-	check(t, successor.Do(ctx, "cluster", "failover", "force").Err())
-
-	eventually(t, "the rival's nodes know the successor", func() bool {
-		return nodes[2].ClusterSlots(ctx).Val()[0].Nodes[0].Addr == d.Nodes[3].Addr
+	check(t, d.Nodes[0].LeaveClusterBus(ctx))
+	eventually(t, "the importer knows the successor, and the former primary serves", func() bool {
+		isSuccessors := func(r redis.ClusterSlot) bool { return r.Nodes[0].Addr == d.Nodes[3].Addr }
+		return slices.ContainsFunc(importer.ClusterSlots(ctx).Val(), isSuccessors) && strings.Contains(former.ClusterInfo(ctx).Val(), "cluster_state:ok")
 	})
-	lock(t, around(t, d.URL, d.Nodes[0]), onFirst)
-	wantErr(t, stranded.Err(), anylock.ErrLost)
+
+	b, _ := blindTo(t, "redis+cluster://"+d.Nodes[0].Addr, d.Nodes[2:]...)
+	_, err := b.Acquire(ctx, newClaim(onFirst))
+	if err == nil || !strings.Contains(err.Error(), "about "+d.Nodes[0].Addr+": too few agree") {
+		t.Errorf("a client that reaches only those two got %v", err)
+	}
 }

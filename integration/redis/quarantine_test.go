@@ -303,7 +303,7 @@ func TestEvictedMark(t *testing.T) {
 func TestEvictionBeforeTheCountIsReset(t *testing.T) {
 	t.Parallel()
 	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}})
-	const length = time.Second
+	const length = 4 * time.Second
 	storeURL, node, tick := with(d.URL, "quarantine="+length.String()), driver(t, d.Nodes[0]), time.Now()
 	first := open(t, storeURL)
 	check(t, lock(t, first, "submit", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
@@ -315,14 +315,28 @@ func TestEvictionBeforeTheCountIsReset(t *testing.T) {
 	if ranAgain(t, c, tick, "job") > 0 {
 		t.Error("the tick ran again")
 	}
-	_, err := c.Lock(t.Context(), "submit", anylock.WithMaxWait(3*length))
+	_, err := c.Lock(t.Context(), "submit", anylock.WithMaxWait(2*length))
 	wantErr(t, err, anylock.ErrUnavailable, "quarantine")
+
+	// This is the manual's way out.
+	check(t, node.ZRem(t.Context(), keyLike(t, node, "*}ledger"), "held anylock:submit", "lost anylock:submit").Err())
+	lock(t, c, "submit")
+}
+
+func TestEvictionOfTheMarkerBeforeTheCountIsReset(t *testing.T) {
+	t.Parallel()
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}})
+	node := driver(t, d.Nodes[0])
+	check(t, node.Del(t.Context(), node.Keys(t.Context(), "*").Val()...).Err())
+	_, err := open(t, d.URL).TryLock(t.Context(), "name")
+	wantErr(t, err, anylock.ErrUnavailable, "has lost keys") // and not that it has just started
 }
 
 // A client of the first release keeps no ledger either.
 func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
 	t.Parallel()
-	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
+	// Without a memory limit, the policy evicts nothing.
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", "volatile-lru"}})
 	c := open(t, with(d.URL, "quarantine=2s"))
 	check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
 	check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))

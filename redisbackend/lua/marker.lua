@@ -14,15 +14,17 @@ local function incarnation(replication)
   return string.match(replication, 'master_replid:(%x+)') or UNKNOWN
 end
 
-local function may_have_evicted()
+-- A server that refuses INFO is taken to have.
+local function has_evicted()
   return string.match(info('stats'), '\nevicted_keys:(%d+)') ~= '0'
 end
 
--- Reports whether a key that the ledger lists may be missing through an eviction. A restart, a failover
--- and CONFIG RESETSTAT each lose the count, so a policy that could have taken the key is enough.
+-- Reports whether a missing key may have been evicted. A restart, a failover and CONFIG RESETSTAT
+-- each lose the count, so a memory limit with a policy that could have taken the key is enough.
 local function may_be_evicted(has_ttl)
-  local policy = string.match(info('memory'), 'maxmemory_policy:(%a+)')
-  return may_have_evicted() or policy == 'allkeys' or policy == 'volatile' and has_ttl
+  local memory = info('memory')
+  local policy = string.find(memory, '\nmaxmemory:[1-9]') and string.match(memory, 'maxmemory_policy:(%a+)')
+  return has_evicted() or policy == 'allkeys' or policy == 'volatile' and has_ttl
 end
 
 -- Returns from when a server without a valid marker must be in quarantine, and why. One that
@@ -39,7 +41,7 @@ local function last_loss(replication, in_use, now)
     return now, 'promoted'
   elseif in_use then
     return now, 'restarted'
-  elseif may_have_evicted() then
+  elseif may_be_evicted(false) then
     return now, 'unmarked'
   end
   return now - math.max(uptime - 1, 0) * 1000, 'started' -- the uptime is rounded either way

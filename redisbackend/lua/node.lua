@@ -1,4 +1,4 @@
--- Keeps a Redlock node that has lost data from voting, unless the whole set is new.
+-- Keeps a Redlock node that may have lost data from voting, unless the whole set is new.
 
 -- Returns the node's record, with the ms for which it may not vote. That is wait after a loss.
 local function check_node(key, wait, now)

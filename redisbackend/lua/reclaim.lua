@@ -23,7 +23,7 @@ end
 -- Returns the claim, or nil if it may not come back.
 local function reclaim(q, r)
   -- A server that has never evicted lacks a key because somebody removed it on purpose.
-  local forgotten = q.server.left > 0 or q.lost_until > q.now and may_have_evicted()
+  local forgotten = q.server.left > 0 or q.lost_until > q.now and has_evicted()
   if not forgotten or q.released or q.foreign then
     return nil
   end
