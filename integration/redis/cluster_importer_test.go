@@ -25,7 +25,8 @@ func TestImporterDoesNotVouchForAReplacedPrimary(t *testing.T) {
 	check(t, d.Nodes[0].LeaveClusterBus(ctx))
 	eventually(t, "the importer knows the successor, and the former primary serves", func() bool {
 		isSuccessors := func(r redis.ClusterSlot) bool { return r.Nodes[0].Addr == d.Nodes[3].Addr }
-		return slices.ContainsFunc(importer.ClusterSlots(ctx).Val(), isSuccessors) && strings.Contains(former.ClusterInfo(ctx).Val(), "cluster_state:ok")
+		view := importer.ClusterSlots(ctx).Val() //nolint:staticcheck // it is what the backend asks
+		return slices.ContainsFunc(view, isSuccessors) && strings.Contains(former.ClusterInfo(ctx).Val(), "cluster_state:ok")
 	})
 
 	b, _ := blindTo(t, "redis+cluster://"+d.Nodes[0].Addr, d.Nodes[2:]...)
