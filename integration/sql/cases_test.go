@@ -46,7 +46,9 @@ var commonCases = []storeCase{
 			refused(t, open(t, url), "a", anylock.ErrDenied, append(words, parse(t, url).Host)...)
 		}
 		denied(withUser(t, db.url, "admin", "s3cret but wrong"))
-		denied(withUser(t, db.url, "stranger", awkward))
+		for _, letter := range "abcdefghijkl" { // MySQL asks each stranger for a random kind of password
+			denied(withUser(t, db.url, "stranger_"+string(letter), awkward))
+		}
 		denied(db.newUser(t), "Schema")
 		exec(t, db.admin, db.schema...)
 		denied(db.newUser(t, db.grants[0]))

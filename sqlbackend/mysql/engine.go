@@ -100,6 +100,8 @@ func (*engine) Explain(err error) error {
 		return fmt.Errorf("%w: %w", sqlstore.ErrConflict, err)
 	case 1045, 1130, 1698, 1820, 1862, 3118, 3159, 4151: // wrong password, host or transport; expired or locked account
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
+	case 1524: // MySQL picks a plugin at random for a user that it does not know
+		return fmt.Errorf("%w: %w: there is no such user, or it needs another authentication plugin", backend.ErrDenied, err)
 	case 1044, 1142, 1143, 1227, 1370: // no privilege
 		return fmt.Errorf("%w: %w", backend.ErrDenied, err)
 	case 1046, 1049:
