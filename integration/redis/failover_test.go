@@ -273,7 +273,7 @@ func TestRedlockAllDataLost(t *testing.T) {
 
 	// While one node is silent, the others cannot know that it is empty too.
 	_, err := around(t, storeURL, d.Nodes[0]).TryLock(t.Context(), "name")
-	wantErr(t, err, anylock.ErrUnavailable, "no majority", "lost its data")
+	wantErr(t, err, anylock.ErrUnavailable, "no majority", "has restarted or lost its data")
 	wantKept(t, first, open(t, storeURL))
 }
 

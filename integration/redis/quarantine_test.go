@@ -335,12 +335,17 @@ func TestEvictionOfTheMarkerBeforeTheCountIsReset(t *testing.T) {
 // A client of the first release keeps no ledger either.
 func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
 	t.Parallel()
-	// Without a memory limit, the policy evicts nothing.
-	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", "volatile-lru"}})
-	c := open(t, with(d.URL, "quarantine=2s"))
-	check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
-	check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))
-	lock(t, c, "name", anylock.WithMaxWait(patience))
+	// Without a memory limit, no policy evicts.
+	for _, policy := range []string{"noeviction", "volatile-lru"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", policy}})
+			c := open(t, with(d.URL, "quarantine=2s"))
+			check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
+			check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))
+			lock(t, c, "name", anylock.WithMaxWait(patience))
+		})
+	}
 }
 
 // The client that detached the claim must not put it back once it has seen that another has finished with it.

@@ -76,15 +76,23 @@ func traces(ctx context.Context, db *sql.DB, namespace string) (found []string, 
 // connect opens a URL without TLS with the store's own driver.
 func connect(t *testing.T, rawURL string) *sql.DB {
 	t.Helper()
-	name, dsn := "pgx", withParams(t, rawURL, "default_query_exec_mode", "exec")
-	if u := parse(t, rawURL); u.Scheme == "mysql" {
-		cfg := driver.NewConfig()
-		cfg.Net, cfg.Addr, cfg.DBName, cfg.User = "tcp", u.Host, u.Path[1:], u.User.Username()
-		cfg.Passwd, _ = u.User.Password()
-		cfg.Params = map[string]string{"autocommit": "1"}
-		name, dsn = "mysql", cfg.FormatDSN()
+	if parse(t, rawURL).Scheme == "mysql" {
+		return openDB(t, "mysql", mysqlConfig(t, rawURL).FormatDSN())
 	}
-	db, err := sql.Open(name, dsn)
+	return openDB(t, "pgx", withParams(t, rawURL, "default_query_exec_mode", "exec"))
+}
+
+func mysqlConfig(t *testing.T, rawURL string) *driver.Config {
+	u, cfg := parse(t, rawURL), driver.NewConfig()
+	cfg.Net, cfg.Addr, cfg.DBName, cfg.User = "tcp", u.Host, u.Path[1:], u.User.Username()
+	cfg.Passwd, _ = u.User.Password()
+	cfg.Params = map[string]string{"autocommit": "1"}
+	return cfg
+}
+
+func openDB(t *testing.T, driverName, dsn string) *sql.DB {
+	t.Helper()
+	db, err := sql.Open(driverName, dsn)
 	must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return db

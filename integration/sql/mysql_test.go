@@ -2,7 +2,6 @@ package sql_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,6 +33,9 @@ func testMySQLCases(t *testing.T, start servers.Start, isolation string) {
 				}
 			}
 			refused(t, open(t, db.url+"?time_zone=Nowhere"), "a", anylock.ErrInvalid, "Nowhere")
+			cfg := mysqlConfig(t, db.url) // a URL's collation is ignored
+			cfg.Collation = "nope"
+			refused(t, over(t, mysql.New(openDB(t, "mysql", cfg.FormatDSN()))), "a", anylock.ErrInvalid, "nope")
 		}},
 		storeCase{"CharacterSets", characterSets},
 		storeCase{"SessionsDifferInDatabase", sessionsDifferInDatabase},
@@ -67,13 +69,10 @@ func characterSets(t *testing.T, db database) {
 	_, err := c.Once(t.Context(), name, time.Now(), func(context.Context, anylock.Lease) error { return nil })
 	must(t, err)
 	take(t, c, name)
-	for _, variable := range []string{"character_set_client=gbk", "character_set_connection=latin1"} {
-		u := parse(t, db.url)
-		password, _ := u.User.Password()
-		handle, err := sql.Open("mysql", fmt.Sprintf("%s:%s@tcp(%s)%s?interpolateParams=true&%s", u.User.Username(), password, u.Host, u.Path, variable))
-		must(t, err)
-		t.Cleanup(func() { _ = handle.Close() })
-		other := over(t, mysql.New(handle))
+	for variable, charset := range map[string]string{"character_set_client": "gbk", "character_set_connection": "latin1"} {
+		cfg := mysqlConfig(t, db.url)
+		cfg.InterpolateParams, cfg.Params[variable] = true, charset
+		other := over(t, mysql.New(openDB(t, "mysql", cfg.FormatDSN())))
 		if entries := locktest.Inspect(t, other, name); len(entries) != 1 || entries[0].Name != name {
 			t.Errorf("with %s, the claims are %+v", variable, entries)
 		}
