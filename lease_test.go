@@ -9,17 +9,23 @@ import (
 	"github.com/anylock/anylock"
 )
 
+// ridesOutAnOutage hangs the requests of a third of a TTL, and fails if that costs the lease.
+func (w *world) ridesOutAnOutage(l anylock.Lease, hanging *line) {
+	w.Helper()
+	hanging.delay.Store(int64(time.Hour))
+	time.Sleep(ttl / 3)
+	hanging.delay.Store(0)
+	time.Sleep(2 * ttl)
+	w.is(l.Err(), nil)
+}
+
 func TestOutageOfAThirdLosesNothingAtAnyMoment(t *testing.T) {
 	for at := time.Duration(0); at < ttl; at += ttl / 40 {
 		inWorld(t, func(w *world) {
 			hanging := &line{Backend: w.store}
 			l := w.take(w.client(hanging), "a")
 			time.Sleep(at)
-			hanging.delay.Store(int64(time.Hour))
-			time.Sleep(ttl / 3)
-			hanging.delay.Store(0)
-			time.Sleep(2 * ttl)
-			w.is(l.Err(), nil)
+			w.ridesOutAnOutage(l, hanging)
 		})
 	}
 }
@@ -29,11 +35,7 @@ func TestOutageAfterOneSlowAnswerLosesNothing(t *testing.T) {
 		hanging := &line{Backend: w.store}
 		hanging.delay.Store(int64(ttl / 4))
 		l := w.take(w.client(hanging), "a")
-		hanging.delay.Store(int64(time.Hour))
-		time.Sleep(ttl / 3)
-		hanging.delay.Store(0)
-		time.Sleep(2 * ttl)
-		w.is(l.Err(), nil)
+		w.ridesOutAnOutage(l, hanging)
 	})
 }
 
