@@ -34,8 +34,12 @@ func checkFile(file string) error {
 // mayWrite reports whether this user may read and write each of paths that exists. It opens none.
 func mayWrite(paths ...string) bool {
 	return !slices.ContainsFunc(paths, func(path string) bool {
-		_, err := os.Lstat(path) // a link to nothing exists
-		return !errors.Is(err, fs.ErrNotExist) && unix.Access(path, unix.R_OK|unix.W_OK) != nil
+		err := unix.Access(path, unix.R_OK|unix.W_OK)
+		if errors.Is(err, fs.ErrNotExist) {
+			_, err := os.Readlink(path)
+			return err == nil // a link to nothing exists
+		}
+		return err != nil
 	})
 }
 
