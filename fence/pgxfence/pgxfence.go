@@ -27,7 +27,7 @@ type DB interface {
 // replicated to a subscriber, which might lack it. It also fails if the default search
 // path leads different roles to different tables.
 func CreateTable(ctx context.Context, db DB) error {
-	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{}, func(tx pgx.Tx) error {
+	err := pgx.BeginTxFunc(ctx, db, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, queries.Postgres.Create)
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/sqlfence"
+	"github.com/anylock/anylock/internal/testenv/locktest"
 )
 
 func execAll(t *testing.T, db *sql.DB, statements ...string) {
@@ -26,6 +27,13 @@ func changeURL(t *testing.T, address string, change func(*url.URL)) string {
 	must(t, err)
 	change(u)
 	return u.String()
+}
+
+func wantSearchPath(t *testing.T, err error) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), "search_path") {
+		t.Errorf("got the error %v, want one that asks for a search_path", err)
+	}
 }
 
 func testCreateTable(t *testing.T, p places) {
@@ -83,9 +91,7 @@ func testCreateTable(t *testing.T, p places) {
 		}
 		refused := func(db *sql.DB) {
 			t.Helper()
-			if err := sqlfence.Postgres.CreateTable(ctx, db); err == nil || !strings.Contains(err.Error(), "search_path") {
-				t.Errorf("got the error %v, want one that asks for a search_path", err)
-			}
+			wantSearchPath(t, sqlfence.Postgres.CreateTable(ctx, db))
 		}
 		for _, role := range []string{"web", "worker"} {
 			execAll(t, db, "CREATE USER "+role+" PASSWORD 'word'", "CREATE SCHEMA AUTHORIZATION "+role)
@@ -100,6 +106,36 @@ func testCreateTable(t *testing.T, p places) {
 		must(t, sqlfence.Postgres.CreateTable(ctx, as("worker", "&search_path=worker")))
 		must(t, sqlfence.Postgres.CreateTable(ctx, as("web", "&search_path=web")))
 		refused(as("web", ""))
+	})
+
+	// A snapshot from before the wait would miss the table that the other role has made meanwhile.
+	t.Run("RolesAtOnceAboveReadCommitted", func(t *testing.T) {
+		shared, db := newPostgres(t, "repeatable")
+		execAll(t, db, "ALTER DATABASE repeatable SET default_transaction_isolation = 'repeatable read'")
+		for _, role := range []string{"first", "by_sql", "by_pgx"} {
+			execAll(t, db, "CREATE USER "+role+" PASSWORD 'word'", "CREATE SCHEMA AUTHORIZATION "+role)
+		}
+		as := func(role string) string {
+			return changeURL(t, shared.Postgres, func(u *url.URL) { u.User = url.UserPassword(role, "word") })
+		}
+		first, err := openDB(t, "pgx", as("first")).BeginTx(ctx, nil)
+		must(t, err)
+		defer func() { _ = first.Rollback() }()
+		_, err = first.ExecContext(ctx, "SELECT pg_advisory_xact_lock(hashtext('anylock_fence')); CREATE TABLE anylock_fence ()")
+		must(t, err)
+
+		bySQL, byPgx, errs := openDB(t, "pgx", as("by_sql")), places{Postgres: as("by_pgx")}.pool(t), make(chan error, 2)
+		go func() { errs <- sqlfence.Postgres.CreateTable(ctx, bySQL) }()
+		go func() { errs <- pgxfence.CreateTable(ctx, byPgx) }()
+		locktest.Eventually(t, "both wait for the first", func() bool {
+			var waiting int
+			must(t, db.QueryRowContext(ctx, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted").Scan(&waiting))
+			return waiting == 2
+		})
+		must(t, first.Commit())
+		for range 2 {
+			wantSearchPath(t, <-errs)
+		}
 	})
 
 	t.Run("BesideAPausedProcess", func(t *testing.T) {

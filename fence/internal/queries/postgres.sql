@@ -1,4 +1,5 @@
 -- name: create
+-- It needs READ COMMITTED, to see a table that was made while it waited for the lock.
 DO $$
 DECLARE
     api_role    name;
