@@ -299,7 +299,7 @@ func TestEvictedMark(t *testing.T) {
 	}
 }
 
-// A restart and a failover lose the server's count of evictions too.
+// A restart and a failover lose the server's count of evictions too, and can lose its memory limit.
 func TestEvictionBeforeTheCountIsReset(t *testing.T) {
 	t.Parallel()
 	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}})
@@ -310,6 +310,7 @@ func TestEvictionBeforeTheCountIsReset(t *testing.T) {
 	ranAgain(t, first, tick, "job")
 	check(t, first.Close())
 	check(t, node.Del(t.Context(), "anylock:submit", keyLike(t, node, "*}mark:job")).Err()) // which leaves the count at 0
+	check(t, node.ConfigSet(t.Context(), "maxmemory", "0").Err())
 
 	c := open(t, storeURL)
 	if ranAgain(t, c, tick, "job") > 0 {
@@ -335,17 +336,11 @@ func TestEvictionOfTheMarkerBeforeTheCountIsReset(t *testing.T) {
 // A client of the first release keeps no ledger either.
 func TestHoldRemovedWithoutTheLedgerPausesBriefly(t *testing.T) {
 	t.Parallel()
-	// Without a memory limit, no policy evicts.
-	for _, policy := range []string{"noeviction", "volatile-lru"} {
-		t.Run(policy, func(t *testing.T) {
-			t.Parallel()
-			d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", policy}})
-			c := open(t, with(d.URL, "quarantine=2s"))
-			check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
-			check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))
-			lock(t, c, "name", anylock.WithMaxWait(patience))
-		})
-	}
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true})
+	c := open(t, with(d.URL, "quarantine=2s"))
+	check(t, lock(t, c, "name", anylock.WithMinHold(24*time.Hour)).Unlock(t.Context()))
+	check(t, open(t, with(d.URL, "quarantine=off")).ForceRelease(t.Context(), "name", queued(t, c, "name", 1)[0].ID))
+	lock(t, c, "name", anylock.WithMaxWait(patience))
 }
 
 // The client that detached the claim must not put it back once it has seen that another has finished with it.

@@ -20,11 +20,11 @@ local function has_evicted()
 end
 
 -- Reports whether a missing key may have been evicted. A restart, a failover and CONFIG RESETSTAT
--- each lose the count, so a memory limit with a policy that could have taken the key is enough.
+-- each lose the count, and the first two can lose the memory limit. So a policy that could have
+-- taken the key is enough.
 local function may_be_evicted(has_ttl)
-  local memory = info('memory')
-  local policy = string.find(memory, '\nmaxmemory:[1-9]') and string.match(memory, 'maxmemory_policy:(%a+)')
-  return has_evicted() or policy == 'allkeys' or policy == 'volatile' and has_ttl
+  local policy = string.match(info('memory'), 'maxmemory_policy:(%a+)')
+  return policy == 'allkeys' or policy == 'volatile' and has_ttl or has_evicted()
 end
 
 -- Returns from when a server without a valid marker must be in quarantine, and why. One that
