@@ -37,7 +37,7 @@ func retryWindowAfter(earlier error) time.Duration {
 // A dead connection calls for a short timeout, and a slow store for a long one.
 type timeouts struct {
 	latency time.Duration // of the last answer
-	steady  time.Duration // the lesser of the last two, so that one stall does not count
+	steady  time.Duration // the lesser of the last two, so that one stall does not count; zero until there are two
 	missed  int           // requests that have timed out since
 }
 

@@ -221,7 +221,7 @@ func (c *cluster) node(addr string) *member {
 	defer c.mu.Unlock()
 	if c.nodes != nil && c.nodes[addr] == nil {
 		opts := c.ofNode(addr)
-		c.nodes[addr] = &member{newNode(addr, opts, c.config), newArbiter(newServer(addr, opts, "time", 0), viewCluster)}
+		c.nodes[addr] = &member{newNode(addr, opts, c.config), newArbiter(newServer(addr, opts, "time"), viewCluster)}
 	}
 	return c.nodes[addr]
 }

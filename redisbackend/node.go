@@ -59,11 +59,7 @@ type node struct {
 }
 
 func newNode(addr string, opts *redis.Options, config nodeConfig) *node {
-	var wait time.Duration
-	if config.replicas > 0 {
-		wait = replicaWait
-	}
-	n := &node{nodeConfig: config, server: newServer(addr, opts, "time", wait)}
+	n := &node{nodeConfig: config, server: newServer(addr, opts, "time")}
 	for l := range laneCount {
 		depth := depth
 		if config.nodeWait > 0 && l != holders {
@@ -255,7 +251,12 @@ func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call
 		if c.reqs[0].asking {
 			pipe.Do(ctx, "asking")
 		}
-		_ = pipe.Process(ctx, c.cmd)
+		var cmd redis.Cmder = c.cmd
+		if confirm {
+			// A script's reply does not wait for the replicas, so it tells that wait from a dead connection.
+			cmd = heededCmd{c.cmd, func() { n.pool.Expect(ctx, replicaWait) }}
+		}
+		_ = pipe.Process(ctx, cmd)
 	}
 	var wait *redis.Cmd
 	if confirm {
@@ -276,6 +277,18 @@ func (n *node) exchange(ctx context.Context, client *redis.Client, calls []*call
 		unconfirmed = fmt.Errorf("%d of the %d replicas asked for confirmed the write within %v", confirmed, n.replicas, replicaWait)
 	}
 	return unconfirmed, nil
+}
+
+// heededCmd is a command that calls answered as soon as its reply is read, before the rest of its pipeline.
+type heededCmd struct {
+	*redis.Cmd
+	answered func()
+}
+
+// SetErr is what the driver calls with the outcome of each command in turn.
+func (c heededCmd) SetErr(err error) {
+	c.Cmd.SetErr(err)
+	c.answered()
 }
 
 // mustLast reports whether req's success is a promise that a failover could break.

@@ -48,7 +48,7 @@ func (s *sentinels) meet(addrs []string) []*arbiter[sentinelView] {
 	defer s.knownMu.Unlock()
 	for _, addr := range addrs {
 		if s.known[addr] == nil {
-			s.known[addr] = newArbiter(newServer(addr, s.ofSentinel(addr), "ping", 0), s.view)
+			s.known[addr] = newArbiter(newServer(addr, s.ofSentinel(addr), "ping"), s.view)
 		}
 	}
 	return slices.Collect(maps.Values(s.known))

@@ -32,13 +32,12 @@ type server struct {
 }
 
 // newServer connects as opts say, once it is used. A connection is ready when the server has
-// answered greeting, a command that the manual has its user allow. A call may wait there for
-// replicas as long as wait.
-func newServer(addr string, opts *redis.Options, greeting string, wait time.Duration) *server {
+// answered greeting, a command that the manual has its user allow.
+func newServer(addr string, opts *redis.Options, greeting string) *server {
 	s := &server{addr: addr, opts: opts}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.pool = kit.NewPool(kit.PoolConfig[*conn]{
-		Max: min(cmp.Or(max(opts.PoolSize, 0), 2*depth), 2*depth), Reserve: depth, ServerWait: wait,
+		Max: min(cmp.Or(max(opts.PoolSize, 0), 2*depth), 2*depth), Reserve: depth,
 		Dial: func(ctx context.Context) (*conn, error) {
 			c, err := s.dial(ctx)
 			if err != nil {

@@ -33,9 +33,6 @@ type PoolConfig[C any] struct {
 	Shared bool
 	// NoNetwork says that no network lies in between, so that no connection is tested for silence and no dial is lost.
 	NoNetwork bool
-	// ServerWait is how long the store may hold an answer back on purpose, as for its replicas.
-	// That time does not count as silence.
-	ServerWait time.Duration
 	// Dial returns a connection on which the store has answered. Its context is no caller's.
 	Dial func(ctx context.Context) (C, error)
 	// Close ends a connection that is not in use. It must not wait long for the store.
@@ -108,7 +105,7 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	start := time.Now()
 	call := &watchedCall[C]{conn: c, ctx: use, cancel: cancel, start: start}
 	p.watch(call, priority)
-	fit := f(use, c.conn)
+	fit := f(context.WithValue(use, callKey{}, call), c.conn)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

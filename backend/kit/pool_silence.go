@@ -26,7 +26,12 @@ type watchedCall[C any] struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	start  time.Time
+	// stopTest is set once the connection is being tested. It is guarded by Pool.mu.
+	stopTest context.CancelFunc
 }
+
+// callKey is the key of a call's watchedCall in its context.
+type callKey struct{}
 
 // watch has the connection tested if the call goes unanswered for long.
 func (p *Pool[C]) watch(call *watchedCall[C], priority Priority) {
@@ -39,9 +44,25 @@ func (p *Pool[C]) watch(call *watchedCall[C], priority Priority) {
 	if call.start.Sub(c.answered) < idleSilence {
 		allowed = busySilence
 	}
-	due := cmp.Or(c.owedSince, call.start).Add(max(allowed+p.config.ServerWait, p.expected[priority]))
+	due := cmp.Or(c.owedSince, call.start).Add(max(allowed, p.expected[priority]))
 	p.watched[call] = due
 	p.silenceAlarm.Set(due, p.testSilent)
+}
+
+// Expect tells the pool that the store has begun to answer a call, and may hold the rest back
+// for d, as for its replicas. That time does not count as silence. Only the function that
+// [Pool.Use] runs may call it, with its context.
+func (p *Pool[C]) Expect(ctx context.Context, d time.Duration) {
+	call := ctx.Value(callKey{}).(*watchedCall[C])
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if call.stopTest != nil {
+		call.stopTest()
+	}
+	if due := time.Now().Add(d + busySilence); due.After(p.watched[call]) && !p.config.NoNetwork {
+		p.watched[call] = due
+		p.silenceAlarm.Set(due, p.testSilent)
+	}
 }
 
 // testSilent ends the calls whose connections have been silent for long and are found dead.
@@ -58,8 +79,11 @@ func (p *Pool[C]) testSilent() {
 			continue
 		}
 		delete(p.watched, call)
+		test, stop := context.WithCancel(call.ctx)
+		call.stopTest = stop
 		p.tasks.Go(func() {
-			if p.findsDead(call.ctx, call.start) {
+			defer context.AfterFunc(p.tasks.Context(), stop)()
+			if p.findsDead(test, call.start) {
 				call.cancel(ErrSilent)
 			}
 		})
@@ -68,11 +92,7 @@ func (p *Pool[C]) testSilent() {
 
 // findsDead reports whether a new connection answers well before a call that began at start.
 // If so, it drops the connections that have been idle since then.
-func (p *Pool[C]) findsDead(call context.Context, start time.Time) bool {
-	call, cancel := context.WithCancel(call)
-	defer cancel()
-	defer context.AfterFunc(p.tasks.Context(), cancel)()
-
+func (p *Pool[C]) findsDead(test context.Context, start time.Time) bool {
 	answered := make(chan struct{})
 	p.mu.Lock()
 	if p.dials.tests == nil {
@@ -83,7 +103,7 @@ func (p *Pool[C]) findsDead(call context.Context, start time.Time) bool {
 	p.mu.Unlock()
 	select {
 	case <-answered:
-	case <-call.Done():
+	case <-test.Done():
 	}
 
 	p.mu.Lock()
@@ -93,7 +113,7 @@ func (p *Pool[C]) findsDead(call context.Context, start time.Time) bool {
 	// The dial may have had a head start.
 	grace = max(grace, min(p.dials.took, 3*busySilence)-time.Since(start))
 	p.mu.Unlock()
-	if !Sleep(call, grace) {
+	if !Sleep(test, grace) {
 		return false
 	}
 

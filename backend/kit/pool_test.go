@@ -147,6 +147,29 @@ func TestACallThatTheServerTakesLongOverGetsThrough(t *testing.T) {
 	})
 }
 
+func TestAnAnswerThatIsHeldBackIsNoSilence(t *testing.T) {
+	// Over the longer link, the connection is being tested when the answer begins.
+	for _, trip := range []time.Duration{time.Millisecond, 2 * idleSilence} {
+		synctest.Test(t, func(t *testing.T) {
+			const heldBack = 5 * time.Second
+			w := newWire(t)
+			w.mustCall(t, PriorityUrgent, 0)
+			time.Sleep(time.Second)
+			w.change(func() { w.trip = trip })
+			start := time.Now()
+			unsent := w.Use(t.Context(), PriorityUrgent, func(ctx context.Context, _ int) bool {
+				Sleep(ctx, trip)
+				w.Expect(ctx, heldBack)
+				Sleep(ctx, time.Hour) // the rest never comes
+				return false
+			})
+			if took := time.Since(start); unsent != nil || took < trip+heldBack || took > 2*heldBack {
+				t.Errorf("with round trips of %v, the call ended after %v, with %v", trip, took, unsent)
+			}
+		})
+	}
+}
+
 func TestAnUrgentCallPassesAFlood(t *testing.T) {
 	for _, refusal := range []error{nil, errors.New("too many connections")} {
 		synctest.Test(t, func(t *testing.T) {
