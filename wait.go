@@ -39,6 +39,7 @@ type waiter struct {
 	grantedAt time.Time     // zero unless the last answer said that the claim holds
 
 	lastAnswer time.Time // when the store last gave an answer of use
+	wokeAt     time.Time // when its last sleep ended
 	lastErr    error     // ErrBusy, or the store's last failure
 	rejoined   bool      // it has lost its place in the queue since it last slept
 	retryPause backoff
@@ -110,6 +111,7 @@ func (w *waiter) acquire(ctx context.Context) (status, error) {
 func (w *waiter) wait(got status) (status, error) {
 	for !got.held {
 		woken := w.sleep(got)
+		w.wokeAt = time.Now()
 		if w.stopped() != nil || w.pastDeadline() {
 			return status{}, ErrBusy
 		}
@@ -248,7 +250,8 @@ func (w *waiter) pauseAfterFailure(err error) error {
 	if errors.Is(err, errSlow) && w.inQueue {
 		window = requestTimeout // the grant has come, as after a reconnection, and one quick renewal makes it fit
 	}
-	if o.maxWait != 0 && silence >= o.ttl || w.pastDeadline() && silence >= window {
+	failingFor := min(silence, time.Since(w.wokeAt)) // a store that was not asked has not failed
+	if o.maxWait != 0 && failingFor >= o.ttl || w.pastDeadline() && silence >= window {
 		return err
 	}
 	w.pause(w.retryPause.next(min(o.ttl/10, minTimeout)))

@@ -95,6 +95,36 @@ func TestLockRidesOutAnOutageWhileWaiting(t *testing.T) {
 	})
 }
 
+// The outage is nearly a TTL long, and begins at each point of the waiter's sleep.
+func TestAWaitersSleepIsNoOutage(t *testing.T) {
+	for begin := time.Minute; begin <= time.Minute+ttl/3; begin += time.Second {
+		inWorld(t, func(w *world) {
+			holder := w.take(w.rival, "a")
+			waiters := &line{Backend: w.store}
+			time.AfterFunc(begin, func() {
+				waiters.fails.Store(new(errors.New("refused")))
+				time.Sleep(ttl - time.Second)
+				waiters.fails.Store(nil)
+				_ = holder.Unlock(w.ctx)
+			})
+			_, err := w.client(waiters).Lock(w.ctx, "a")
+			w.is(err, nil)
+		})
+	}
+}
+
+func TestWaiterGivesUpAfterAnOutageOfATTL(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.take(w.rival, "a")
+		waiters := &line{Backend: w.store}
+		time.AfterFunc(time.Minute, func() { waiters.fails.Store(new(errors.New("refused"))) })
+		w.takes(time.Minute+ttl, time.Minute+ttl+6*time.Second, func() {
+			_, err := w.client(waiters).Lock(w.ctx, "a")
+			w.is(err, anylock.ErrUnavailable)
+		})
+	})
+}
+
 func TestDeniedAtOnceButRenewalsGoOn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		denying := &line{Backend: w.store}
