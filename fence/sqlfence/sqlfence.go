@@ -69,9 +69,6 @@ func (d Dialect) create(ctx context.Context, db *sql.DB) error {
 	if err != nil {
 		return err
 	}
-	if d == Postgres {
-		return execReadCommitted(ctx, db, q.Create)
-	}
 	if q.Probe != "" {
 		if _, err := db.ExecContext(ctx, q.Probe); err == nil {
 			return nil
@@ -79,18 +76,6 @@ func (d Dialect) create(ctx context.Context, db *sql.DB) error {
 	}
 	_, err = db.ExecContext(ctx, q.Create)
 	return err
-}
-
-func execReadCommitted(ctx context.Context, db *sql.DB, statement string) error {
-	tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	if err != nil {
-		return err
-	}
-	defer rollback(ctx, tx) // does nothing after Commit
-	if _, err := tx.ExecContext(ctx, statement); err != nil {
-		return err
-	}
-	return detach.Run(ctx, tx.Commit)
 }
 
 // Do begins a transaction, calls [Dialect.Check] and then fn, and commits if fn

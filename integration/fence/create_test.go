@@ -9,8 +9,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+
 	"github.com/anylock/anylock/fence/pgxfence"
 	"github.com/anylock/anylock/fence/sqlfence"
+	"github.com/anylock/anylock/internal/testenv/faultnet"
 	"github.com/anylock/anylock/internal/testenv/locktest"
 )
 
@@ -147,6 +151,27 @@ func testCreateTable(t *testing.T, p places) {
 		ctx, cancel := context.WithTimeout(ctx, generous)
 		defer cancel()
 		must(t, sqlfence.Postgres.CreateTable(ctx, admin[sqlfence.Postgres]))
+	})
+
+	// So a process that pauses there leaves no transaction open to hold up the others.
+	t.Run("CommitsUnanswered", func(t *testing.T) {
+		unanswered, db := newPostgres(t, "unanswered")
+		config, err := pgx.ParseConfig(unanswered.Postgres)
+		must(t, err)
+		link := faultnet.New()
+		defer link.Close()
+		config.DialFunc = link.Dial
+		paused := stdlib.OpenDB(*config, stdlib.OptionShouldPing(func(context.Context, stdlib.ShouldPingParams) bool { return false }))
+		defer func() { _ = paused.Close() }()
+		must(t, paused.PingContext(ctx))
+
+		link.HoldReplies()
+		defer link.Heal()
+		go func() { _ = sqlfence.Postgres.CreateTable(ctx, paused) }()
+		locktest.Eventually(t, "the table is there", func() bool {
+			_, err := db.ExecContext(ctx, "SELECT FROM anylock_fence")
+			return err == nil
+		})
 	})
 
 	t.Run("SchemasOfTenants", func(t *testing.T) {

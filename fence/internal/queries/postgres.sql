@@ -1,5 +1,4 @@
 -- name: create
--- It needs READ COMMITTED, to see a table that was made while it waited for the lock.
 DO $$
 DECLARE
     api_role    name;
@@ -7,8 +6,14 @@ DECLARE
     home        name;
     other       name;
 BEGIN
-    -- Without the lock, two sessions that create the table at once collide in the catalog.
     IF to_regclass('anylock_fence') IS NULL THEN
+        -- Only READ COMMITTED sees a table that is made during the wait for the lock. A caller
+        -- that has begun a transaction must have asked for it.
+        IF current_setting('transaction_isolation') <> 'read committed' THEN
+            COMMIT;
+            SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        END IF;
+        -- Without the lock, two sessions that create the table at once collide in the catalog.
         PERFORM pg_advisory_xact_lock(hashtext('anylock_fence'));
     END IF;
 
