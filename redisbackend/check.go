@@ -146,8 +146,8 @@ func (a *audit) warn(fix, problem string, args ...any) {
 }
 
 func (a *audit) eviction() {
-	if policy := a.settings["maxmemory_policy"]; policy != "" && policy != "noeviction" && a.settings["maxmemory"] != "0" {
-		a.warn("set maxmemory-policy noeviction", "has maxmemory-policy %s, so it can evict a held lock when memory is full, which pauses its name and can cost its lease", policy)
+	if policy := a.settings["maxmemory_policy"]; policy != "" && policy != "noeviction" {
+		a.warn("set maxmemory-policy noeviction", "has maxmemory-policy %s, so under a memory limit it can evict a held lock, which pauses its name and can cost its lease", policy)
 	}
 }
 

@@ -38,8 +38,8 @@ func TestCheck(t *testing.T) {
 	wantWarnings(t, with(d.URL, "quarantine=off"), "quarantine is off")
 
 	everywhere(t, node, "config", "set", "maxmemory-policy", "volatile-lru", "appendfsync", "everysec")
-	wantWarnings(t, d.URL, "appendfsync everysec")
-	everywhere(t, node, "config", "set", "maxmemory", "1gb", "appendonly", "no")
+	wantWarnings(t, d.URL, "volatile-lru", "appendfsync everysec")
+	everywhere(t, node, "config", "set", "appendonly", "no")
 	wantWarnings(t, d.URL, "volatile-lru", "appendonly no")
 }
 

@@ -324,6 +324,21 @@ func TestEvictionBeforeTheCountIsReset(t *testing.T) {
 	lock(t, c, "submit")
 }
 
+// A volatile policy can take a hold, since that has a TTL.
+func TestVolatileEvictionBeforeTheCountIsReset(t *testing.T) {
+	t.Parallel()
+	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory-policy", "volatile-lru"}})
+	const length = 2 * time.Second
+	storeURL := with(d.URL, "quarantine="+length.String())
+	first := open(t, storeURL)
+	check(t, lock(t, first, "submit", anylock.WithMinHold(time.Hour)).Unlock(t.Context()))
+	check(t, first.Close())
+	check(t, driver(t, d.Nodes[0]).Del(t.Context(), "anylock:submit").Err())
+
+	_, err := open(t, storeURL).Lock(t.Context(), "submit", anylock.WithMaxWait(2*length))
+	wantErr(t, err, anylock.ErrUnavailable, "quarantine")
+}
+
 func TestEvictionOfTheMarkerBeforeTheCountIsReset(t *testing.T) {
 	t.Parallel()
 	d := testenv.Start(t, servers.Redis, servers.Options{Volatile: true, Args: []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}})
