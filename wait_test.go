@@ -101,9 +101,8 @@ func TestAWaitersSleepIsNoOutage(t *testing.T) {
 		inWorld(t, func(w *world) {
 			holder := w.take(w.rival, "a")
 			waiters := &line{Backend: w.store}
-			time.AfterFunc(begin, func() {
-				waiters.fails.Store(new(errors.New("refused")))
-				time.Sleep(ttl - time.Second)
+			time.AfterFunc(begin, func() { waiters.fails.Store(new(errors.New("refused"))) })
+			time.AfterFunc(begin+ttl-time.Second, func() {
 				waiters.fails.Store(nil)
 				_ = holder.Unlock(w.ctx)
 			})

@@ -285,7 +285,7 @@ type heededCmd struct {
 	answered func()
 }
 
-// SetErr is what the driver calls with the outcome of each command in turn.
+// SetErr is what the driver calls with the outcome of each command in turn. It may do so again at the end.
 func (c heededCmd) SetErr(err error) {
 	c.Cmd.SetErr(err)
 	c.answered()

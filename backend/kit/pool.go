@@ -116,7 +116,7 @@ func (p *Pool[C]) Use(ctx context.Context, priority Priority, f func(context.Con
 	switch {
 	case fit && use.Err() == nil:
 		c.answered, c.owedSince = time.Now(), time.Time{}
-		p.expected[priority] = 3 * min(c.answered.Sub(start), busySilence)
+		p.expected[priority] = 3 * min(cmp.Or(call.heard, c.answered).Sub(start), busySilence)
 	case fit && c.owedSince.IsZero():
 		c.owedSince = start
 	case !fit && ctx.Err() == nil:

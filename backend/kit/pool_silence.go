@@ -26,8 +26,10 @@ type watchedCall[C any] struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	start  time.Time
-	// stopTest is set once the connection is being tested. It is guarded by Pool.mu.
-	stopTest context.CancelFunc
+
+	// Guarded by Pool.mu.
+	heard    time.Time          // when Expect was first called
+	stopTest context.CancelFunc // set once the connection is being tested
 }
 
 // callKey is the key of a call's watchedCall in its context.
@@ -56,6 +58,7 @@ func (p *Pool[C]) Expect(ctx context.Context, d time.Duration) {
 	call := ctx.Value(callKey{}).(*watchedCall[C])
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	call.heard = cmp.Or(call.heard, time.Now())
 	if call.stopTest != nil {
 		call.stopTest()
 	}

@@ -2,6 +2,8 @@ package redis_test
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,13 @@ import (
 
 // idle is how long a connection must rest to be tested soonest.
 const idle = 300 * time.Millisecond
+
+func wantUnconfirmed(t *testing.T, err error) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), "0 of the 1") {
+		t.Errorf("a request that waits for a frozen replica returned %v", err)
+	}
+}
 
 // While the server waits for a replica it answers new connections, and the one that waits is not dead.
 func TestAWaitForReplicasIsNotSilence(t *testing.T) {
@@ -22,29 +31,27 @@ func TestAWaitForReplicasIsNotSilence(t *testing.T) {
 
 	check(t, replica.Freeze())
 	time.Sleep(idle)
-	if _, err := b.Acquire(t.Context(), newClaim("second")); err == nil || !strings.Contains(err.Error(), "0 of the 1") {
-		t.Errorf("a grant that waits for a frozen replica returned %v", err)
-	}
+	_, err = b.Acquire(t.Context(), newClaim("second"))
+	wantUnconfirmed(t, err)
 }
 
-// Each silence takes twice as long to find as the one before. If the wait for the replicas
-// is part of the first, three take over 9 s, which is nearly all that a holder has.
+// Each silence takes twice as long to find as the one before, so a holder cannot afford
+// a first that includes a wait for the replicas, past or possible.
 func TestReplicasDoNotProlongSilence(t *testing.T) {
 	t.Parallel()
-	_, _, url := replicated(t)
-	link := newLink(t)
-	b := through(t, url, link)
-	ticket, err := b.Acquire(t.Context(), newClaim("name"))
-	check(t, err)
-	time.Sleep(idle)
+	_, replica, url := replicated(t)
+	check(t, replica.Freeze())
+	eventually(t, "a dead connection is found in less time than the replicas have", func() bool {
+		link := newLink(t)
+		b := through(t, url, link)
+		_, err := b.Acquire(t.Context(), newClaim(rand.Text()))
+		wantUnconfirmed(t, err)
+		time.Sleep(idle)
 
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second)
-	defer cancel()
-	for range 3 {
 		link.Forget()
-		_, err = b.Renew(ctx, ticket)
-		wantErr(t, err, kit.ErrSilent)
-	}
-	_, err = b.Renew(t.Context(), ticket)
-	check(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err = b.Acquire(ctx, newClaim(rand.Text()))
+		return errors.Is(err, kit.ErrSilent)
+	})
 }
